@@ -1,0 +1,33 @@
+"""The errors and warnings that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave us. Commands print the message and exit with status 2."""
+
+
+class DivergedError(ArithmeticError):
+    """Numbers stopped being finite. Commands print the message and exit with status 1."""
+
+    policy: object = None  # from `koopmanrl.train`: the last good one
+
+
+class KoopmanWarning(UserWarning):
+    """The result stands, but should be read with care."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, KoopmanWarning, stacklevel=3)
+
+
+def unknown(what: str, given: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among `known`: the nearest name, else the choices."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(str(given).casefold(), by_folded, n=1, cutoff=0.6)
+    if nearest:
+        return f"unknown {what} {given!r}. Did you mean {by_folded[nearest[0]]!r}?"
+    choices = f" Choose from: {', '.join(by_folded.values())}." if 0 < len(by_folded) <= 24 else ""
+    return f"unknown {what} {given!r}.{choices}"

@@ -1,0 +1,14 @@
+"""Every random stream, derived from the run's seed and a name, so that no stream disturbs another."""
+
+import zlib
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), index)))
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """A Python integer, since Gymnasium's `reset` refuses NumPy's."""
+    return int(rng.integers(2**31))

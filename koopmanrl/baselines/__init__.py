@@ -1,0 +1,1 @@
+"""LQR, both soft actor-critics and REINFORCE. Train them with `koopmanrl.train`."""

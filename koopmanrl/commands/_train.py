@@ -1,0 +1,32 @@
+"""`koopmanrl sakc`, and the same for every other agent."""
+
+from koopmanrl._core.errors import InputError
+from koopmanrl.control._settings import PRESETS, AgentSettings
+from koopmanrl.runs._agent import Agent
+from koopmanrl.runs._cli import Parser, spelled
+from koopmanrl.runs._config import preset_values, resolve
+
+
+def main(agent: Agent, argv: list[str]) -> int:
+    default, paper = (vars(agent.settings(**preset_values(agent, preset, ""))) for preset in PRESETS)
+
+    def show(name: str) -> str:
+        same = default[name] == paper[name] or name == "preset"
+        return spelled(default[name]) + ("" if same else f"; paper: {spelled(paper[name])}")
+
+    order = "A flag beats the configuration file, which beats the preset. On a benchmark, paper has its tuned settings."
+    parser = Parser(agent.name, f"{agent.description} {order}")
+    parser.add_argument(
+        "--config_file", metavar="FILE", help="JSON settings: yours, a run's config.json or the authors'"
+    )
+    parser.add_argument("--run_dir", metavar="DIR", help=f"a new or empty folder [under runs/{agent.name.upper()}]")
+    parser.add_settings(agent.settings, show)
+    given = parser.read(argv)
+    if (run_dir := given.pop("run_dir")) == "":
+        raise InputError("run_dir is empty: name a folder, or leave the flag out.")
+    settings: AgentSettings = resolve(agent, given)
+
+    from koopmanrl.commands._watching import watched
+    from koopmanrl.runs._recording import start_run
+
+    return watched(agent, settings, lambda watch: start_run(agent, settings, run_dir, watch))

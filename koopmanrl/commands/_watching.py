@@ -1,0 +1,99 @@
+"""What a run prints: its first line, its progress and its closing summary."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from koopmanrl.control._settings import AgentSettings, TensorSettings
+from koopmanrl.runs._agent import Agent
+from koopmanrl.runs._cli import command_line, note_driver, spelled
+from koopmanrl.runs._config import departures
+from koopmanrl.runs._display import duration, progress
+from koopmanrl.runs._folder import POLICY
+from koopmanrl.runs._recording import Outcome, Watcher
+from koopmanrl.runs._training import Training
+
+
+def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outcome]) -> int:
+    """Run, and return the exit status."""
+    changes = ", ".join(f"{name} {spelled(value)}" for name, value in departures(agent, settings).items())
+    preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
+    print(f"{agent.name.upper()} on {settings.env_id}, {preset}, seed {settings.seed}")
+    if isinstance(settings, TensorSettings):
+        note_driver(settings.lstsq_driver)
+    announced = False
+    with progress(agent.name.upper()) as update:
+
+        def watch(training: Training, folder: Path) -> None:
+            nonlocal announced
+            if not announced:
+                print(f"Writing to {folder}")
+                announced = True
+            latest = f", last return {training.episodes[-1].episodic_return:,.1f}" if training.episodes else ""
+            update(training.learner.done, training.learner.total, f"counting {training.learner.unit}{latest}")
+
+        outcome = run(watch)
+    return _close(outcome)
+
+
+def _close(outcome: Outcome) -> int:
+    folder, summary = outcome.folder, outcome.summary
+    if summary is None:
+        print(f"Stopped, with a checkpoint. To go on:\n  {command_line('resume', folder)}")
+        return 128 + (outcome.signal or 0)
+    if summary["status"] == "failed":
+        kept = "Its last good policy is" if (folder / POLICY).exists() else "It had no policy yet. Its settings are"
+        print(f"error: the run diverged: {summary['failure']}. {kept} in {folder}.", file=sys.stderr)
+        return 1
+    print(f"\nFinished in {duration(summary['seconds'])}, having learnt from {summary['env_steps']:,} simulator steps.")
+    for label, text in _findings(summary):
+        print(f"  {label:<12}{text}")
+    print(f"  {'Run folder':<12}{folder}\n\nNext:")
+    tensorboard = Path(sys.executable).with_name("tensorboard")
+    for line in (
+        command_line("plot", folder),
+        command_line("evaluate", folder),
+        shlex.join([str(tensorboard) if tensorboard.exists() else "tensorboard", "--logdir", str(folder)]),
+        f"in Python: koopmanrl.load({str(folder)!r}).act(observation)",
+    ):
+        print(f"  {line}")
+    return 0
+
+
+def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    if (
+        (cost := summary.get("cost"))
+        and cost["source"] != "given"
+        and (cost["source"] == "rewards" or cost["relative_error"] > 1e-5)
+    ):
+        fit = f"{cost['form']}, off by {cost['relative_error']:.2%} of its spread"
+        rows.append(("Cost model", f"fitted to the environment's {cost['source']}: {fit}"))
+    if not (evaluation := summary["evaluation"]):
+        return rows
+    rows.append(("Mean cost", f"{mean_cost(evaluation)} over {evaluation['episodes']} starts, deterministic policy"))
+    if evaluation["reference"]:
+        ratio, idle, lqr = cost_ratios(evaluation)
+        rows.append(("Cost ratio", f"{ratio} of {evaluation['reference']} (no control {idle}, LQR {lqr})"))
+    else:
+        rows.append(("No control", number(evaluation["no_control_cost"])))
+    return rows
+
+
+def number(value: float | None) -> str:
+    return "diverged" if value is None else f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def mean_cost(evaluation: dict[str, Any]) -> str:
+    interval = evaluation["interval"]
+    return number(evaluation["mean_cost"]) + (
+        f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else ""
+    )
+
+
+def cost_ratios(evaluation: dict[str, Any]) -> list[str]:
+    """Of the policy, of no control and of LQR."""
+    costs = (evaluation[name] for name in ("mean_cost", "no_control_cost", "lqr_cost"))
+    return ["diverged" if cost is None else f"{cost / evaluation['reference_cost']:.4f}" for cost in costs]

@@ -1,0 +1,1 @@
+"""Policies, costs, rollouts, evaluation, and the parts that agents share. Private."""

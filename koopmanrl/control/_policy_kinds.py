@@ -1,0 +1,14 @@
+"""The kinds of policy that a file may hold."""
+
+from koopmanrl._core.storage import State
+from koopmanrl.control._gaussian_policy import GaussianPolicy
+from koopmanrl.control._lqr import LinearPolicy
+from koopmanrl.control._policy import Policy, Value
+from koopmanrl.control._value_policy import ValuePolicy
+
+_KINDS: dict[str, type[Policy]] = {kind._kind: kind for kind in (GaussianPolicy, LinearPolicy, ValuePolicy)}
+
+
+def policy_from_state(state: State) -> Policy:
+    arguments = state | {"value": state["value"] and Value.from_state(state["value"])}
+    return _KINDS[arguments.pop("kind")]._from_state(arguments)

@@ -1,0 +1,106 @@
+"""SKVI's policy: π(u | x) ∝ exp(−Q(x, u)/α), with Q(x, u) = c(x, u) + β·wᵀKᵘφ(x)."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from koopmanrl._core.arrays import Array, Standardiser
+from koopmanrl._core.storage import State
+from koopmanrl.control._action_search import action_set, is_grid, minimise_quadratic, refine
+from koopmanrl.control._cost import Cost, monomial_coefficients
+from koopmanrl.control._policy import Policy, Value
+from koopmanrl.koopman_tensor import Dictionary, Monomials
+from koopmanrl.koopman_tensor._dictionaries import dictionary_from_state
+
+_CACHE_NUMBERS = 32_768
+
+
+def units_of(dictionary: Dictionary, size: int) -> Standardiser:
+    """The centre and scale of the monomials that a dictionary starts with."""
+    first = dictionary._parts()[0]
+    assert isinstance(first, Monomials)
+    centre, scale = (default if part is None else part for part, default in ((first.centre, 0.0), (first.scale, 1.0)))
+    return Standardiser(np.zeros(size) + centre, np.ones(size) * scale)
+
+
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    """Blocks of rows of a (rows, columns) array that stay in the cache."""
+    size = max(1, _CACHE_NUMBERS // columns)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+class ValuePolicy(Policy):
+    """`backup` is β·w contracted with K, of shape (|φ|, |ψ|), so nothing of the tensor's own size is needed to act."""
+
+    _kind = "value"
+    _value: Value
+
+    def __init__(
+        self,
+        state_size: int,
+        low: Array,
+        high: Array,
+        value: Value,
+        psi: Monomials,
+        backup: Array,
+        cost: Cost,
+        alpha: float,
+        num_actions: int,
+        refine_actions: bool,
+    ) -> None:
+        super().__init__(state_size, low, high, value)
+        self._psi, self._backup, self._cost = psi, backup, cost
+        self._alpha, self._num_actions, self._refine_actions = alpha, num_actions, refine_actions
+        # The cost is quadratic in the action, so Q is φ(x)·gain·ψ(u), less a part that the action does not change.
+        n, m = state_size, len(low)
+        self._units = units_of(psi, m)
+        self._powers = Monomials(max(2, psi.order), centre=psi.centre, scale=psi.scale)
+        self._gain = np.zeros((len(backup), self._powers.size(m)))
+        self._gain[:, 1 : backup.shape[1]] = backup[:, 1:]
+        matrix = cost.matrix_in(units_of(value.dictionary, n), self._units)
+        self._gain[: 1 + n, 1 : 1 + m] += 2 * matrix[: 1 + n, 1 + n :]
+        squares = monomial_coefficients(matrix[1 + n :, 1 + n :])
+        self._gain[0, 1 + m : 1 + m + len(squares)] += squares
+        self._box = self._units(low).tolist(), self._units(high).tolist()
+        self._between = refine_actions or not is_grid(m, num_actions)
+
+    @cached_property
+    def _actions(self) -> Array:
+        return action_set(self._low, self._high, self._num_actions)
+
+    @cached_property
+    def _table(self) -> Array:
+        """ψ(u) of every action of the grid: (|ψ|, actions)."""
+        return np.ascontiguousarray(self._powers(self._actions).T)
+
+    def _probabilities(self, x: Array) -> Array:
+        """π over the grid: (..., n) -> (..., actions)."""
+        q = self._value.dictionary(x) @ self._gain @ self._table
+        weights = np.exp(np.maximum((q.min(axis=-1, keepdims=True) - q) / self._alpha, -700))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    def _act(self, x: Array, rng: np.random.Generator | None) -> Array:
+        if rng is not None:
+            cumulative = self._probabilities(x).cumsum(axis=-1)
+            return self._actions[(cumulative[..., :-1] < rng.random((*x.shape[:-1], 1))).sum(axis=-1)]
+        coefficients, shape = self._value.dictionary(x) @ self._gain, (*x.shape[:-1], -1)
+        rows = coefficients.reshape(-1, coefficients.shape[-1])
+        if self._between and self._powers.order == 2:
+            best = minimise_quadratic(rows[0].tolist() if len(rows) == 1 else rows.T, *self._box)
+            return self._units.undo(np.array(best).T.reshape(shape))
+        blocks = row_blocks(len(rows), len(self._actions))
+        action = self._actions[np.concatenate([(rows[block] @ self._table).argmin(axis=1) for block in blocks])]
+        if self._between:
+            reach = 1 / (len(self._actions) ** (1 / len(self._low)) - 1)
+            action = refine(rows, self._powers, action, self._low, self._high, reach)
+        return action.reshape(shape)
+
+    def _arguments(self) -> State:
+        parts = {"psi": self._psi._state(), "backup": self._backup, "cost": self._cost.state()}
+        return parts | {"alpha": self._alpha, "num_actions": self._num_actions, "refine_actions": self._refine_actions}
+
+    @classmethod
+    def _from_state(cls, state: State) -> ValuePolicy:
+        return cls(**state | {"psi": dictionary_from_state(state["psi"]), "cost": Cost.from_state(state["cost"])})

@@ -1,0 +1,26 @@
+"""`koopmanrl.load`."""
+
+from pathlib import Path
+from typing import Any
+
+from koopmanrl._core import storage
+from koopmanrl._core.errors import InputError
+from koopmanrl._core.files import PathLike
+from koopmanrl.control._policy_kinds import policy_from_state
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.runs._folder import CONFIG, POLICY, TENSOR
+
+_BUILDERS: dict[str, Any] = {"policy": policy_from_state, "tensor": KoopmanTensor._from_state}
+_FILES = {POLICY: "policy", TENSOR: "tensor"}
+
+
+def load_stored(path: PathLike) -> Any:
+    path = Path(path)
+    if not path.is_dir():
+        return storage.load(path, _BUILDERS)
+    # A run's tensor is no stand-in for its policy.
+    names = [POLICY] if (path / CONFIG).exists() else list(_FILES)
+    for name in names:
+        if (path / name).exists():
+            return storage.load(path / name, {_FILES[name]: _BUILDERS[_FILES[name]]})
+    raise InputError(f"{path} holds no {' or '.join(names)}.")

@@ -1,0 +1,1 @@
+"""The soft actor Koopman-critic (SAKC). Train it with `koopmanrl.train('sakc', ...)`."""

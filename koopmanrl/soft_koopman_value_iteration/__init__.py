@@ -1,0 +1,1 @@
+"""Soft Koopman value iteration (SKVI). Train it with `koopmanrl.train('skvi', ...)`."""
