@@ -11,6 +11,13 @@ from koopmanrl.runs._cli import run_command
 # name: (module with a `main(argv)`, what it does)
 _COMMANDS = {
     "resume": ("koopmanrl.commands._resume", "go on with an interrupted run"),
+    "evaluate": ("koopmanrl.commands._evaluate", "the cost of runs' policies, beside no control and LQR"),
+    "plot": ("koopmanrl.commands._plot", "draw learning curves, trajectories, values and policies"),
+    "explain": ("koopmanrl.commands._explain", "print a tensor's dynamics and a run's value as formulas"),
+    "fit": ("koopmanrl.commands._fit", "fit a forecasting model to measured logs"),
+    "sweep": ("koopmanrl_utils._sweep", "many runs, on this machine or a Dask cluster"),
+    "tune": ("koopmanrl_utils._tune", "search an agent's settings with Optuna"),
+    "report": ("koopmanrl_utils._report", "a page, tables and figures from a folder of runs"),
     "generate_tensor": ("koopmanrl.commands._generate_tensor", "fit a Koopman tensor to random paths"),
 }
 

@@ -12,7 +12,7 @@ from koopmanrl.control._gaussian_policy import LOG_STD_HALF_RANGE, GaussianPolic
 from koopmanrl.control._layers import initial_parameters
 from koopmanrl.control._learner import Episode, Learner, Report
 from koopmanrl.control._settings import ActorSettings
-from koopmanrl.control.sac._network import Network
+from koopmanrl.control.sac._network import Network, buffers
 from koopmanrl.data._episode import EpisodeStream
 from koopmanrl.data._simulator import Simulator
 
@@ -28,7 +28,7 @@ def score_gradient(actor: Parameters, shape: Shape, x: Array, z: Array, advantag
 
     The squashing's share of log π does not depend on the parameters, and is left out.
     """
-    network = Network(actor.values, actor.gradient, *shape, len(x))
+    network = Network(actor.values, actor.gradient, shape, buffers(4, len(x), shape[1], x.dtype))
     mean, spread = np.split(network.forward(x), 2, axis=1)
     spread = np.tanh(spread)
     sigma, weight = np.exp(log_std(spread)), -advantage[:, None] / len(x)

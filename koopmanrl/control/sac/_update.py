@@ -8,7 +8,7 @@ import numpy as np
 from koopmanrl._core.arrays import Array
 from koopmanrl.control._gaussian_policy import LOG_STD_HALF_RANGE, log_std
 from koopmanrl.control.sac._model import Batch, SacModel
-from koopmanrl.control.sac._network import Network
+from koopmanrl.control.sac._network import Network, buffers
 
 LOG_DENSITY_CONSTANT = -0.5 * math.log(2 * math.pi) - 2 * math.log(2)
 
@@ -27,12 +27,15 @@ class FastUpdate:
     def __init__(self, model: SacModel) -> None:
         self._model, self._settings, rows = model, model.settings, model.settings.batch_size
 
+        work = buffers(8, rows, model.settings.hidden_size, model.target.dtype)
+        actor_work, critic_work = work[:2] + work[6:], [work[2:4] + work[6:], work[4:]]
+
         def networks(values: Array, gradient: Array, shape: tuple[int, int, int], count: int) -> list[Network]:
-            pairs = zip(np.split(values, count), np.split(gradient, count), strict=True)
-            return [Network(*pair, *shape, rows) for pair in pairs]
+            parts = zip(np.split(values, count), np.split(gradient, count), critic_work, strict=False)
+            return [Network(part, its_gradient, shape, its_work) for part, its_gradient, its_work in parts]
 
         actor, critics = model.groups["actor"], model.groups["critics"]
-        (self._actor,) = networks(actor.values, actor.gradient, model.actor_shape, 1)
+        self._actor = Network(actor.values, actor.gradient, model.actor_shape, actor_work)
         self._critics = networks(critics.values, critics.gradient, model.critic_shape, 2)
         if model.kind == "critics":
             self._targets = networks(model.target, critics.gradient, model.critic_shape, 2)

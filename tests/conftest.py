@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from koopmanrl._core.threads import threads
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    with threads(1):
+        yield
+
+
+@pytest.fixture
+def shared():
+    """Reference material that is not part of the project."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("the reference folder is absent")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run `koopmanrl WORDS...` in this process, in a scratch folder: -> (status, stdout, stderr)."""
+    from koopmanrl.__main__ import _dispatch
+    from koopmanrl.runs._cli import run_command
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = run_command(_dispatch, [str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Start `python WORDS...` in a scratch folder. Whatever still runs when the test ends is killed."""
+    started = []
+
+    def start(*words, **variables):
+        command, pipe = [sys.executable, *map(str, words)], subprocess.PIPE
+        started.append(
+            subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables, stdout=pipe, stderr=pipe, text=True)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
