@@ -8,10 +8,15 @@ from koopmanrl._core.errors import InputError
 from koopmanrl._core.files import PathLike
 from koopmanrl.control._policy_kinds import policy_from_state
 from koopmanrl.koopman_tensor import KoopmanTensor
-from koopmanrl.runs._folder import CONFIG, POLICY, TENSOR
+from koopmanrl.koopman_tensor._forecast import ForecastModel
+from koopmanrl.runs._folder import CONFIG, MODEL, POLICY, TENSOR
 
-_BUILDERS: dict[str, Any] = {"policy": policy_from_state, "tensor": KoopmanTensor._from_state}
-_FILES = {POLICY: "policy", TENSOR: "tensor"}
+_BUILDERS: dict[str, Any] = {
+    "policy": policy_from_state,
+    "model": ForecastModel._from_state,
+    "tensor": KoopmanTensor._from_state,
+}
+_FILES = {POLICY: "policy", MODEL: "model", TENSOR: "tensor"}
 
 
 def load_stored(path: PathLike) -> Any:
