@@ -1,6 +1,5 @@
 """Regressors other than `ols`. All but `huber` need only one factorisation of the data, whatever their setting."""
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -10,10 +9,8 @@ import scipy.linalg
 
 from koopmanrl._core.arrays import Array
 from koopmanrl._core.errors import InputError, warn
+from koopmanrl.koopman_tensor._huber import huber_coefficients
 from koopmanrl.koopman_tensor._least_squares import RCOND, Factorisation, Problem, factorise, lapack_solve
-
-_HUBER_CONSTANT = 1.345
-_NORMAL_MEDIAN_DEVIATION = 0.6745
 
 
 class Regression:
@@ -44,6 +41,12 @@ class Regression:
     def least_squares(self, columns: Any = slice(None), outputs: Any = slice(None)) -> Array:
         full_rank = self.factors.rank == self.problem.unknowns
         return lapack_solve(self.r[:, columns], self.projected[:, outputs], self.driver, full_rank)
+
+    def on_support(self, columns: Array, output: int) -> Array:
+        """Least squares on some columns. Those of a full-rank design have full rank, so plain QR serves."""
+        if self.factors.rank < self.problem.unknowns:
+            return self.least_squares(columns, [output])[:, 0]
+        return lapack_solve(self.r[:, columns], self.projected[:, [output]], "gels")[:, 0]
 
     def fit(self, regressor: Any, setting: float | None = None) -> Array:
         """The coefficients (unknowns, outputs) in the problem's own units, by name or by a scikit-learn estimator."""
@@ -80,7 +83,7 @@ def _sindy(regression: Regression, threshold: float) -> Array:
                 break
             support, column[:] = large, 0
             if support.any():
-                column[support] = regression.least_squares(support, [output])[:, 0]
+                column[support] = regression.on_support(support, output)
     return solution
 
 
@@ -92,16 +95,20 @@ def _rrr(regression: Regression, fraction: float) -> Array:
 
 
 def _lasso(regression: Regression, penalty: float) -> Array:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import lars_path_gram
+    """The exact minimiser of ½|R·m − p|² + penalty·|m|₁, where coordinate descent crawls on correlated monomials.
 
-    # The homotopy reaches the exact minimiser, where coordinate descent crawls on correlated monomials.
-    gram, moments = regression.r.T @ regression.r, regression.r.T @ regression.projected
-    # scikit-learn stops within an absolute 1e-7 of the penalty, so the targets are enlarged to make it 1.
-    options = {"n_samples": 1, "alpha_min": 1.0, "method": "lasso", "return_path": False, "max_iter": 20 * len(gram)}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # it drops columns that repeat others, and says so
-        return np.stack([lars_path_gram(moment / penalty, gram, **options)[2] for moment in moments.T], 1) * penalty
+    Its dual is a least-distance problem, which non-negative least squares solves (Lawson and Hanson's reduction).
+    """
+    from scipy.optimize import nnls
+
+    size, moments = len(regression.r), regression.r.T @ regression.projected
+    matrix = np.vstack([np.hstack([regression.r, -regression.r]), np.zeros(2 * size)])
+    last, solution = np.eye(1, size + 1, size)[0], np.zeros_like(moments)
+    for output, moment in enumerate(moments.T):
+        matrix[-1] = np.concatenate([moment, -moment]) - penalty
+        parts = nnls(matrix, last, maxiter=1000 * size)[0]
+        solution[:, output] = (parts[:size] - parts[size:]) / (1 - matrix[-1] @ parts)
+    return solution
 
 
 def _tls(regression: Regression, _: None) -> Array:
@@ -123,31 +130,12 @@ def _tls(regression: Regression, _: None) -> Array:
     return solution
 
 
-def _huber(regression: Regression, _: None, rounds: int = 30, tolerance: float = 1e-3) -> Array:
-    """Reweighted least squares for each output, with the spread taken from the median absolute residual."""
-    design, targets = regression.scaled_data()
-    _, singular, right = regression.svd
-    to_solution = right.T / singular
-    basis = np.ascontiguousarray(design @ to_solution) / np.sqrt(len(design))  # orthonormal columns
-    single = basis.astype(np.float32)
-    coefficients = basis.T @ targets
-    for target, coefficient in zip(np.ascontiguousarray(targets.T), coefficients.T, strict=True):
-        for _round in range(rounds):
-            residual = target - basis @ coefficient
-            size = np.abs(residual)
-            limit = _HUBER_CONSTANT * np.median(size) / _NORMAL_MEDIAN_DEVIATION
-            if limit < 1e-12:  # an exact fit
-                break
-            # Only rows beyond the limit lose weight, so the weighted Gram matrix is the identity less their share.
-            # It sets the step alone and not the solution, so single precision serves.
-            far = np.flatnonzero(size > limit)
-            share = single[far] * np.sqrt(1 - limit / size[far], dtype=np.float32)[:, None]
-            gram = np.eye(len(singular)) * (1 + 1e-5) - share.T @ share
-            step = np.linalg.solve(gram, basis.T @ residual.clip(-limit, limit))
-            coefficient += step
-            if np.linalg.norm(step) < tolerance * limit * np.sqrt(len(design)):
-                break
-    return to_solution @ coefficients / np.sqrt(len(design))
+def _huber(regression: Regression, _: None) -> Array:
+    _left, singular, right = regression.svd
+    to_solution = right.T / singular / np.sqrt(regression.problem.rows)
+    to_basis = to_solution / regression.column_scale[:, None]
+    blocks = [(design @ to_basis, targets / regression.target_scale) for design, targets in regression.problem.blocks()]
+    return to_solution @ huber_coefficients(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def _estimator(regression: Regression, estimator: Any) -> Array:
