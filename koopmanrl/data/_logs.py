@@ -189,6 +189,6 @@ def _refuse_cells(table: Table, settings: LogSettings, order: Array, faults: Arr
     is_time = column == table.values.shape[1]
     if np.isnan(table.time[row] if is_time and table.time is not None else table.values[row, column]):
         raise InputError(f"{start} is {f'missing ({text!r})' if text else 'empty'}. Fill it, or pass --gaps split.")
-    wanted = "a number, a clock time or an ISO date and time" if is_time else "a finite number"
+    wanted = "a number or a time such as 2024-03-15 10:00:02.5" if is_time else "a finite number"
     marks = " If the decimal mark is misread, pass --decimal." if set(text) <= set("0123456789+-.,") else ""
     raise InputError(f"{start} holds {text[:40]!r}, which is not {wanted}. Correct it, or delete the row.{marks}")

@@ -31,8 +31,8 @@ class Table:
     restarts: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that the file marks as a new episode
 
 
-def check_size(path: object, rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or rows * columns > MAX_VALUES:
+def check_size(path: object, rows: int, columns: int, slack: float = 1.0) -> None:
+    if rows > slack * MAX_ROWS or rows * columns > slack * MAX_VALUES:
         raise InputError(
             f"{path}: about {rows:,} rows of {columns} columns are over the limit of {MAX_ROWS:,} rows and "
             f"{MAX_VALUES:,} values. Pass a part of the log."

@@ -3,6 +3,7 @@
 import codecs
 import io
 import math
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,8 @@ from koopmanrl.data._text_layout import Layout, find_layout, is_comment, records
 
 _HEAD = 1 << 18  # characters that the layout is judged from
 _BLOCK = 1 << 20
+_FOOTER = re.compile(r"""[\s,;"]*(```|(grand )?totals?\b|sum\b|mean\b|average\b|end of\b|$)""", re.IGNORECASE)
+_FOOTER_LINES = 5
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -43,17 +46,13 @@ def read_text_table(path: Path, settings: LogSettings) -> Table:
 
     with opened() as file:
         head = file.read(_HEAD)
-        if "\x00" in head[:1024].rstrip("\x00"):
+        if len(re.findall(r"[\x00-\x08]", head[:1024].rstrip("\x00"))) > 8:
             raise InputError(f"{path} is not a table that can be read. Save it as CSV, TSV, NPZ or Parquet.")
         lines = io.StringIO(head).readlines()
         layout = find_layout(path, lines[: -1 if len(head) == _HEAD and len(lines) > 1 else None], settings)
         # The first rows may be shorter than the later ones, so only an estimate far beyond the limit is trusted.
         estimate = path.stat().st_size * len(lines) // len(head.encode(encoding, "replace"))
-        if estimate > 1:
-            try:
-                check_size(path, estimate // 2, len(layout.positions))
-            except InputError:
-                check_size(path, estimate, len(layout.positions))
+        check_size(path, estimate, len(layout.positions), slack=1.5)
     with opened() as file:
         body = _Body(path, layout, settings)
         values, line_of = body.read(file)
@@ -83,7 +82,15 @@ def _blocks(file: TextIO) -> Iterator[str]:
         while quotes % 2 and len(rest) < 100:
             rest.append(file.readline(_BLOCK))
             quotes += rest[-1].count('"')
-        yield block + "".join(rest)
+        yield block + "".join(rest) if len(block) >= _BLOCK else _without_footer(block)
+
+
+def _without_footer(block: str) -> str:
+    """A row of totals under the data holds numbers, but is no step."""
+    lines = block.rstrip("\n").rsplit("\n", _FOOTER_LINES)
+    while len(lines) > 1 and _FOOTER.match(lines[-1]):
+        lines.pop()
+    return "\n".join(lines) + "\n"
 
 
 class _Body:

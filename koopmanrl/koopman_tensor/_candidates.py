@@ -20,7 +20,6 @@ TRAINING_ROWS = 12_000  # of each candidate; the chosen one is fitted again on a
 MARGIN = 1.03  # a simpler model is preferred until its error is this many times the best
 
 _PENALTIES = (1e-10, 1e-7, 1e-5, 1e-3)
-_ONE_STEP_ROWS = 4000
 _HUBER_VALUES = 10_000_000  # it holds its whole design in memory
 
 
@@ -43,28 +42,24 @@ class Candidate:
 
     @cached_property
     def exact(self) -> bool:
-        return bool(self.errors.rms().max() < 10 * FLOOR)
-
-    def one_step(self, history: int) -> tuple[Array, Array]:
-        """Held-out rows with `history` states behind them, and the misses there in units of the states' spread."""
-        log, rows = self.split.log, some(self.split.rows(history, held=True), _ONE_STEP_ROWS)
-        return rows, self.misses(rows) if len(rows) else log.states[:0]
+        return bool(self.errors.rms().max() < FLOOR)
 
     def misses(self, rows: Array) -> Array:
+        """Of single steps from these rows, in units of the states' spread."""
         log = self.split.log
         with np.errstate(over="ignore", invalid="ignore"):
             predicted = self.law(delay_rows(log, rows, self.form.history), log.actions[rows])
         return bounded(predicted - log.states[rows + 1], self.split.scale)
 
 
-def simplest(candidates: list[Candidate]) -> Candidate:
+def simplest(candidates: list[Candidate], margin: float = MARGIN) -> Candidate:
     """The simplest that no other beats by the margin."""
     ranked = sorted(candidates, key=lambda candidate: candidate.complexity)
     best = ranked[0]
     for candidate in ranked[1:]:
         if candidate.errors.over(best.errors) < 1:
             best = candidate
-    return next(candidate for candidate in ranked if candidate.errors.over(best.errors) <= MARGIN)
+    return next(candidate for candidate in ranked if candidate.errors.over(best.errors) <= margin)
 
 
 def fit_candidate(split: Split, form: Form, rows: Array, settings: ModelSettings, penalise: bool) -> Candidate:

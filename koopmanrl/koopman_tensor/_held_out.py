@@ -18,8 +18,8 @@ _EVERY = 5  # one block in so many is held out
 _BLOCKS = 50
 _MIN_STEPS = 15
 _FORECASTS = 600
-# In units of each state's spread. Errors under the floor are rounding, and a diverged forecast counts as the ceiling.
-FLOOR, CEILING = 1e-7, 1e3
+# In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
+FLOOR, CEILING = 1e-5, 1e3
 
 
 def in_standard_order(log: Log) -> Log:

@@ -7,7 +7,6 @@ import numpy as np
 
 from koopmanrl._core.arrays import Array
 from koopmanrl._core.errors import InputError
-from koopmanrl.data._delays import delay_rows
 from koopmanrl.koopman_tensor._candidates import (
     MARGIN,
     TRAINING_ROWS,
@@ -16,18 +15,20 @@ from koopmanrl.koopman_tensor._candidates import (
     refine_candidate,
     simplest,
 )
-from koopmanrl.koopman_tensor._held_out import FLOOR, Split, some
+from koopmanrl.koopman_tensor._held_out import Split, some
+from koopmanrl.koopman_tensor._history import needed
 from koopmanrl.koopman_tensor._model_settings import ModelSettings
 from koopmanrl.koopman_tensor._refinement import MAX_COEFFICIENTS
-from koopmanrl.koopman_tensor._step_law import Form, units_of
+from koopmanrl.koopman_tensor._step_law import Form
 
 _HISTORIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MAX_UNKNOWNS = 260  # for each state, of a form that nobody asked for
 _MAX_LIFTED = 1000  # |φ|·|ψ| of such a form
 _MAX_ASKED = 2500  # |φ|·|ψ| of any form
 _ROWS_PER_UNKNOWN = 4
-_DECISIVE = 10.0
-_REFINED = 3
+_SECOND_LOOKS = (4, 8, 16)
+_PATIENCE = 16  # a dead time shows no gain until the history reaches it
+_LEADERS = 3
 
 
 class Search:
@@ -42,22 +43,21 @@ class Search:
     def run(self) -> Candidate:
         self._require_room(self._plainest(self.histories[0]))
         best: list[Candidate] = []  # at each history
-        explore, stale = True, 0
         for index, history in enumerate(self.histories):
             self._report(index, len(self.histories) + 1, f"history {history}")
             plain = self._try(self._plainest(history), required=not best)
             if plain is None:
                 break
-            found = self._richest(plain) if explore else plain
-            # Delays are dear in a nonlinear dictionary, so it follows them only while it is ahead.
-            gains = not best or simplest([*best, found]) is found
-            explore = history < 2 or (explore and found is not plain and (gains or history < 3))
-            best.append(self._penalised(found))
-            stale = 0 if gains else stale + 1
-            if found.exact or (stale >= 4 and history >= 12):
+            leader = simplest(needed(best)) if best else plain
+            thorough = index < 2 or (index == 2 and leader.form.history > 1)
+            best.append(self._richest(plain) if thorough else self._carried(plain, best[-1], leader))
+            if index and leader.errors.over(best[-1].errors) > 2:  # a leap, as at a dead time: find where it is
+                skipped = range(self.histories[index - 1] + 1, history)
+                best[-1:-1] = filter(None, [self._try(replace(best[-1].form, history=h)) for h in skipped])
+            if best[-1].exact or history >= max(_PATIENCE, 3 * simplest(best).form.history):
                 break
         self._report(len(self.histories), len(self.histories) + 1, "multi-step error")
-        return self._refined(self._needed(best))
+        return self._polished(needed(best))
 
     def linear(self) -> Candidate:
         """The best least-squares linear model among the histories that were tried."""
@@ -141,58 +141,36 @@ class Search:
             attempt(simplest(found), state_order=simplest(found).form.state_order + 2)
         return simplest(found)
 
-    def _penalised(self, candidate: Candidate) -> Candidate:
-        if candidate.exact or self.settings.regressor is not None or self.settings.regressor_setting is not None:
-            return candidate
-        rows = self._training(candidate.form.history)
-        return fit_candidate(self.split, candidate.form, rows, self.settings, penalise=True)
+    def _carried(self, plain: Candidate, previous: Candidate, leader: Candidate) -> Candidate:
+        """The best of a few dictionaries at a long history, where trying them all would be slow."""
+        history, given, forms = plain.form.history, self.settings, []
+        if previous is leader or history <= _PATIENCE // 2:
+            forms += [replace(candidate.form, history=history) for candidate in (leader, previous)]
+        # Noise can hide a nonlinearity until there are enough delays to average it out.
+        if leader.form.history > 1 and history in _SECOND_LOOKS and given.state_order is None:
+            forms += [replace(plain.form, state_order=order) for order in (2, 3)]
+            if given.extra_features is None:
+                forms += [replace(plain.form, extra_features=extra) for extra in ("sines", "waves")]
+        return simplest([plain, *filter(None, map(self._try, forms))])
 
-    def _needed(self, best: list[Candidate]) -> list[Candidate]:
-        """Without the histories that are longer than one that already determines the next state."""
-        for index, candidate in enumerate(best[:-1]):
-            own, longer = self.tried[candidate.form], best[index + 1 :]
-            gain = max(_one_step_gain(own, self.tried[other.form]) for other in longer)
-            if index == 0 and gain < MARGIN:
-                return best[:1]
-            # Delays also make up for terms that the dictionary lacks, though they reveal nothing of the state.
-            decisive = any(candidate.errors.over(other.errors) > _DECISIVE for other in longer)
-            if not decisive and _misses_follow_state(own):
-                return best[: index + 1]
-        return best
-
-    def _refined(self, best: list[Candidate]) -> Candidate:
-        given, chosen = self.settings, simplest(best)
-        named = given.regressor is not None or given.regressor_setting is not None
-        if given.refine is False or (given.refine is None and (named or chosen.exact)):
+    def _polished(self, best: list[Candidate]) -> Candidate:
+        """The final choice, once the leading few have had a penalty and a refinement tried on them."""
+        given, chosen = self.settings, simplest(best, self.settings.tolerance)
+        free = given.regressor is None and given.regressor_setting is None
+        if chosen.exact and not given.refine:
             return chosen
-        pool = [candidate for candidate in best if candidate.law.weights.size <= MAX_COEFFICIENTS]
-        if given.refine and not pool:
+        leaders = sorted(best, key=lambda other: (other is not chosen, other.errors.over(chosen.errors)))[:_LEADERS]
+        if free:
+            leaders = [
+                fit_candidate(self.split, leader.form, self._training(leader.form.history), given, penalise=True)
+                for leader in leaders
+            ]
+        refined: list[Candidate] = []
+        if given.refine or (given.refine is None and free):
+            for leader in (leader for leader in leaders if leader.law.weights.size <= MAX_COEFFICIENTS):
+                refined.append(refine_candidate(leader))
+                if refined[-1].errors.over(leader.errors) * MARGIN > 1:  # nor will it help the others
+                    break
+        if given.refine and not refined:
             raise InputError(f"--refine takes at most {MAX_COEFFICIENTS} coefficients. Lower the orders or --history.")
-        pool.sort(key=lambda candidate: (candidate is not chosen, candidate.errors.over(chosen.errors)))
-        results = [refine_candidate(candidate) for candidate in pool[:_REFINED]]
-        return simplest(results if given.refine else [chosen, *results])
-
-
-def _one_step_gain(short: Candidate, long: Candidate) -> float:
-    """How many times smaller the longer history makes the one-step error, for the state that gains most."""
-    rows, misses = long.one_step(long.form.history)
-    errors = [np.hypot(np.sqrt(np.mean(part**2, axis=0)), FLOOR) for part in (short.misses(rows), misses)]
-    return float((errors[0] / errors[1]).max())
-
-
-def _misses_follow_state(candidate: Candidate) -> bool:
-    """Whether the one-step misses recur wherever z and u do. Noise and hidden states make them differ."""
-    from scipy.spatial import KDTree
-
-    split, history = candidate.split, candidate.form.history
-    rows, misses = candidate.one_step(history)
-    others = some(split.rows(history, held=False), TRAINING_ROWS)
-    here, there = (
-        np.hstack([delay_rows(split.log, part, history), split.log.actions[part]]) for part in (rows, others)
-    )
-    if here.shape[1] > 12:  # no neighbour is near
-        return False
-    units = units_of(there)
-    nearest = candidate.misses(others[KDTree(units(there)).query(units(here), eps=0.5)[1]])
-    size = np.sqrt(np.mean(misses**2, axis=0) * np.mean(nearest**2, axis=0))
-    return bool(((np.mean(misses * nearest, axis=0) > 0.5 * size) | (size < FLOOR)).all())
+        return simplest(refined if given.refine else [*leaders, *refined], given.tolerance)
