@@ -1,7 +1,7 @@
 """Grids over two settings, recognised from the runs alone."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,9 +43,16 @@ def _candidates(results: Results, family: list[Variant]) -> list[Grid]:
             settings = vars(pool.runs[0].settings)
             slices[rest][env_id][settings[names[0]], settings[names[1]]] = pool
         for rest, panels in slices.items():
-            if full := {env_id: panels[env_id] for env_id in results.environments if _is_grid(panels[env_id])}:
+            pruned = {env_id: _without_strays(panels[env_id]) for env_id in results.environments}
+            if full := {env_id: panel for env_id, panel in pruned.items() if _is_grid(panel)}:
                 grids.append(Grid(rest, names, full))
     return grids
+
+
+def _without_strays(panel: Panel) -> Panel:
+    """A point that is alone in its row and in its column, as tuned settings are, is not part of the grid."""
+    rows, columns = (Counter(point[axis] for point in panel) for axis in (0, 1))
+    return {(a, b): pool for (a, b), pool in panel.items() if rows[a] > 1 or columns[b] > 1}
 
 
 def _is_grid(panel: Panel) -> bool:

@@ -18,6 +18,7 @@ from koopmanrl_utils._sweep._plan import file_name
 
 # The tables hold everything; the figures stay few and small enough to look at.
 _MOST_ENVIRONMENTS, _MOST_GRIDS, _MOST_ROWS = 8, 8, 40
+_GAPS = " A star marks a cell with missing or failed runs, and a blank one has none that finished."
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ def draw_all(results: Results) -> list[Drawing]:
         return names[:_MOST_ENVIRONMENTS], f"{span(seeds)} each.{_cut(len(names), _MOST_ENVIRONMENTS, 'environments')}"
 
     featured, measured = results.featured, sum(map(len, results.families))
-    chosen = "" if len(featured) == measured else " Of each algorithm and preset, the variant nearest to that preset."
+    chosen = (
+        "" if len(featured) == measured else " Of each algorithm and preset, the variant with the fewest departures."
+    )
     environments, seeds = shown(featured, lambda pool: len(pool.costs))
     if environments:
         caption = f"Final costs: a dot for each run and a bar at the median; {seeds}{chosen}"
@@ -73,6 +76,7 @@ def draw_all(results: Results) -> list[Drawing]:
             f"{grid.rest}: the interquartile mean of each run's last three returns, pooled; lighter is better; "
             f"{span(len(pool.runs) for panel in panels.values() for pool in panel.values())} in each cell."
             f"{_cut(len(grid.panels), _MOST_ENVIRONMENTS, 'environments')}{_cut(len(grids), _MOST_GRIDS, 'grids')}"
+            + _GAPS
         )
         name = f"ablation_{grid.rest.algorithm}_{'_'.join(grid.names)}"
         add("ablations", name, caption, heat_maps.grid, grid.names, panels)
@@ -81,7 +85,7 @@ def draw_all(results: Results) -> list[Drawing]:
         environments, seeds = shown(variants[:_MOST_ROWS], lambda pool: len(pool.costs))
         if len(variants) > 1 and environments:
             caption = f"{first.family}: the median final cost of each variant; lighter is better, within a column; "
-            caption += seeds + _cut(len(variants), _MOST_ROWS, "variants")
+            caption += seeds + _cut(len(variants), _MOST_ROWS, "variants") + _GAPS
             name = f"variants_{first.algorithm}_{first.preset}"
             add("ablations", name, caption, heat_maps.variants, results, variants[:_MOST_ROWS], environments)
     return drawings

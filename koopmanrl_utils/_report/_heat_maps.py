@@ -1,6 +1,6 @@
 """Ablations and comparisons as coloured tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -12,7 +12,7 @@ from koopmanrl._core.arrays import Array
 from koopmanrl.runs._cli import spelled
 from koopmanrl_utils._report._ablations import Panel
 from koopmanrl_utils._report._plots import label, labels, panels
-from koopmanrl_utils._report._results import Comparison, Results, value_order
+from koopmanrl_utils._report._results import Comparison, Pooled, Results, value_order
 from koopmanrl_utils._report._runs import Variant
 from koopmanrl_utils._report._tables import number
 
@@ -31,17 +31,24 @@ def _shades(costs: Array) -> Array:
     return (1 - (scaled - low) / max(high - low, _LEAST_SPREAD)).clip(0, 1)
 
 
-def _paint(panel: Axes, shades: Array, colours: str, text: Callable[[int, int], str] | None, size: float = 7) -> None:
+def _paint(panel: Axes, shades: Array, colours: str, texts: list[list[str]] | None, size: float = 7) -> None:
     palette = matplotlib.colormaps[colours]
     edges = (np.arange(count + 1) - 0.5 for count in shades.shape[::-1])
     panel.pcolormesh(*edges, shades, cmap=palette, vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
-    for row, column in np.argwhere(~np.isnan(shades)) if text else ():
-        assert text
+    for row, column in np.argwhere(~np.isnan(shades)) if texts else ():
+        assert texts
         ink = "black" if np.dot(palette(float(shades[row, column]))[:3], (0.3, 0.59, 0.11)) > 0.5 else "white"
-        panel.text(column, row, text(row, column), ha="center", va="center", color=ink, size=size, in_layout=False)
+        panel.text(column, row, texts[row][column], ha="center", va="center", color=ink, size=size, in_layout=False)
     panel.invert_yaxis()
     panel.tick_params(length=0)
     panel.spines[:].set_visible(False)
+
+
+def _entry(pool: Pooled | None, name: str) -> str:
+    if pool is None:
+        return ""
+    text = number(pool.median(name), pool.measure) if name == "cost" else number(pool.final_return)
+    return text.replace("-", "−") + ("*" if pool.absent else "")
 
 
 def _ticks(values: Sequence[Any]) -> tuple[range, list[str]]:
@@ -56,11 +63,9 @@ def grid(figure: Figure, names: tuple[str, str], found: dict[str, Panel]) -> Non
         rows, columns = sides[env_id]
         values = np.array([[cells[a, b].final_return if (a, b) in cells else np.nan for b in columns] for a in rows])
 
-        def text(row: int, column: int, values: Array = values) -> str:
-            return number(values[row, column]).replace("-", "−")
-
+        texts = [[_entry(cells.get((a, b)), "final_return") for b in columns] for a in rows]
         size = min(7, 33 / len(columns) * (2 if len(found) == 1 else 1))
-        _paint(panel, _shades(-values), "viridis", text if max(values.shape) <= _MOST_LABELS else None, size)
+        _paint(panel, _shades(-values), "viridis", texts if max(values.shape) <= _MOST_LABELS else None, size)
         panel.set_yticks(*_ticks(rows), size=7)
         panel.set_xticks(*_ticks(columns), size=7)
         panel.set(ylabel=names[0], xlabel=names[1])
@@ -81,7 +86,7 @@ def variants(figure: Figure, results: Results, shown: list[Variant], environment
     costs = np.array([[pool.median("cost") if pool else np.nan for pool in row] for row in pools])
     panel = _table(figure, labels(shown, 52), [label(env_id, 64 // len(environments)) for env_id in environments])
     shades = np.column_stack([_shades(column) for column in costs.T])
-    _paint(panel, shades, "viridis", lambda i, j: number(costs[i, j], results.measures[environments[j]]))
+    _paint(panel, shades, "viridis", [[_entry(pool, "cost") for pool in row] for row in pools])
 
 
 def comparisons(figure: Figure, shown: list[Variant], pairs: list[Comparison]) -> None:
@@ -91,4 +96,4 @@ def comparisons(figure: Figure, shown: list[Variant], pairs: list[Comparison]) -
         chances[first, second], chances[second, first] = pair.probability, 1 - pair.probability
     numbers = [f"({index})" for index in range(1, len(shown) + 1)]
     panel = _table(figure, [f"{name}  {mark}" for name, mark in zip(labels(shown, 44), numbers, strict=True)], numbers)
-    _paint(panel, chances, "RdBu", lambda row, column: f"{chances[row, column]:.2f}")
+    _paint(panel, chances, "RdBu", [[f"{chance:.2f}" for chance in row] for row in chances])

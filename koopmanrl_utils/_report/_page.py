@@ -1,12 +1,21 @@
 """The report as one HTML page that loads nothing and runs nothing."""
 
 import base64
+from collections.abc import Container
 from html import escape
 from urllib.parse import quote
 
 from koopmanrl_utils._report._figures import Drawing
 from koopmanrl_utils._report._results import Results
-from koopmanrl_utils._report._tables import Table, absence_table, comparison_table, cost_table, effort_table, tally
+from koopmanrl_utils._report._tables import (
+    Entry,
+    Table,
+    absence_table,
+    comparison_table,
+    cost_table,
+    effort_table,
+    tally,
+)
 
 _MOST_OPEN_ROWS = 40
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -34,13 +43,13 @@ def page(name: str, results: Results, drawings: list[Drawing], files: list[str])
     def figures(section: str) -> str:
         return "".join(_figure(drawing) for drawing in drawings if drawing.section == section)
 
-    absent = absence_table(results)
+    absent, featured = absence_table(results), {str(variant) for variant in results.featured}
     sections = {
-        "costs": ("Final costs", _table(cost_table(results)) + figures("costs")),
+        "costs": ("Final costs", _table(cost_table(results), featured) + figures("costs")),
         "curves": ("Learning curves", figures("curves")),
         "comparisons": ("Which beats which", figures("comparisons") + _table(comparison_table(results))),
         "ablations": ("Ablations", figures("ablations")),
-        "effort": ("Steps and time", _table(effort_table(results))),
+        "effort": ("Steps and time", _table(effort_table(results), featured)),
         "absent": ("Missing and failed runs", _table(absent) or "<p>None.</p>"),
         "files": ("Files", f"<ul>{''.join(f'<li>{_link(file, file)}</li>' for file in files)}</ul>"),
     }
@@ -73,15 +82,19 @@ def _figure(drawing: Drawing) -> str:
     return f"<figure>{image}<figcaption>{caption} {_link(drawing.file, 'PDF')}</figcaption></figure>\n"
 
 
-def _table(table: Table) -> str:
+def _table(table: Table, featured: Container[str] = ()) -> str:
+    """A long one is folded away, but for the rows that are named in `featured`."""
+
     def cell(first: str, *remarks: str) -> str:
         return f"<td>{escape(first)}{''.join(f' <small>{escape(remark)}</small>' for remark in remarks)}</td>"
 
-    if not table.rows:
-        return ""
-    head = "".join(f'<th scope="col">{escape(name)}</th>' for name in table.header)
-    body = "".join(f"<tr>{''.join(cell(*entry) for entry in row)}</tr>\n" for row in table.rows)
-    text = f'<div class="scroll"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{body}</tbody></table></div>\n'
+    def shown(rows: list[list[Entry]]) -> str:
+        head = "".join(f'<th scope="col">{escape(name)}</th>' for name in table.header)
+        body = "".join(f"<tr>{''.join(cell(*entry) for entry in row)}</tr>\n" for row in rows)
+        return f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>\n' if rows else ""
+
+    text = shown(table.rows)
     if len(table.rows) > _MOST_OPEN_ROWS:
-        text = f"<details><summary>{len(table.rows):,} rows</summary>{text}</details>\n"
-    return f'<p class="caption">{escape(table.caption)}</p>\n{text}'
+        folded = f"<details><summary>All {len(table.rows):,} rows</summary>{text}</details>\n"
+        text = shown([row for row in table.rows if row[0][0] in featured]) + folded
+    return text and f'<p class="caption">{escape(table.caption)}</p>\n{text}'

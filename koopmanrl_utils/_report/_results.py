@@ -80,7 +80,7 @@ class Results:
 
     @cached_property
     def families(self) -> list[list[Variant]]:
-        """The variants with a finished run, by algorithm and preset. The nearest to its preset comes first."""
+        """The variants with a finished run, by algorithm and preset. Those with fewer departures come first."""
         measured = [v for v in self.variants if any(self.finished(v, env_id) for env_id in self.environments)]
         return [list(members) for _, members in itertools.groupby(measured, lambda variant: variant.family)]
 

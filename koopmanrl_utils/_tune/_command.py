@@ -21,7 +21,6 @@ from koopmanrl.runs._display import progress, table
 from koopmanrl.runs._folder import held, require_free
 from koopmanrl_utils._report._data_files import as_csv
 from koopmanrl_utils._report._publishing import publish
-from koopmanrl_utils._report._tables import number
 from koopmanrl_utils._sweep import _flags as flags
 from koopmanrl_utils._sweep._campaign import read_seeds, requests_of
 from koopmanrl_utils._sweep._plan import difference, unseeded
@@ -58,7 +57,7 @@ def main(argv: list[str]) -> int:
 
             def watch() -> None:
                 over, best = sum(trial.costs is not None for trial in study.trials), study.best().score
-                remark = f"best mean cost {number(best)}" if over else ""
+                remark = f"best mean cost {best:.6g}" if over else ""
                 update(over, max(options.num_trials, len(study.trials)), remark)
 
             search(study, folder, pool, options.num_trials, options.trials_at_once, watch)
@@ -104,9 +103,9 @@ def _read_flags(argv: list[str]) -> tuple[Study, bool, _Search, Path]:
     for name in space:
         if name in fixed:
             raise InputError(f"{name} is fixed by --{name}, so it cannot be searched as well.")
-        only = fields_of(agent.settings)[name].only
-        if only and only[0] not in space and (actual := getattr(start, only[0], only[1])) != only[1]:
-            raise InputError(f"{name} has no effect while {only[0]} is {actual}. Give a --space without it.")
+    # Resolving a far corner of the space warns of any setting that would have no effect.
+    corner = {name: ends[-1] if isinstance(ends, list) else ends["high"] for name, ends in space.items()}
+    unseeded(agent, request.env_id, request.given | corner)
     study = Study(agent, request.given, start, space, seeds, options.sampler_seed)
     return study, bool(given["space"]), options, flags.output_folder(given["output_dir"])
 
@@ -142,8 +141,8 @@ def _config(study: Study, best: Trial) -> bytes:
 def _close(study: Study, checked: list[Trial], folder: Path) -> int:
     winner, start = checked[0], checked[-1]
     rows = [[name, *(spelled(getattr(study.settings(t), name)) for t in (start, winner))] for name in study.space]
-    rows.append(["mean cost in the search", *(number(study.trials[t.number].score) for t in (start, winner))])
-    rows.append(["mean cost on fresh seeds", *(number(trial.score) for trial in (start, winner))])
+    rows.append(["mean cost in the search", *(f"{study.trials[t.number].score:.6g}" for t in (start, winner))])
+    rows.append(["mean cost on fresh seeds", *(f"{trial.score:.6g}" for trial in (start, winner))])
     print(f"\n{table(('', 'start', f'best (trial {winner.number})'), rows)}\n")
     if failed := sum(math.isinf(trial.score) for trial in study.trials):
         print(f"{failed} of {len(study.trials)} trials failed; {folder / 'trials.csv'} says why.")

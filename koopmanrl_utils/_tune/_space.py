@@ -9,13 +9,18 @@ from koopmanrl._core.files import read_json
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.runs._agent import Agent
 from koopmanrl.runs._cli import spelled
-from koopmanrl_utils._sweep._campaign import setting_name
+from koopmanrl_utils._sweep._campaign import fields_for, setting_name
 from koopmanrl_utils._sweep._flags import assignments, listed
 
 Space = dict[str, Any]
 
 _PUBLISHED = {"state_order": "1:4", "action_order": "1:4", "num_paths": "50:200", "num_steps_per_path": "75:300"}
+# How much data is gathered stays out of these: a score that is cost alone would only ever ask for more.
+_IMAGINED = {"local_features": "50:300", "local_width": "0.5:2:log", "return_steps": "40:200:log"}
+_IMAGINED |= {"slope_weight": "0.3:30:log"}
 _SPACES = {
+    ("skvi", "default"): _IMAGINED,
+    ("sakc", "default"): _IMAGINED | {"imagined_steps": "8:64:log", "policy_lr": "3e-4:3e-2:log"},
     ("skvi", "paper"): _PUBLISHED | {"num_training_epochs": "100:175"},
     ("sakc", "paper"): _PUBLISHED | {"v_lr": "1e-4:1e-1:log", "q_lr": "1e-4:1e-1:log"},
 }
@@ -44,7 +49,7 @@ def read_space(agent: Agent, words: list[str]) -> Space:
 
 
 def checked_space(agent: Agent, space: Mapping[str, Any]) -> Space:
-    fields = fields_of(agent.settings)
+    fields = fields_for(agent)
     if not space:
         raise InputError("the space is empty.")
     for name in space:
