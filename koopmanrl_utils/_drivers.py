@@ -49,7 +49,9 @@ def main(argv: list[str]) -> int:
     _study.write_settings(folder, settings, tuned=_study.tuned_protocol(settings))
     draw_drivers(rows, folder / "drivers")
     for (env,), group in _study.grouped(rows, "benchmark").items():
-        print(f"{env}: the worst of {group[0]['calls']} calls; no change has an error of {group[0]['no_change']:.3g}\n")
+        print(
+            f"{env}: {group[0]['calls']} calls of each solver; no change has an error of {group[0]['no_change']:.3g}\n"
+        )
         print(_overview(group), end="\n\n")
     print(f"Tables and figures are in {folder}")
     if faults := _faults(rows, settings.lstsq_driver):
@@ -98,7 +100,9 @@ def _summarise(calls: list[Row]) -> list[Row]:
     return [
         dict(zip(_KEYS, key, strict=True))
         | {
-            "error": max(row["error"] for row in group),
+            "error": median(row["error"] for row in group),
+            "best_error": min(row["error"] for row in group),
+            "worst_error": max(row["error"] for row in group),
             "no_change": group[0]["no_change"],
             "distance": None if group[0]["distance"] is None else max(row["distance"] for row in group),
             "distinct_results": len({row["digest"] for row in group}),
@@ -115,17 +119,19 @@ def _faults(rows: list[Row], driver: str) -> list[str]:
         where = f"on {row['benchmark']} with threads = {row['threads']}"
         if row["distinct_results"] > 1:
             faults.append(f"gave {row['distinct_results']} distinct results {where}")
-        if row["distance"] is not None and not (row["error"] <= _EXACT_ERROR and row["distance"] <= _EXACT_DISTANCE):
-            faults.append(f"is not exact {where} (error {row['error']:.1e}, distance {row['distance']:.1e})")
+        error, distance = row["worst_error"], row["distance"]
+        if distance is not None and not (error <= _EXACT_ERROR and distance <= _EXACT_DISTANCE):
+            faults.append(f"is not exact {where} (error {error:.1e}, distance {distance:.1e})")
     return faults
 
 
 def _overview(rows: list[Row]) -> str:
-    header = ("threads", "solve", "driver", "held-out error", "distance from exact K", "time", "distinct results")
+    header = ("threads", "solve", "driver", "held-out error (range)", "distance from exact K", "time", "distinct")
     cells = [
         (
             *(row[name] for name in _KEYS[1:]),
-            f"{row['error']:.1e}",
+            f"{row['error']:.1e}"
+            + f" ({row['best_error']:.1e} to {row['worst_error']:.1e})" * (row["distinct_results"] > 1),
             "-" if row["distance"] is None else f"{row['distance']:.1e}",
             f"{1000 * row['seconds']:.0f} ms",
             row["distinct_results"],

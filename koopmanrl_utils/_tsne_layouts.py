@@ -19,7 +19,7 @@ from koopmanrl.koopman_tensor._least_squares import Problem, factorise, solve
 from koopmanrl.koopman_tensor._tensor import as_tensor, tensor_problem
 from koopmanrl_utils._tsne_tensors import TensorSet
 
-_ORDERS = list(product(range(1, 5), repeat=2))
+_ORDERS = list(product(range(1, 5), range(1, 5)))
 _POOL = (110, 550)  # the paths and steps from which inferred_layout takes all its data
 
 

@@ -83,7 +83,8 @@ def _typical_points(subject: Subject, simulator: Simulator | None) -> tuple[Arra
         x, sized = around(subject.policy._value.dictionary, n)
         return x, np.zeros((len(x), m)), sized
     (x, states_sized), (u, actions_sized) = around(tensor.state_dictionary, n), around(tensor.action_dictionary, m)
-    return x, u, states_sized and actions_sized
+    # A state and its delayed copies move together, which points drawn coordinate by coordinate do not show.
+    return x, u, states_sized and actions_sized and getattr(subject.model, "history", 1) == 1
 
 
 def _dynamics(

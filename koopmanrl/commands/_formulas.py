@@ -15,7 +15,8 @@ from koopmanrl.koopman_tensor._polynomials import centre_and_scale, expansion
 
 _ROUNDING = 1e-13  # a term this much smaller than the largest is zero
 _DIGITS = 5
-_LINE_WIDTH, _LATEX_TERMS_PER_LINE = 110, 5
+_LINE_WIDTH, _LATEX_WIDTH = 105, 70  # characters of plain text
+_GREEK = "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega"
 _LATEX_WORDS = {"\\": "textbackslash", "^": "textasciicircum", "~": "textasciitilde"}
 
 
@@ -35,8 +36,9 @@ ONE = Symbol("", "")
 def variable(name: str) -> Symbol:
     """Any name as one symbol: what could be read as an operator or as markup is quoted."""
     name = "".join(c if c.isprintable() else " " for c in name)
-    if match := re.fullmatch(r"([A-Za-z])(\d*)", name):
-        return Symbol(name, f"{match[1]}_{{{match[2]}}}" if match[2] else name)
+    if match := re.fullmatch(rf"([A-Za-z]|{_GREEK})(\d*)(\[t-\d+\])?", name):
+        letter, number, delay = match.groups("")
+        return Symbol(name, "\\" * (len(letter) > 1) + letter + (number and f"_{{{number}}}") + delay)
     escaped = (rf"\{_LATEX_WORDS[c]}{{}}" if c in _LATEX_WORDS else "\\" * (c in "#$%&_{}") + c for c in name)
     plain = re.fullmatch(r"[^\W\d]\w*(\[t-\d+\])?", name)
     return Symbol(name if plain else f'"{name}"', rf"\text{{{''.join(escaped)}}}")
@@ -62,7 +64,7 @@ def _power(symbol: Symbol, power: int) -> Symbol:
 def _monomials(part: Monomials, variables: Sequence[Symbol]) -> Iterator[Symbol]:
     for powers in part.exponents(len(variables)):
         symbol = ONE
-        for i in np.flatnonzero(powers):
+        for i in np.flatnonzero(powers).tolist():
             symbol = symbol.times(_power(variables[i], powers[i]))
         yield symbol
 
@@ -141,18 +143,22 @@ class Formula:
         first, *rest = pieces or ["+ 0"]
         return [first.removeprefix("+ ").replace("- ", "-", first.startswith("-")), *rest]
 
+    def _lines(self, form: str, width: int) -> list[str]:
+        lines: list[list[str]] = []
+        used = width
+        for plain, piece in zip(self._signed("text"), self._signed(form), strict=True):
+            if used + len(plain) >= width:
+                lines.append([])
+                used = 0
+            lines[-1].append(piece)
+            used += len(plain) + 1
+        return [" ".join(line) for line in lines]
+
     def text(self) -> str:
-        lines = [f"  {self.left.text} ="]
-        for piece in self._signed("text"):
-            if len(lines[-1]) + len(piece) >= _LINE_WIDTH and not lines[-1].endswith("="):
-                lines.append(" " * 5)
-            lines[-1] += f" {piece}"
-        return "\n".join(lines)
+        return f"  {self.left.text} = " + "\n      ".join(self._lines("text", _LINE_WIDTH - len(self.left.text)))
 
     def latex(self) -> str:
-        pieces, size = self._signed("latex"), _LATEX_TERMS_PER_LINE
-        lines = (" ".join(pieces[start : start + size]) for start in range(0, len(pieces), size))
-        return f"  {self.left.latex} &= " + " \\\\\n    &\\quad ".join(lines)
+        return f"  {self.left.latex} &= " + " \\\\\n    &\\quad ".join(self._lines("latex", _LATEX_WIDTH))
 
 
 @dataclass(frozen=True)
@@ -172,7 +178,7 @@ class Style:
         # Terms that nearly cancel need more digits for their sum to be right.
         excess = np.log10(sizes.max() / typical) - 1 if typical > _ROUNDING * sizes.max() else 0
         digits = self.digits or min(15, _DIGITS + max(0, int(excess)))
-        terms = [(float(coefficients[i]), symbols[i]) for i in np.flatnonzero(shown)]
+        terms = [(float(coefficients[i]), symbols[i]) for i in np.flatnonzero(shown).tolist()]
         return Formula(left, terms, digits, int((real & ~shown & ~folded).sum()), int(folded.sum()))
 
 

@@ -1,6 +1,7 @@
 """The figures of the tensor studies. Each is written as PNG and as PDF."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ def draw_accuracy(summary: Rows, stem: Path) -> None:
             axes.plot(middle, range(len(rows)), "o")
             axes.axvline(1, **_NO_CHANGE)
             axes.grid(axis="y", linewidth=0.3)
-            for place in np.flatnonzero(middle > limits[1]):
+            for place in np.flatnonzero(middle > limits[1]).tolist():
                 text = "failed" if rows[place]["failed"] else f"{rows[place]['median']:.0e} →"
                 axes.text(limits[1], place, text, ha="right", va="center", color=COLOURS[1])
         figure.supxlabel("held-out one-step error over that of no change: median and quartiles", fontsize=8)
@@ -119,7 +120,8 @@ def draw_drivers(rows: Rows, stem: Path) -> None:
             for index, (count, line) in enumerate(_split(part, "threads").items()):
                 style = {"marker": _MARKERS[index % len(_MARKERS)], "linestyle": "", "label": f"threads: {count}"}
                 places = np.arange(len(line)) + 0.2 * index - 0.1
-                errors.plot(_column(line, "error"), places, **style)
+                (drawn,) = errors.plot(_column(line, "error"), places, **style)
+                errors.hlines(places, _column(line, "best_error"), _column(line, "worst_error"), drawn.get_color())
                 distinct.plot(_column(line, "distinct_results"), places, **style)
             errors.set_yticks(range(len(line)), [f"{row['driver']}, {row['solve']}" for row in line])
             errors.set(xscale="log", xlabel=f"held-out one-step error, {system}", ylim=(len(line) - 0.5, -0.5))
@@ -133,22 +135,33 @@ def draw_drivers(rows: Rows, stem: Path) -> None:
 
 def draw_tsne(rows: Rows, own: Rows, stem: Path) -> None:
     """The benchmarks' tensors by system and by state order, and the user's `own` as numbered stars."""
+    colourings = {
+        "by system": {name.removesuffix("-v0"): part for name, part in _split(rows, "benchmark").items()},
+        "by state order": {f"order {order}": part for order, part in sorted(_split(rows, "state_order").items())},
+    }
     with styled(3.7) as figure:
-        for axes, key in zip(figure.subplots(1, 2), ("benchmark", "state_order"), strict=True):
-            for index, (name, part) in enumerate(
-                sorted(
-                    _split(rows, key).items(), key=lambda item: item[1][0]["class"] if key == "benchmark" else item[0]
-                )
-            ):
-                label = name.removesuffix("-v0") if key == "benchmark" else f"order {name}"
-                points = _column(part, "x-val"), _column(part, "y-val")
-                axes.scatter(*points, s=7, marker=_MARKERS[index % 10], linewidths=0, alpha=0.8, label=label)
-            for number, row in enumerate(own, 1):
-                named = key == "benchmark" and number <= 6
-                label = literal(f"{number}: {row['benchmark'][-26:]}") if named else None
-                axes.scatter(row["x-val"], row["y-val"], s=60, marker="*", c="black", linewidths=0, label=label)
-                axes.annotate(str(number), (row["x-val"], row["y-val"]), (4, 3), textcoords="offset points")
-            axes.set(title="by system" if key == "benchmark" else "by state order", xticks=[], yticks=[])
-            axes.set(xlabel="t-SNE 1", ylabel="t-SNE 2")
+        for axes, (title, groups) in zip(figure.subplots(1, 2), colourings.items(), strict=True):
+            for marker, (label, part) in zip(cycle(_MARKERS), groups.items()):
+                axes.scatter(*_points(part).T, s=7, marker=marker, linewidths=0, alpha=0.8, label=label)
+            for number, (row, point) in enumerate(zip(own, _points(own), strict=True), 1):
+                named = title == "by system" and number <= 6
+                label = literal(f"{number}: {row['benchmark'][-20:]}") if named else "_nolegend_"
+                axes.scatter(*point, s=40, marker="*", c="black", linewidths=0, label=label)
+                axes.annotate(str(number), point, (4, 3), textcoords="offset points")
+            if heap := _largest_heap(_points(rows)):
+                axes.annotate(f"×{heap[1]}", heap[0], (-3, 3), textcoords="offset points", ha="right", color=GREY)
+            axes.set(title=title, xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+            axes.margins(0.1)
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.06), ncols=2, markerscale=1.5)
         _save(figure, stem)
+
+
+def _points(rows: Rows) -> Array:
+    return np.column_stack([_column(rows, "x-val"), _column(rows, "y-val")])
+
+
+def _largest_heap(points: Array) -> tuple[tuple[float, float], int] | None:
+    """Where a tenth of the points or more hide behind one marker, and how many they are."""
+    counts = [int((np.abs(points - point) < 1e-3 * np.ptp(points, axis=0)).all(axis=1).sum()) for point in points]
+    x, y = points[np.argmax(counts)]
+    return ((x, y), max(counts)) if max(counts) >= max(10, len(points) / 10) else None

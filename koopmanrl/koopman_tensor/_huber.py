@@ -12,6 +12,7 @@ _TOLERANCE = 1e-3  # of the limit: the RMS change of the fitted values at which 
 _MAX_ROUNDS = 100
 _MEMORY = 5
 _FRESH_ROUNDS = (0, 2, 6, 14, 30, 62)
+_SHORT_WAY = 100.0  # in units of the limit
 
 
 class _Iteration:
@@ -49,25 +50,29 @@ def huber_coefficients(basis: Array, targets: Array) -> Array:
 
     The spread of each output is re-estimated in every round from its median absolute residual.
     """
-    basis, targets = np.ascontiguousarray(basis), np.ascontiguousarray(targets.T)
-    single, coefficients, rows = basis.astype(np.float32), targets @ basis, len(basis)
-    active = {output: _Iteration() for output in range(len(targets))}
+    single, root = np.ascontiguousarray(basis, np.float32), np.sqrt(len(basis))
+    coefficients = targets.T @ basis
+    # Residuals are exact at an anchor. What a short way from it adds to them needs only single precision.
+    anchors, anchored = coefficients.copy(), (targets.T - coefficients @ basis.T).astype(np.float32)
+    active = {output: _Iteration() for output in range(len(coefficients))}
     for number in range(_MAX_ROUNDS):
         outputs, limits = list(active), {}
-        residuals = coefficients[outputs] @ basis.T
+        residuals = (anchors[outputs] - coefficients[outputs]).astype(np.float32) @ single.T
         for output, residual in zip(outputs, residuals, strict=True):
-            size = np.abs(np.subtract(targets[output], residual, out=residual))
+            size = np.abs(np.add(residual, anchored[output], out=residual))
             limit = limits[output] = _HUBER_CONSTANT * _median(size) / _NORMAL_MEDIAN_DEVIATION
             if limit >= _EXACT and number in _FRESH_ROUNDS:
                 active[output].reweigh(single, size, limit)
             residual.clip(-limit, limit, out=residual)
-        for output, gradient in zip(outputs, residuals @ basis, strict=True):
+        for output, gradient in zip(outputs, (residuals @ single).astype(np.float64), strict=True):
+            before, unit = coefficients[output].copy(), limits[output] * root
             if limits[output] >= _EXACT:
-                before = coefficients[output].copy()
                 coefficients[output] = active[output].advance(before, gradient)
-                if np.linalg.norm(coefficients[output] - before) > _TOLERANCE * limits[output] * np.sqrt(rows):
-                    continue
-            del active[output]
+            if np.linalg.norm(coefficients[output] - anchors[output]) > _SHORT_WAY * unit:
+                anchors[output] = coefficients[output]
+                anchored[output] = targets[:, output] - basis @ anchors[output]
+            elif np.linalg.norm(coefficients[output] - before) <= _TOLERANCE * unit:
+                del active[output]
         if not active:
             break
     return coefficients.T

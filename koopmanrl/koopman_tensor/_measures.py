@@ -26,10 +26,10 @@ def expected_features(phi: Dictionary, data: Transitions, system: System | None 
 
 def relative_error(predicted: Array, target: Array) -> float:
     """The RMS of the error, with each column divided by the RMS of its target. Constant columns are left out."""
-    varying = np.ptp(target, axis=0) > 0
+    varying = (target != target[0]).any(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        error = (predicted - target)[:, varying] / np.sqrt(np.mean(target[:, varying] ** 2, axis=0))
-        result = float(np.sqrt(np.mean(error**2))) if varying.any() else 0.0
+        errors, sizes = (np.einsum("ij,ij->j", part, part)[varying] for part in (predicted - target, target))
+        result = float(np.sqrt(np.mean(errors / sizes))) if varying.any() else 0.0
     return np.inf if np.isnan(result) else result
 
 
