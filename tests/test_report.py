@@ -13,6 +13,7 @@ from scipy import stats
 from koopmanrl import InputError
 from koopmanrl_utils._report._ablations import find_grids
 from koopmanrl_utils._report._data_files import as_csv
+from koopmanrl_utils._report._figures import draw_all
 from koopmanrl_utils._report._publishing import publish
 from koopmanrl_utils._report._results import Results
 from koopmanrl_utils._report._runs import find_runs
@@ -110,7 +111,7 @@ def test_a_report_holds_the_runs_numbers_and_repeats(cli, tmp_path):
     ]
     assert float(rows(tmp_path / "report_comparisons.csv")[0]["probability"]) == pytest.approx(7 / 9)
     text = (tmp_path / "report_results.md").read_text()
-    assert "| LQR default | 1.500 (1.000 to 4.000) 3 seeds |" in text and "| 2,000 steps in 2.0 s |" in text
+    assert "| LQR default | 1.500 (1.000 to 4.000), 3 seeds |" in text and "| 2,000 steps, 2.0 s |" in text
     assert cli("report", ".", "--output_dir", "again")[0] == 0
     written = [path for path in tmp_path.glob("report*") if path.is_file()]
     assert all(path.read_bytes() == (tmp_path / "again" / path.name).read_bytes() for path in written)
@@ -142,7 +143,15 @@ def test_runs_that_are_not_measured_are_listed(tmp_path):
 def test_an_environment_without_a_cost_ratio_gets_its_mean_cost(tmp_path):
     write_run(tmp_path / "run", cost=-2.5, rated=False, env_id="Pendulum-v1")
     text = markdown([cost_table(Results(find_runs(tmp_path)))])
-    assert "| Pendulum-v1 (mean cost) |" in text and "| -250 1 seed |" in text and "ratio" not in text
+    assert "| Pendulum-v1 (mean cost) |" in text and "| -250, 1 seed |" in text and "ratio" not in text
+
+
+def test_a_run_on_logs_goes_by_their_name_and_has_no_cost(tmp_path):
+    write_run(tmp_path / "run", returns=(), algorithm="skvi", data=["logs/oven.csv"])
+    summary = json.loads((path := tmp_path / "run/summary.json").read_text())
+    path.write_text(json.dumps(summary | {"evaluation": None}))
+    table = cost_table(results := Results(find_runs(tmp_path)))
+    assert (results.environments, table.rows[0][1], draw_all(results)) == (["oven.csv"], ("–", "1 seed"), [])
 
 
 def test_a_grid_is_recognised_and_its_cells_pool_the_last_three_returns(tmp_path):

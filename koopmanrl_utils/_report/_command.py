@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     from koopmanrl_utils._report._page import page
     from koopmanrl_utils._report._results import Results
     from koopmanrl_utils._report._runs import find_runs
-    from koopmanrl_utils._report._tables import cost_table, effort_table, latex, markdown, tally
+    from koopmanrl_utils._report._tables import cost_table, effort_table, flat, latex, markdown, tally
 
     results = Results(find_runs(folder))
     figures, tables = draw_all(results), [cost_table(results), effort_table(results)]
@@ -34,6 +34,6 @@ def main(argv: list[str]) -> int:
     texts[PAGE] = page(folder.resolve().name, results, figures, [name for name in (*texts, *files) if "/" not in name])
     publish(output, "report", files | {name: text.encode(errors="replace") for name, text in texts.items()})
     if 0 < len(results.variants) <= _MOST_PRINTED_ROWS:
-        print(table(tables[0].header, [[" ".join(cell) for cell in row] for row in tables[0].rows]), end="\n\n")
+        print(table(tables[0].header, [list(map(flat, row)) for row in tables[0].rows]), end="\n\n")
     print(f"{tally(results)}\nWrote {output / PAGE}, with its tables and figures beside it.")
     return 0

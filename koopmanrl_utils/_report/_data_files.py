@@ -64,7 +64,7 @@ def _curve(curve: Curve) -> str:
 
 def _runs(results: Results) -> Iterator[Sequence[Any]]:
     for run in results.runs:
-        where = (getattr(run.settings, name, None) for name in ("env_id", "seed", "system_seed"))
+        where = (getattr(run.settings, name, None) for name in ("source", "seed", "system_seed"))
         measured = run.mean_cost, run.cost_ratio, run.reference, run.env_steps, run.seconds
         yield run.folder, run.state, run.reason, str(run.variant or ""), *where, *measured
 

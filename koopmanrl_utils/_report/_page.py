@@ -30,7 +30,7 @@ nav a { margin-right: 1rem; white-space: nowrap }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .3rem .6rem; border-bottom: 1px solid #e6e6e6 }
-th { border-bottom: 2px solid #444 }
+th { border-bottom: 2px solid #444; white-space: nowrap }
 small { display: block; white-space: nowrap }
 small, figcaption, .caption { color: #555; font-size: .85rem }
 figure { margin: 1.5rem 0 }

@@ -1,6 +1,7 @@
 """Learning curves and final costs, a panel for each environment."""
 
 import math
+import re
 import textwrap
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,8 @@ _WIDE = 10  # a ratio of largest to smallest, from which an axis is logarithmic
 
 
 def label(text: object, width: int = 36) -> str:
-    lines = textwrap.wrap(one_line(str(text)), width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    glued = re.sub(r"(?<!,) (?=[-\d])", "\N{NO-BREAK SPACE}", one_line(str(text)))  # a setting and its number
+    lines = textwrap.wrap(glued, width, max_lines=3, placeholder="…", break_on_hyphens=False)
     return "\n".join(map(literal, lines))
 
 
@@ -111,6 +113,8 @@ def costs(figure: Figure, results: Results, variants: list[Variant], environment
         if rated := results.measures[env_id] == "cost_ratio":
             panel.axvline(1, color=GREY, linewidth=0.6, zorder=0)
             values.append(1)
+            panel.update_datalim([(1.01, 0)])  # so that differences in the fifth digit do not fill the panel
+            panel.autoscale_view()
         panel.xaxis.set_major_locator(MaxNLocator(3))
         if values and 0 < _WIDE * min(values) < max(values):
             panel.set_xscale("log")

@@ -58,7 +58,7 @@ class Comparison:
 class Results:
     def __init__(self, runs: list[Run]) -> None:
         self.runs = runs
-        known = [(run, run.variant, run.settings.env_id) for run in runs if run.variant and run.settings]
+        known = [(run, run.variant, run.settings.source) for run in runs if run.variant and run.settings]
         names = {env_id for _, _, env_id in known}
         self.environments = [name for name in BENCHMARKS if name in names] + sorted(names - BENCHMARKS.keys())
         self.variants = sorted({variant for _, variant, _ in known}, key=_variant_order)

@@ -63,7 +63,7 @@ def cost_table(results: Results) -> Table:
             if len(costs) > 1
             else []
         )
-        return number(pool.median("cost"), pool.measure), *spread, ", ".join([counted(len(costs), "seed"), *absent])
+        return number(pool.median("cost"), pool.measure), *spread, ", ".join([counted(len(pool.runs), "seed"), *absent])
 
     unrated = [name for name in results.environments if results.measures[name] == "mean_cost"]
     caption = "Cost of the final policy, lower is better: the median over finished runs, and their range."
@@ -81,7 +81,7 @@ def effort_table(results: Results) -> Table:
     def entry(pool: Pooled) -> Entry:
         if not pool.runs:
             return ("–",)
-        return f"{pool.median('env_steps'):,.0f} steps", f"in {duration(pool.median('seconds'))}"
+        return f"{pool.median('env_steps'):,.0f} steps", duration(pool.median("seconds"))
 
     caption = "Simulator steps spent on identifying, learning and choosing, and wall time: medians over the same runs."
     return Table(caption, ["Variant", *results.environments], _by_environment(results, entry))
@@ -105,6 +105,10 @@ def absence_table(results: Results) -> Table:
     return Table("These runs are in none of the figures.", ["Run", "State", "Reason"], rows)
 
 
+def flat(entry: Entry) -> str:
+    return entry[0] + "".join(f" {remark}" if remark.startswith("(") else f", {remark}" for remark in entry[1:])
+
+
 def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
@@ -116,7 +120,7 @@ def markdown(tables: Iterable[Table]) -> str:
 
     parts = []
     for table in tables:
-        rows = [table.header, ["---"] * len(table.header), *([" ".join(entry) for entry in row] for row in table.rows)]
+        rows = [table.header, ["---"] * len(table.header), *(list(map(flat, row)) for row in table.rows)]
         parts += [escaped(table.caption), "\n".join(f"| {' | '.join(map(escaped, row))} |" for row in rows)]
     return "\n\n".join(parts) + "\n"
 

@@ -24,7 +24,7 @@ import distributed
 from koopmanrl._core.errors import InputError
 from koopmanrl._core.files import make_folder, write_bytes
 from koopmanrl._core.version import VERSION
-from koopmanrl.runs._folder import CHECKPOINT, CONFIG, POLICY, RETURNS, SUMMARY, TENSOR, held, require_free
+from koopmanrl.runs._folder import CONFIG, SUMMARY, held, require_free
 from koopmanrl_utils._sweep._job import Job, Result
 from koopmanrl_utils._sweep._worker import Worker
 
@@ -112,9 +112,8 @@ def _receive(client: Any, future: Any, job: Job) -> Result:
 
 def _read(folder: Path) -> Files:
     """The files of a run, with its settings first and the summary, which marks it as over, last."""
-    events = sorted(path.name for path in folder.glob("events.out.tfevents.*"))
-    names = (CONFIG, *events, CHECKPOINT, RETURNS, POLICY, TENSOR, SUMMARY)
-    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+    paths = sorted(folder.glob("[!.]*"), key=lambda path: (path.name != CONFIG, path.name == SUMMARY, path.name))
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
 def _write(folder: Path, files: Files) -> None:

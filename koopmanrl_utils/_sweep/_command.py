@@ -114,14 +114,14 @@ def _run(folder: Path, jobs: list[Job], pool: Pool) -> int:
     print(f"{_runs(len(jobs))} in {folder}: {done:,} done before, {len(waiting):,} to go.")
     try:
         with progress("Runs") as update:
-            update(done, len(jobs), f"{len(failures)} failed")
+            update(done, len(jobs), f"done, {len(failures)} failed")
             for job, result in pool(waiting):
                 note_result(Path(job.folder), result)
                 for message in result.warnings:
                     warn(message)
                 if result.status != "finished":
                     failures[job.folder] = ("diverged: " if result.status == "diverged" else "") + result.message
-                update(done := done + 1, len(jobs), f"{len(failures)} failed")
+                update(done := done + 1, len(jobs), f"done, {len(failures)} failed")
     except KeyboardInterrupt:
         print(f"Stopped after {done:,} of {_runs(len(jobs))}. The same command goes on from here.")
         return 130

@@ -72,6 +72,8 @@ def require_runnable(runs: Iterable[tuple[Agent, AgentSettings]], here: bool) ->
 
     seen = set()
     for agent, settings in runs:
+        if settings.logs:
+            raise InputError("a run on logs has no environment to be measured on. Start it alone, with koopmanrl skvi.")
         benchmark = settings.env_id in BENCHMARKS
         if settings.cuda and here:
             with numerical_state(settings):

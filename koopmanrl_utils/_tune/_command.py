@@ -57,7 +57,7 @@ def main(argv: list[str]) -> int:
 
             def watch() -> None:
                 over, best = sum(trial.costs is not None for trial in study.trials), study.best().score
-                remark = f"best mean cost {best:.6g}" if over else ""
+                remark = f"done, best mean cost {best:.6g}" if over else "done"
                 update(over, max(options.num_trials, len(study.trials)), remark)
 
             search(study, folder, pool, options.num_trials, options.trials_at_once, watch)
