@@ -29,8 +29,9 @@ def regular_steps(time: Array, linked: Array) -> Array:
     for group in reversed(groups):
         local = steps[group]
         good = (local > _SHORT * dt) & (local < _LONG * dt)
-        # A decade with too few stamps to show its pattern may share the rounding of the next.
-        unit = _rounding_unit(local, where[group], dt) or (coarsest if len(local) < 50 else 0.0)
+        # A decade with too few stamps to show its pattern may share the rounding of the one above.
+        shared = coarsest and np.allclose(local / coarsest, np.round(local / coarsest), atol=0.01)
+        unit = coarsest if shared else _rounding_unit(local, where[group], dt)
         if unit:
             units = np.round(local / unit)
             good |= (units >= np.floor(dt / unit)) & (units <= np.ceil(dt / unit))

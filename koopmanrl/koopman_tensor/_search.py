@@ -21,7 +21,7 @@ from koopmanrl.koopman_tensor._model_settings import ModelSettings
 from koopmanrl.koopman_tensor._refinement import MAX_COEFFICIENTS
 from koopmanrl.koopman_tensor._step_law import Form
 
-_HISTORIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_HISTORIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _MAX_UNKNOWNS = 260  # for each state, of a form that nobody asked for
 _MAX_LIFTED = 1000  # |φ|·|ψ| of such a form
 _MAX_ASKED = 2500  # |φ|·|ψ| of any form

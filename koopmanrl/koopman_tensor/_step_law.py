@@ -95,7 +95,11 @@ class StepLaw:
 
     def __call__(self, z: Array, u: Array) -> Array:
         """x′: (rows, d) and (rows, m) -> (rows, n)."""
-        features, phi, psi = self.features, self.features.phi(z), self.features.psi(u)
+        features, psi = self.features, self.features.psi(u)
+        if features.form.linear:  # long histories are linear, and lifting them column by column is slow
+            gains, own = self.weights[1 : -features.m] / features.scale[:, None], self.weights[-features.m :]
+            return z[:, : features.n] + self.weights[0] + (z - features.centre) @ gains + psi[:, 1:] @ own
+        phi = features.phi(z)
         size = phi.shape[1]
         if features.form.products:
             parts = phi @ self.weights.reshape(-1, size, features.n)

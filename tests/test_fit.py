@@ -1,0 +1,262 @@
+"""Model selection, the forecasting model and `koopmanrl fit`, against systems whose answers are known."""
+
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import koopmanrl
+from koopmanrl import InputError, KoopmanWarning
+from koopmanrl._core.choices import REGRESSORS
+from koopmanrl.data._delays import delay_transitions, usable_rows
+from koopmanrl.data._log_settings import LogSettings
+from koopmanrl.data._logs import Log, read_logs
+from koopmanrl.koopman_tensor._held_out import Split
+from koopmanrl.koopman_tensor._model_settings import ModelSettings
+from koopmanrl.koopman_tensor._refinement import _Forecasts
+from koopmanrl.koopman_tensor._selection import select_model
+from koopmanrl.koopman_tensor._step_law import Features, Form, StepLaw
+
+A, B = np.array([[0.98, 0.1], [-0.2, 0.95]]), np.array([[0.0], [0.1]])
+LINEAR = {"state_order": 1, "action_order": 1, "extra_features": "nothing"}
+FLAGS = ("--state", "x", "v", "--action", "u", "--episode", "episode")
+
+
+def spring(x, u):
+    return x @ A.T + u @ B.T
+
+
+def duffing(x, u):
+    return spring(x, u) - 0.1 * x[:, :1] ** 3 * [0, 1]
+
+
+def pendulum(x, u):
+    return x + 0.05 * np.column_stack([x[:, 1], u[:, 0] - 9.8 * np.sin(x[:, 0]) - x[:, 1]])
+
+
+def friction(x, u):
+    return spring(x, u) - 0.05 * np.tanh(5 * x[:, 1:]) * [0, 1]
+
+
+def record(step, episodes=20, length=100, *, n=2, m=1, seen=None, process=0.0, sensor=0.0, gain=None, box=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    x, states, actions = rng.uniform(-box, box, (episodes, n)), [], []
+    for _ in range(length):
+        states.append((x + sensor * rng.normal(size=x.shape))[:, :seen])
+        actions.append(rng.uniform(-1, 1, (episodes, m)) - (0 if gain is None else x @ gain))
+        x = step(x, actions[-1]) + process * rng.normal(size=x.shape)
+    x, u = (np.stack(part, 1).reshape(episodes * length, -1) for part in (states, actions))
+    return Log(x, u, np.full(episodes, length), ("x", "v")[: x.shape[1]], ("u", "w")[:m])
+
+
+def error(model, log, horizon=20):
+    """The RMS error of the last step, from every tenth row."""
+    h = model.history
+    rows = usable_rows(log, h, horizon)[::10, None] + np.arange(1 - h, horizon + 1)
+    forecast = model.simulate(log.states[rows[:, :h]], log.actions[rows[:, :-1]])
+    return np.sqrt(np.mean((forecast[:, -1] - log.states[rows[:, -1]]) ** 2, axis=0))
+
+
+def write(path, log, names=("x", "v", "u")):
+    episode = np.repeat(np.arange(len(log.lengths)), log.lengths)
+    with Path(path).open("w", newline="") as file:
+        csv.writer(file).writerows([("episode", *names), *np.column_stack([episode, log.states, log.actions]).tolist()])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "form"),
+    [
+        (spring, {}, Form(1)),
+        (spring, {"seen": 1}, Form(2)),
+        (duffing, {}, Form(1, 3)),
+        (duffing, {"seen": 1}, Form(2, 3)),
+        (duffing, {"episodes": 300, "length": 2}, Form(1, 3)),
+        (lambda x, u: 0.8 * x + 0.1 * x * u[:, :1] + u[:, 1:], {"n": 1, "m": 2}, Form(1, products=True)),
+        (lambda x, u: np.column_stack([0.9 * x[:, 0] + x[:, 4], u, x[:, 1:4]]), {"n": 5, "seen": 1}, Form(5)),
+        (lambda x, u: 1.05 * x + u, {"n": 1, "gain": [[0.5]]}, Form(1)),
+    ],
+    ids=["linear", "no velocity", "cubic", "cubic, no velocity", "single steps", "bilinear", "dead time", "unstable"],
+)
+def test_a_system_within_the_dictionary_is_recovered_in_its_simplest_form(step, options, form):
+    selection = select_model(record(step, **options))
+    assert selection.form == form
+    assert error(selection.model, record(step, **options | {"length": 60}, seed=1)).max() < 1e-9
+
+
+def test_a_swinging_pendulum_is_recovered_with_sines():
+    selection = select_model(record(pendulum, box=5))
+    assert selection.form == Form(1, extra_features="sines")
+    assert error(selection.model, record(pendulum, box=5, seed=1)).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [(spring, {"process": 0.02}), (duffing, {"process": 0.01}), (spring, {"sensor": 3e-5}), (friction, {})],
+    ids=["process noise", "cubic with process noise", "rounded", "outside the dictionary"],
+)
+def test_the_full_state_needs_no_delays(step, options):
+    assert select_model(record(step, **options), ModelSettings(refine=False)).model.history == 1
+
+
+def test_held_out_errors_follow_the_theory_of_process_noise():
+    log = record(spring, 200, 50, process=0.02)
+    selection = select_model(log, ModelSettings(history=1, horizon=10, **LINEAR))
+    variances = np.cumsum([(np.linalg.matrix_power(A, k) ** 2).sum(axis=1) for k in range(10)], axis=0)
+    np.testing.assert_allclose(selection.errors["model"], 0.02 * np.sqrt(variances), rtol=0.15)
+    steps = delay_transitions(log, 1)
+    np.testing.assert_allclose(selection.errors["no_change"][0], np.std(steps.x_next - steps.x, axis=0), rtol=0.15)
+
+
+def test_delays_and_refinement_each_undo_the_bias_of_sensor_noise():
+    log, true = record(spring, 10, 300, sensor=0.1), record(spring, seed=1)
+    plain, refined = (select_model(log, ModelSettings(history=1, refine=flag, **LINEAR)) for flag in (False, True))
+    assert error(refined.model, true).max() < 0.3 * error(plain.model, true).max()
+    delayed, tolerant = (select_model(log, ModelSettings(refine=False, tolerance=t, **LINEAR)) for t in (1.03, 1.5))
+    assert error(delayed.model, true).max() < 0.3 * error(plain.model, true).max()
+    assert tolerant.model.history < delayed.model.history
+
+
+@pytest.mark.parametrize("form", [Form(3), Form(2, 2, "sines", 2, True)])
+def test_the_refinement_has_the_true_derivative(form):
+    log, rng = record(duffing, 2, 30), np.random.default_rng(0)
+    starts, size = usable_rows(log, form.history, 6), form.unknowns(2, 1)
+    law = StepLaw(Features(form, log, starts), 0.01 * rng.normal(size=(size, 2)))
+    forecasts, change = _Forecasts(log, starts, form.history, 6, np.ones(2)), 1e-6 * rng.normal(size=(size, 2))
+    jacobian = forecasts.jacobian(law, forecasts.run(law)[0], forecasts.actions, np.eye(size))
+    ahead, behind = (forecasts.run(replace(law, weights=law.weights + sign * change))[1] for sign in (1, -1))
+    np.testing.assert_allclose(jacobian @ change.T.ravel(), (ahead - behind) / 2, rtol=1e-4, atol=1e-10)
+
+
+def test_units_and_origin_do_not_matter():
+    log = record(duffing)
+    moved = replace(log, states=log.states * [1e-9, 1e3] + [0, 1e7], actions=log.actions + 500)
+    selection = select_model(moved)
+    assert selection.form == Form(1, 3)
+    assert (error(selection.model, moved) / [1e-9, 1e3]).max() < 1e-8
+
+
+def test_a_constant_state_stays_constant():
+    log = record(spring, seen=1)
+    log = replace(log, states=np.column_stack([log.states, np.full(len(log.states), 21.3)]), state_names=("x", "heat"))
+    assert error(select_model(log).model, log).max() < 1e-9
+
+
+@settings(max_examples=3)
+@given(st.permutations(range(8)))
+def test_the_order_of_the_episodes_changes_nothing(order):
+    log = record(duffing, 8, 40, sensor=0.02)
+    log.states[::40], log.actions[::40] = 0, 0  # so that their starts cannot tell them apart
+    rows = (40 * np.array(order)[:, None] + np.arange(40)).ravel()
+    first, second = select_model(log), select_model(replace(log, states=log.states[rows], actions=log.actions[rows]))
+    np.testing.assert_array_equal(first.model.tensor.K, second.model.tensor.K)
+    np.testing.assert_array_equal(first.errors["model"], second.errors["model"])
+
+
+@given(st.lists(st.integers(2, 300), min_size=1, max_size=30).filter(lambda lengths: sum(lengths) > 60))
+def test_held_out_forecasts_cover_no_training_step_and_cross_no_end(lengths):
+    rows = np.arange(sum(lengths), dtype=float)[:, None]
+    split = Split(Log(rows, rows, np.array(lengths), ("x",), ("u",)), 50, None)
+    steps = split.starts[:, None] + np.arange(split.horizon)
+    assert len(split.starts) and len(split.rows(1, held=False))
+    assert not np.isin(steps, split.rows(1, held=False)).any()
+    assert not np.isin(steps, np.cumsum(lengths) - 1).any()
+
+
+@pytest.mark.parametrize("fixed", [{"history": 3, **LINEAR}, {"history": 2, "state_order": 2, "action_order": 2}])
+def test_the_tensor_advances_the_delay_state_and_its_features(fixed):
+    log = record(lambda x, u: spring(x, u @ [[1], [0.5]]), m=2, seen=1)
+    model = select_model(log, ModelSettings(**fixed)).model
+    data, tensor = delay_transitions(log, model.history), model.tensor
+    np.testing.assert_allclose(tensor.predict(data.x, data.u), data.x_next, atol=1e-9)
+    np.testing.assert_allclose(tensor.predict_features(data.x, data.u), tensor.state_dictionary(data.x_next), atol=1e-5)
+    assert len(model.variable_names) == data.x.shape[1]
+
+
+@pytest.mark.parametrize("regressor", REGRESSORS)
+def test_every_regressor_finds_a_linear_system(regressor):
+    selection = select_model(record(spring, process=1e-4), ModelSettings(history=1, regressor=regressor, **LINEAR))
+    assert (selection.regressor, selection.refined) == (regressor, False)
+    assert error(selection.model, record(spring, seed=1)).max() < 2e-3
+
+
+def test_the_stored_model_of_format_1_forecasts_its_known_system():
+    """It holds x′ = 1.5x − 0.7x[t−1] + 0.5u + 0.25u[t−1] − 0.1x·u."""
+    model = koopmanrl.load(Path(__file__).parent / "fixtures/format_1/model.safetensors")
+    assert (model.history, model.variable_names, model.action_names) == (2, ("x", "x[t-1]", "u[t-1]"), ("u",))
+    assert model.dt == 0.1
+    np.testing.assert_allclose(model.simulate([[1], [2]], [[4], [1], [0]]), [[3.6], [4.25]], atol=1e-9)
+    assert model.simulate(np.zeros((5, 1, 2, 1)), np.zeros((3, 8, 1))).shape == (5, 3, 7, 1)
+    for states, actions in (([[1]], [[1], [1]]), ([[1], [2]], [[1]]), (np.ones((2, 2, 1)), np.ones((3, 2, 1)))):
+        with pytest.raises(InputError, match="must have"):
+            model.simulate(states, actions)
+    with pytest.warns(KoopmanWarning, match="stops being finite"):
+        model.simulate([[1], [2]], np.full((9, 1), 1e100))
+
+
+def test_fit_writes_a_model_a_report_and_a_figure(cli):
+    log, names = record(duffing), ("=1+1", "$v_{$", "u")
+    status, out, _ = cli("fit", write("a.csv", log, names), "--state", *names[:2], *FLAGS[3:], "--run_dir", "out")
+    assert status == 0
+    assert "history 1, state Monomials(3)" in out and "no change" in out
+    model = koopmanrl.load("out")
+    assert model.state_names == names[:2] and error(model, log).max() < 1e-9
+    model.save("copy")
+    assert Path("copy").read_bytes() == Path("out/model.safetensors").read_bytes()
+    rows = list(csv.DictReader(Path("out/errors.csv").read_text().splitlines()))
+    assert (len(rows), rows[0]["state"]) == (100, "'=1+1")
+    assert float(rows[49]["model"]) < 1e-9 < float(rows[49]["linear"]) < float(rows[49]["no_change"])
+    assert json.loads(Path("out/summary.json").read_text())["chosen"]["state_order"] == 3
+    assert Path("out/forecast.png").read_bytes().startswith(b"\x89PNG")
+    assert cli("fit", "a.csv", *FLAGS, "--run_dir", "out")[0] == 2
+
+
+def test_fit_warns_of_a_log_under_feedback_alone(cli):
+    log = record(lambda x, u: spring(x, -x[:, 1:]))
+    status, _, err = cli("fit", write("a.csv", replace(log, actions=-log.states[:, 1:])), *FLAGS)
+    assert status == 0 and "warning: the actions do not excite the system: 'u' follows from the state" in err
+    assert len(list(Path("runs/FIT").glob("a__model__*/model.safetensors"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("length", "flags", "message"),
+    [
+        (50, ("--state", "y"), "unknown column 'y'"),
+        (50, ("--history", 50), "Lower --history"),
+        (50, ("--history", 9, "--state_order", 9), "the limit is"),
+        (50, ("--state_order", 15), "unknowns"),
+        (50, ("--regressor", "ols", "--regressor_setting", 1), "takes no regressor_setting"),
+        (4, (), "a fit needs at least"),
+    ],
+)
+def test_a_mistake_makes_no_folder(cli, length, flags, message):
+    status, _, err = cli("fit", write("a.csv", record(spring, 2, length)), *FLAGS, *flags, "--run_dir", "out")
+    assert status == 2 and message in err
+    assert not Path("out").exists()
+
+
+def test_help_needs_neither_torch_nor_scikit_learn(spawn):
+    out, imports = spawn("-X", "importtime", "-m", "koopmanrl", "fit", "--help").communicate()
+    assert "--skip_rows" in out
+    assert "torch" not in imports and "sklearn" not in imports
+
+
+def test_the_rotary_pendulum_is_forecast_about_as_well_as_by_pykoop(shared):
+    columns = LogSettings(("theta", "alpha"), ("plant_input",), time="t", skip_rows=500)
+    train, test = (read_logs(shared / f"data/qube/{name}.csv", columns) for name in ("train", "test"))
+    assert (error(select_model(train).model, test, 50) < 1.1 * np.array([0.0119, 0.0134])).all()
+
+
+def test_the_fatigue_rig_is_forecast_better_than_by_pykoop(shared):
+    log = read_logs(shared / "data/faster/faster.csv", LogSettings(("y",), ("u",), time="t"))
+    assert log.lengths.tolist() == [21_275]  # its repeated stamps are no gaps
+    train, test = (
+        replace(log, states=log.states[rows], actions=log.actions[rows], lengths=np.array([len(log.states[rows])]))
+        for rows in (slice(10_637), slice(10_637, None))
+    )
+    assert error(select_model(train).model, test, 50) < 0.0311
