@@ -39,6 +39,13 @@ class HeldOut:
         return relative_error(self._design @ solution, self._target)
 
 
+def raw_lstsq(design: Array, targets: Array, driver: str) -> Array:
+    """The driver alone, through SciPy, with the cut on singular values that torch and NumPy default to."""
+    if driver == "gels":
+        return lapack_solve(design, targets, driver)
+    return scipy.linalg.lstsq(design, targets, np.finfo(float).eps * len(design), lapack_driver=driver)[0]
+
+
 class Fits:
     """The coefficients of φ(x′) on ψ(u) ⊗ φ(x) by any method. Each factorisation is made once, when first needed."""
 
@@ -63,11 +70,8 @@ class Fits:
             return solve(problem, factorise(problem), self._driver), None
         if method == "normal_equations":
             return np.linalg.solve(design.T @ design, design.T @ targets), None
-        if method == "raw_lstsq" and self._driver == "gels":
-            return lapack_solve(design, targets, "gels"), None
         if method == "raw_lstsq":
-            cut = np.finfo(float).eps * len(design)  # the default of torch and of NumPy
-            return scipy.linalg.lstsq(design, targets, cut, lapack_driver=self._driver)[0], None
+            return raw_lstsq(design, targets, self._driver), None
         chosen = choose_setting(method, self._increments, self._training) if METHODS[method][1] else None
         return self._all.fit(method, chosen) + np.eye(design.shape[1], targets.shape[1]), chosen
 

@@ -3,7 +3,9 @@
 import hashlib
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from statistics import median
 
 import numpy as np
@@ -71,11 +73,13 @@ def _solve_repeatedly(settings: _Settings, count: int) -> list[Row]:
     from koopmanrl.koopman_tensor import ols
     from koopmanrl.koopman_tensor._polynomials import linear_tensor
     from koopmanrl.koopman_tensor._tensor import as_tensor
-    from koopmanrl_utils._comparison import Fits, HeldOut
+    from koopmanrl_utils._comparison import Fits, HeldOut, raw_lstsq
 
-    def raw(design: Array, targets: Array, driver: str) -> Array:
+    def through_torch(design: Array, targets: Array, driver: str) -> Array:
         return torch.linalg.lstsq(torch.from_numpy(design), torch.from_numpy(targets), driver=driver).solution.numpy()
 
+    solves: dict[str, Callable[[Array, Array, str], Array]]
+    solves = {"raw columns": through_torch, "raw columns (SciPy)": raw_lstsq, "ols": ols}
     rows = []
     for env in settings.environments:
         simulator, tuned = Simulator(make_env(env, settings.seed)), _study.tuned(env, settings)
@@ -83,8 +87,7 @@ def _solve_repeatedly(settings: _Settings, count: int) -> list[Row]:
         fits = Fits(phi, psi, identification_data(tuned, simulator, settings.seed), settings.lstsq_driver)
         held_out = HeldOut(simulator, tuned)
         exact = linear_tensor(system.A, system.B, phi.order, psi.order) if isinstance(system, LinearSystem) else None
-        solvers = [(name, solver, d) for name, solver in (("raw columns", raw), ("ols", ols)) for d in DRIVERS]
-        for name, solver, driver in solvers * settings.calls:
+        for _, (name, solver), driver in product(range(settings.calls), solves.items(), DRIVERS):
             with threads(count):
                 started = time.perf_counter()
                 solution = solver(fits.design, fits.targets, driver)

@@ -64,7 +64,7 @@ def embed(vectors: Array, perplexity: float, seed: int) -> Array:
 
     check_count(len(vectors), perplexity)
     with threads(1):
-        vectors = vectors[:, vectors.any(axis=0)] / (np.abs(vectors).max() or 1)
+        vectors = np.ascontiguousarray(vectors[:, vectors.any(axis=0)]) / (np.abs(vectors).max() or 1)
         squared = squareform(pdist(vectors, "sqeuclidean"))
         first = (squared <= _ROUNDING**2 * np.vecdot(vectors, vectors)[:, None]).argmax(axis=1)
         if not first.any():

@@ -133,6 +133,13 @@ def test_every_regressor_recovers_an_exact_model(linear, name):
     np.testing.assert_allclose(tensor.K, linear_tensor(A, B, 2, 2), atol=1e-4 if name == "lasso" else 1e-8)
 
 
+@pytest.mark.parametrize("name", ["rrr", "sindy", "tls", "huber"])
+def test_an_ill_conditioned_exact_fit_loses_no_more_digits_than_ols(name):
+    design = np.vander(np.linspace(0, 1, 3000), 7)
+    solution = fit(design, design.sum(axis=1, keepdims=True), name, {"rrr": 1.0, "sindy": 1e-4}.get(name))
+    np.testing.assert_allclose(solution, 1, atol=1e-10)
+
+
 @pytest.mark.parametrize("name", METHODS)
 def test_units_do_not_matter(unit, name):
     columns, outputs, grid = 10.0 ** np.arange(-3, 3), np.array([1e-4, 1, 7, 1e5]), METHODS[name][1]

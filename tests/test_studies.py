@@ -135,7 +135,7 @@ def test_the_driver_script(spawn, tmp_path):
     assert process.returncode == 0 and "exact and repeatable" in out, err
     (folder,) = tmp_path.glob("runs/STUDY/*")
     rows = {(row["solve"], row["driver"]): row for row in rows_of(folder / "drivers.csv")}
-    assert len(rows) == 8 and json.loads((folder / "settings.json").read_text())["calls"] == 2
+    assert len(rows) == 12 and json.loads((folder / "settings.json").read_text())["calls"] == 2
     assert float(rows["ols", "gelsd"]["error"]) <= 5e-16 < float(rows["raw columns", "gelsd"]["error"]) / 20
 
 

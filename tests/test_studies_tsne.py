@@ -35,13 +35,14 @@ def test_the_layouts_have_the_published_sizes():
     assert sizes == {"inferred_layout": 161, "orders": 128}
 
 
-def test_the_shared_design_gives_the_tensors_of_the_right_paths():
-    fits = [Fit(2, 2, 20, 100, 5, grid) for grid in ("first_paths", "last_paths")]
+def test_shared_factors_give_the_tensors_of_the_right_paths():
+    fits = [Fit(2, 2, 20, 100, 5, "first_paths"), Fit(2, 2, 20, 100, 5, "last_paths"), Fit(3, 1, 30, 50, 5, "orders")]
     ours, general = (
         fit_batch("Lorenz-v0", settings, None, fits).tensors
         for settings in (TensorSettings(), TensorSettings(regressor="rrr", regressor_setting=1.0))
     )
-    np.testing.assert_allclose(ours, general, atol=1e-7)
+    for shared, alone in zip(ours, general, strict=True):
+        np.testing.assert_allclose(shared, alone, atol=1e-7)
     assert np.abs(ours[0] - ours[1]).max() > 0.01
 
 

@@ -110,7 +110,7 @@ def _dropping(
     lines.append(table(("dropped below (of the largest)", "terms kept", "mean episode cost", "change"), rows))
     harmless = [count for count, (_, _, cost) in trials.items() if cost - full <= (_HARMLESS - 1) * abs(full)]
     if harmless and min(harmless) < max(trials):
-        shortest, whole = Value(value.dictionary, trials[min(harmless)][1]), Style(0.0, style.digits, style.all_terms)
+        shortest = Value(value.dictionary, trials[min(harmless)][1])
         lines += ["", f"The shortest of these that costs at most {_HARMLESS - 1:.0%} more:", ""]
-        lines.append(_written(shortest, names, x, whole, settings.latex, centred=True))
+        lines.append(_written(shortest, names, x, style, settings.latex, centred=True))
     return "\n".join(lines)

@@ -102,7 +102,7 @@ class Basis:
             centre, scale = centre_and_scale(part, n)
             change, shown = np.eye(part.size(n)), part
             if isinstance(part, Monomials):
-                origin = centre if centred else np.zeros(n)
+                origin = np.where(centred & (np.abs(centre) > 1e-6 * scale), centre, 0.0)
                 change = expansion(Monomials(part.order, centre=centre - origin, scale=scale), n)
                 shown = Monomials(part.order, centre=origin)
                 symbols += _monomials(part, list(map(_shifted, variables, origin)))

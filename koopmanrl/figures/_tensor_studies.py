@@ -16,6 +16,7 @@ from koopmanrl.figures._style import COLOURS, GREY, PAGE_WIDTH, literal, save, s
 Rows = Sequence[Mapping[str, Any]]
 _MARKERS = "os^Dv<>PXh"
 _NO_CHANGE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 0.8}
+_FOILS = {"raw_lstsq": {"color": COLOURS[8], "linestyle": ":"}, "normal_equations": {"color": GREY, "linestyle": ":"}}
 _CEILING = 1e3  # times the error of no change; forecasts and fits beyond it are all equally useless
 
 
@@ -39,7 +40,10 @@ def _width(panels: int) -> float:
 
 def _log_range(values: Array) -> tuple[float, float]:
     values = values[values > 0].clip(None, _CEILING)
-    return (values.min() / 2, values.max() * 2) if len(values) else (0.5, 2.0)
+    if not len(values):
+        return 0.5, 2.0
+    margin = max(1.5, (values.max() / values.min()) ** 0.05)
+    return values.min() / margin, values.max() * margin
 
 
 def _bands(axes: Axes, rows: Rows, x: str, series: str, log_x: bool = True) -> None:
@@ -48,7 +52,7 @@ def _bands(axes: Axes, rows: Rows, x: str, series: str, log_x: bool = True) -> N
     axes.set(yscale="log", ylim=limits, xscale="log" if log_x else "linear")
     for index, (name, line) in enumerate(_split(rows, series).items()):
         style: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index] * (len(line) < 20)}
-        style = _NO_CHANGE if name == "no change" else style
+        style = _NO_CHANGE if name == "no change" else style | _FOILS.get(name, {})
         at, low, high = (_column(line, key) for key in (x, "lower_quartile", "upper_quartile"))
         axes.plot(at, _column(line, "median"), label=name, markersize=2.5, **style)
         axes.fill_between(at, low, high, color=style["color"], alpha=0.15, linewidth=0)
@@ -89,9 +93,10 @@ def draw_accuracy(summary: Rows, stem: Path) -> None:
             axes.plot(middle, range(len(rows)), "o")
             axes.axvline(1, **_NO_CHANGE)
             axes.grid(axis="y", linewidth=0.3)
-            for place in np.flatnonzero(middle > limits[1]).tolist():
-                text = "failed" if rows[place]["failed"] else f"{rows[place]['median']:.0e} →"
-                axes.text(limits[1], place, text, ha="right", va="center", color=COLOURS[1])
+            axes.xaxis.set_minor_formatter(NullFormatter())
+            for place, row in enumerate(rows):  # the figures tell apart what the axis cannot
+                text = f"{row['median']:.3g}".replace("inf", "failed" if row["failed"] else "diverged")
+                axes.text(1.03, place, text, va="center", fontsize=6, transform=axes.get_yaxis_transform())
         figure.supxlabel("held-out one-step error over that of no change: median and quartiles", fontsize=8)
         _save(figure, stem)
 
@@ -114,7 +119,7 @@ def draw_budget(summary: Rows, stem: Path) -> None:
 
 def draw_drivers(rows: Rows, stem: Path) -> None:
     systems = _split(rows, "benchmark")
-    with styled(0.3 + 2 * len(systems)) as figure:
+    with styled(0.3 + 2.4 * len(systems)) as figure:
         lines = figure.subplots(len(systems), 2, sharey=True, squeeze=False)
         for (errors, distinct), (system, part) in zip(lines, systems.items(), strict=True):
             for index, (count, line) in enumerate(_split(part, "threads").items()):

@@ -46,14 +46,14 @@ class _Iteration:
 
 
 def huber_coefficients(basis: Array, targets: Array) -> Array:
-    """Orthonormal columns (rows, p) and targets (rows, k) of unit RMS -> (p, k).
+    """Orthonormal columns (rows, p), and what least squares left of targets of unit RMS (rows, k) -> (p, k).
 
     The spread of each output is re-estimated in every round from its median absolute residual.
     """
     single, root = np.ascontiguousarray(basis, np.float32), np.sqrt(len(basis))
-    coefficients = targets.T @ basis
+    coefficients = np.zeros((targets.shape[1], basis.shape[1]))
     # Residuals are exact at an anchor. What a short way from it adds to them needs only single precision.
-    anchors, anchored = coefficients.copy(), (targets.T - coefficients @ basis.T).astype(np.float32)
+    anchors, anchored = coefficients.copy(), np.ascontiguousarray(targets.T, np.float32)
     active = {output: _Iteration() for output in range(len(coefficients))}
     for number in range(_MAX_ROUNDS):
         outputs, limits = list(active), {}

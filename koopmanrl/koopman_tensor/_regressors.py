@@ -10,7 +10,7 @@ import scipy.linalg
 from koopmanrl._core.arrays import Array
 from koopmanrl._core.errors import InputError, warn
 from koopmanrl.koopman_tensor._huber import huber_coefficients
-from koopmanrl.koopman_tensor._least_squares import RCOND, Factorisation, Problem, factorise, lapack_solve
+from koopmanrl.koopman_tensor._least_squares import RCOND, Factorisation, Problem, factorise, lapack_solve, solve
 
 
 class Regression:
@@ -24,7 +24,10 @@ class Regression:
         self.column_scale = column_rms * self.factors.scale
         self.target_scale = _or_one(np.sqrt(np.diag(self.factors.target_gram)) / root)
         self.r = self.factors.r / column_rms / root
-        self.projected = self.factors.projected / self.target_scale / root
+        projected = self.factors.projected
+        if self.factors.rank == problem.unknowns:  # a Cholesky factor is accurate only with the refinement of `ols`
+            projected = self.factors.r @ (solve(problem, self.factors, "gels") * self.factors.scale[:, None])
+        self.projected = projected / self.target_scale / root
 
     @cached_property
     def svd(self) -> tuple[Array, Array, Array]:
@@ -115,9 +118,9 @@ def _tls(regression: Regression, _: None) -> Array:
     """Errors in the regressors too, for each output by itself."""
     size = len(regression.r)
     least = regression.least_squares()
-    squares = np.zeros(least.shape[1])
+    squares, to_fit = np.zeros(least.shape[1]), least / regression.column_scale[:, None]
     for design, targets in regression.problem.blocks():
-        squares += ((targets / regression.target_scale - design / regression.column_scale @ least) ** 2).sum(0)
+        squares += ((targets / regression.target_scale - design @ to_fit) ** 2).sum(0)
     left, singular, right = regression.svd
     rank, solution = len(singular), np.zeros((size, len(squares)))
     for output, residual in enumerate(np.sqrt(squares / regression.problem.rows)):
@@ -131,11 +134,15 @@ def _tls(regression: Regression, _: None) -> Array:
 
 
 def _huber(regression: Regression, _: None) -> Array:
+    """As a correction to least squares, so that an exact fit stays exact."""
     _left, singular, right = regression.svd
-    to_solution = right.T / singular / np.sqrt(regression.problem.rows)
-    to_basis = to_solution / regression.column_scale[:, None]
-    blocks = [(design @ to_basis, targets / regression.target_scale) for design, targets in regression.problem.blocks()]
-    return to_solution @ huber_coefficients(*map(np.concatenate, zip(*blocks, strict=True)))
+    least, to_solution = regression.least_squares(), right.T / singular / np.sqrt(regression.problem.rows)
+    to_fit, to_basis = (matrix / regression.column_scale[:, None] for matrix in (least, to_solution))
+    blocks = [
+        (design @ to_basis, targets / regression.target_scale - design @ to_fit)
+        for design, targets in regression.problem.blocks()
+    ]
+    return least + to_solution @ huber_coefficients(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def _estimator(regression: Regression, estimator: Any) -> Array:
