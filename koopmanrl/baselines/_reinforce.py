@@ -11,7 +11,7 @@ from koopmanrl.control._adam import Parameters
 from koopmanrl.control._gaussian_policy import LOG_STD_HALF_RANGE, GaussianPolicy, log_std
 from koopmanrl.control._layers import initial_parameters
 from koopmanrl.control._learner import Episode, Learner, Report
-from koopmanrl.control._settings import ActorSettings
+from koopmanrl.control._settings import ActorSettings, discount
 from koopmanrl.control.sac._network import Network, buffers
 from koopmanrl.data._episode import EpisodeStream
 from koopmanrl.data._simulator import Simulator
@@ -70,7 +70,8 @@ class Reinforce(Learner):
             self.done = self.env_steps = self.done + 1
         if not ended:
             return Report(self.done)
-        advantage = standardise(discounted_returns(rewards, settings.gamma).astype(settings.dtype))
+        gamma = discount(settings.gamma, self._simulator.episode_steps)
+        advantage = standardise(discounted_returns(rewards, gamma).astype(settings.dtype))
         gradient = autograd_score_gradient if settings.cuda else score_gradient
         loss = gradient(
             self._actor, self._shape, np.array(states, settings.dtype), np.array(draws, settings.dtype), advantage

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from koopmanrl.control._settings import AgentSettings, TensorSettings
+from koopmanrl._core.fields import fields_of
+from koopmanrl.control._settings import AgentSettings, LogControlSettings, RoundSettings, TensorSettings
 from koopmanrl.runs._agent import Agent
 from koopmanrl.runs._cli import command_line, note_driver, spelled
 from koopmanrl.runs._config import departures
@@ -18,9 +19,11 @@ from koopmanrl.runs._training import Training
 
 def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outcome]) -> int:
     """Run, and return the exit status."""
-    changes = ", ".join(f"{name} {spelled(value)}" for name, value in departures(agent, settings).items())
+    problem = fields_of(LogControlSettings).keys() - fields_of(RoundSettings).keys()  # not part of the algorithm
+    changed = {name: value for name, value in departures(agent, settings).items() if name not in problem}
+    changes = ", ".join(f"{name} {spelled(value)}" for name, value in changed.items())
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
-    print(f"{agent.name.upper()} on {settings.env_id}, {preset}, seed {settings.seed}")
+    print(f"{agent.name.upper()} on {settings.source}, {preset}, seed {settings.seed}")
     if isinstance(settings, TensorSettings):
         note_driver(settings.lstsq_driver)
     announced = False
@@ -32,7 +35,7 @@ def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outc
                 print(f"Writing to {folder}")
                 announced = True
             latest = f", last return {training.episodes[-1].episodic_return:,.1f}" if training.episodes else ""
-            update(training.learner.done, training.learner.total, f"counting {training.learner.unit}{latest}")
+            update(training.learner.done, training.learner.total, f"{training.learner.unit}{latest}")
 
         outcome = run(watch)
     return _close(outcome)
@@ -47,14 +50,16 @@ def _close(outcome: Outcome) -> int:
         kept = "Its last good policy is" if (folder / POLICY).exists() else "It had no policy yet. Its settings are"
         print(f"error: the run diverged: {summary['failure']}. {kept} in {folder}.", file=sys.stderr)
         return 1
-    print(f"\nFinished in {duration(summary['seconds'])}, having learnt from {summary['env_steps']:,} simulator steps.")
+    logs = summary.get("logs")
+    data = f"{logs['rows']:,} logged rows" if logs else f"{summary['env_steps']:,} simulator steps"
+    print(f"\nFinished in {duration(summary['seconds'])}, having learnt from {data}.")
     for label, text in _findings(summary):
         print(f"  {label:<12}{text}")
     print(f"  {'Run folder':<12}{folder}\n\nNext:")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     for line in (
         command_line("plot", folder),
-        command_line("evaluate", folder),
+        command_line("explain" if logs else "evaluate", folder),
         shlex.join([str(tensorboard) if tensorboard.exists() else "tensorboard", "--logdir", str(folder)]),
         f"in Python: koopmanrl.load({str(folder)!r}).act(observation)",
     ):
@@ -64,6 +69,13 @@ def _close(outcome: Outcome) -> int:
 
 def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
+    if model := summary.get("model"):
+        error = f"held-out error {100 * model['relative_error']:.2g}% of a typical step"
+        rows.append(("Tensor", f"{model['dictionary']}, {error}" + ", noise included" * model["noisy"]))
+    if logs := summary.get("logs"):
+        rows.append(("History", f"{logs['history']} state(s); call policy.reset() before each episode"))
+        rows.append(("Cost", f"{number(summary['predicted_cost'])} over {logs['steps']:,} steps"))
+        rows.append(("", "This is a prediction of the model fitted to the logs. Nothing was run on the real system."))
     if (
         (cost := summary.get("cost"))
         and cost["source"] != "given"

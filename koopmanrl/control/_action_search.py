@@ -61,5 +61,5 @@ def refine(coefficients: Array, psi: Dictionary, action: Array, low: Array, high
             trials = np.repeat(action[:, None], len(offsets), axis=1)
             trials[:, :, i] = (action[:, i, None] + reach * (high[i] - low[i]) * offsets).clip(low[i], high[i])
             action = trials[rows, np.vecdot(psi(trials), coefficients[:, None]).argmin(axis=1)]
-        reach /= 4 if len(low) == 1 else 2
+        reach /= 4 if len(low) == 1 else 1.25  # coupled actions need many sweeps
     return action

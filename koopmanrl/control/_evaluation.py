@@ -47,9 +47,9 @@ def known_costs(simulator: Simulator) -> dict[str, float] | None:
     return costs
 
 
-def no_control(simulator: Simulator) -> Controller:
+def no_control(low: Array, high: Array) -> Controller:
     """Zero, or the nearest action to it."""
-    action = np.zeros(simulator.action_size).clip(simulator.low, simulator.high)
+    action = np.clip(0.0, low, high)
     return lambda x, _: np.tile(action, (len(x), 1))
 
 
@@ -84,7 +84,7 @@ def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evalua
     if known := known_costs(simulator):
         references = (known["no_control"], known["lqr"], "best known", known["best_known"])
         return Evaluation(len(costs), mean, interval, *references, mean and mean / known["best_known"])
-    uncontrolled = _mean(episode_costs(no_control(simulator), simulator, episodes))
+    uncontrolled = _mean(episode_costs(no_control(simulator.low, simulator.high), simulator, episodes))
     if not isinstance(simulator.system, LinearSystem):
         return Evaluation(len(costs), mean, interval, uncontrolled)
     lqr = float(episode_costs(lqr_on_true_model(simulator)._controller(), simulator, episodes).mean())

@@ -9,6 +9,7 @@ from koopmanrl._core.storage import State
 from koopmanrl.control._policy import Policy
 from koopmanrl.data._simulator import Simulator
 from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.koopman_tensor._forecast import ForecastModel
 
 _STEPS_SIDE_BY_SIDE = 100_000
 
@@ -44,6 +45,10 @@ class Learner(ABC):
     @abstractmethod
     def policy(self) -> Policy:
         """A snapshot of the current policy, which later work leaves alone."""
+
+    def model(self) -> ForecastModel | None:
+        """The tensor with the names of the columns, for a run on logs."""
+        return None
 
     def facts(self) -> dict[str, Any]:
         """What else belongs in the run's summary."""

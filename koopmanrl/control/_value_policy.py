@@ -32,7 +32,7 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
 
 
 class ValuePolicy(Policy):
-    """`backup` is β·w contracted with K, of shape (|φ|, |ψ|), so nothing of the tensor's own size is needed to act."""
+    """`transition` is β·K, and `backup` is w contracted with it, of shape (|φ|, |ψ|): all that acting needs of it."""
 
     _kind = "value"
     _value: Value
@@ -49,9 +49,10 @@ class ValuePolicy(Policy):
         alpha: float,
         num_actions: int,
         refine_actions: bool,
+        transition: Array,
     ) -> None:
         super().__init__(state_size, low, high, value)
-        self._psi, self._backup, self._cost = psi, backup, cost
+        self._psi, self._backup, self._cost, self._transition = psi, backup, cost, transition
         self._alpha, self._num_actions, self._refine_actions = alpha, num_actions, refine_actions
         # The cost is quadratic in the action, so Q is φ(x)·gain·ψ(u), less a part that the action does not change.
         n, m = state_size, len(low)
@@ -65,6 +66,12 @@ class ValuePolicy(Policy):
         self._gain[0, 1 + m : 1 + m + len(squares)] += squares
         self._box = self._units(low).tolist(), self._units(high).tolist()
         self._between = refine_actions or not is_grid(m, num_actions)
+
+    def _with_weights(self, weights: Array) -> ValuePolicy:
+        """The policy of another value on the same features."""
+        value, backup = Value(self._value.dictionary, weights), np.tensordot(weights, self._transition, 1)
+        rest = (self._cost, self._alpha, self._num_actions, self._refine_actions, self._transition)
+        return ValuePolicy(self._state_size, self._low, self._high, value, self._psi, backup, *rest)
 
     @cached_property
     def _actions(self) -> Array:
@@ -98,7 +105,7 @@ class ValuePolicy(Policy):
         return action.reshape(shape)
 
     def _arguments(self) -> State:
-        parts = {"psi": self._psi._state(), "backup": self._backup, "cost": self._cost.state()}
+        parts = {"psi": self._psi._state(), "backup": self._backup, "transition": self._transition, "cost": self._cost.state()}
         return parts | {"alpha": self._alpha, "num_actions": self._num_actions, "refine_actions": self._refine_actions}
 
     @classmethod

@@ -84,9 +84,10 @@ def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
 def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:
     for name in departures(agent, settings):
         only = fields_of(agent.settings)[name].only
-        if only and (actual := getattr(settings, only[0], only[1])) != only[1]:
-            hint = " The published algorithm is --preset paper." if only[1] == getattr(agent.settings, only[0]) else ""
-            warn(f"{name} has no effect while {only[0]} is {actual}; it needs {only[0]} {only[1]}.{hint}")
+        for part in only[0].split(" or ") if only else ():
+            if only and (actual := getattr(settings, part, only[1])) != only[1]:
+                preset = "paper" if only[1] == getattr(agent.settings, part) else "default"
+                warn(f"{name} has no effect while {part} is {actual}. It is a setting of --preset {preset}.")
 
 
 def as_config(agent: Agent, settings: AgentSettings) -> dict[str, Any]:

@@ -54,9 +54,7 @@ class _PlainLines:
         left = (
             f"{duration((total - done) * (now - then) / (done - before))} left" if before >= 0 and done < total else ""
         )
-        print(
-            ", ".join(filter(None, [f"{self._label}: {done:,}/{total:,}", left, remark])), file=sys.stderr, flush=True
-        )
+        print(f"{self._label}: {done:,}/{total:,} {remark}".rstrip() + (left and f", {left}"), file=sys.stderr, flush=True)
         self._last = (now, done)
 
 

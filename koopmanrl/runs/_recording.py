@@ -38,7 +38,7 @@ def start_run(agent: Agent, settings: AgentSettings, run_dir: PathLike | None, w
         # The first piece of work meets the last possible mistakes in the input, so the folder is made after it.
         reports = training.run()
         first = list(islice(reports, 1))
-        folder = folders.new_folder(agent.name, settings, settings.env_id) if run_dir is None else make_folder(run_dir)
+        folder = folders.new_folder(agent.name, settings, settings.source) if run_dir is None else make_folder(run_dir)
         with folders.held(folder):
             folders.require_free(folder)
             write_json(folder / folders.CONFIG, as_config(agent, settings))
@@ -108,6 +108,8 @@ def _write_results(training: Training, folder: Path) -> None:
         training.policy.save(folder / folders.POLICY)
     if training.learner.tensor is not None:
         training.learner.tensor.save(folder / folders.TENSOR)
+    if model := training.learner.model():
+        model.save(folder / folders.MODEL)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 from koopmanrl._core.arrays import Array
-from koopmanrl._core.errors import DivergedError
+from koopmanrl._core.errors import DivergedError, InputError
 from koopmanrl._core.storage import FORMAT_VERSION, State
 from koopmanrl._core.version import VERSION
 from koopmanrl.control._evaluation import evaluate
@@ -79,7 +79,9 @@ class Training:
             "status": "failed" if self.failure else "finished",
             "failure": self.failure,
             "algorithm": self.agent.name,
-            **{name: getattr(self.settings, name) for name in ("preset", "env_id", "seed")},
+            "preset": self.settings.preset,
+            "env_id": self.settings.source,
+            "seed": self.settings.seed,
             "env_steps": self.learner.env_steps,
             "episodes": len(self.episodes),
             **(self.learner.facts() if self.policy is not None else {}),
@@ -117,7 +119,11 @@ def simulator_for(settings: AgentSettings) -> Iterator[Simulator]:
 def prepared(agent: Agent, settings: AgentSettings, env: gymnasium.Env | None = None) -> Iterator[Training]:
     """A training that is ready to run, on `env` or on what the settings name."""
     with numerical_state(settings):
-        if env is not None:
+        if settings.logs:
+            if env is not None:
+                raise InputError("give an environment or data, not both.")
+            yield Training(agent, settings, None)
+        elif env is not None:
             yield Training(agent, settings, Simulator(env))
         else:
             with simulator_for(settings) as simulator:

@@ -12,6 +12,7 @@ from koopmanrl.control._cost import Cost, learn_cost, warn_if_poor
 from koopmanrl.control._identification import identify, published_dictionaries
 from koopmanrl.control._learner import Learner, Report, log_episodes
 from koopmanrl.control._policy import Value
+from koopmanrl.control._settings import discount
 from koopmanrl.control._value_policy import ValuePolicy, row_blocks
 from koopmanrl.data._simulator import Simulator
 from koopmanrl.koopman_tensor import KoopmanTensor
@@ -42,7 +43,8 @@ class ValueIteration:
         self, settings: SkviSettings, simulator: Simulator, tensor: KoopmanTensor, cost: Cost, x: Array, alive: Array
     ) -> None:
         self._settings, self._simulator, self._tensor, self.cost, self.x = settings, simulator, tensor, cost, x
-        self.alive, self._discount = alive, settings.gamma**simulator.dt
+        self.alive = alive
+        self._discount = discount(settings.gamma and settings.gamma**simulator.dt, simulator.episode_steps)
         self._features = np.ascontiguousarray(tensor.state_dictionary(x))
         self._idle_cost = cost(x, np.zeros((len(x), simulator.action_size)))
         self._least_squares = RowSubsets(self._features, settings.lstsq_driver)
@@ -63,6 +65,7 @@ class ValueIteration:
             settings.alpha,
             settings.num_actions,
             settings.refine_actions,
+            self._discount * tensor.K,
         )
 
     def epoch(self, rows: Array) -> float:

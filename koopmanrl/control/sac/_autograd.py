@@ -61,7 +61,7 @@ class AutogradUpdate:
         with torch.no_grad():
             by_critics = self._model.kind == "critics"
             future = self._soft_value(self._target, then, draws[0]) if by_critics else self._value(self._target, then)
-            target = reward + self._settings.gamma * alive * future
+            target = reward + self._model.gamma * alive * future
         first, second = self._twins(groups["critics"], x, u)
         losses["qf_loss"] = self._descend("critics", mse_loss(first, target) + mse_loss(second, target)) / 2
 

@@ -1,5 +1,6 @@
 """The soft actor-critic's loop: act, remember, update."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from koopmanrl._core.storage import State
 from koopmanrl.control._gaussian_policy import GaussianPolicy
 from koopmanrl.control._learner import Episode, Learner, Report
 from koopmanrl.control._policy import Value, box_units
-from koopmanrl.control._settings import SacSettings
+from koopmanrl.control._settings import SacSettings, discount
 from koopmanrl.control.sac._model import SacModel, ValueKind
 from koopmanrl.control.sac._replay import Replay
 from koopmanrl.control.sac._update import FastUpdate
@@ -24,6 +25,7 @@ class SacLearner(Learner):
     def __init__(
         self, settings: SacSettings, simulator: Simulator, kind: ValueKind, features: int | None = None
     ) -> None:
+        settings = replace(settings, gamma=discount(settings.gamma, simulator.episode_steps))
         self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
         n, m = simulator.state_size, simulator.action_size
         actions = box_units(simulator.low, simulator.high)

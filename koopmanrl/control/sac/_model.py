@@ -35,6 +35,8 @@ class SacModel:
         features: int,
         rng: np.random.Generator,
     ) -> None:
+        assert settings.gamma is not None
+        self.gamma = settings.gamma
         self.settings, self.kind, dtype = settings, kind, np.dtype(settings.dtype)
         self.actions = Standardiser(actions.centre.astype(dtype), actions.scale.astype(dtype))
         m, hidden = len(actions.scale), settings.hidden_size

@@ -60,7 +60,7 @@ class FastUpdate:
             future = (
                 batch.then @ model.target if model.kind == "koopman" else self._targets[0].forward(batch.then)[:, 0]
             )
-        losses["qf_loss"] = self._fit_critics(batch, batch.reward + self._settings.gamma * batch.alive * future)
+        losses["qf_loss"] = self._fit_critics(batch, batch.reward + model.gamma * batch.alive * future)
         # One forward pass of the actor serves every sample until its parameters change.
         for index in range(1, len(noise), 2):
             assert heads is not None

@@ -1,0 +1,54 @@
+"""The mean episode cost of each run's deterministic policy, with its 95% interval. On the four benchmarks it is
+taken from their 64 fixed starts, and also shown as a ratio to the best known cost, beside no control and LQR."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+
+from koopmanrl._core.errors import InputError, warn
+from koopmanrl._core.fields import setting
+from koopmanrl._core.threads import threads
+from koopmanrl.runs._cli import Parser, settings_from
+from koopmanrl.runs._display import table
+from koopmanrl.runs._folder import stored_summary
+
+
+@dataclass(frozen=True)
+class EvaluateSettings:
+    episodes: int = setting(100, "episodes, on an environment that is not a benchmark", least=1, most=10**6)
+    env_id: str | None = setting(None, "evaluate on this environment (auto: the run's own)")
+    json: bool = setting(False, "print JSON in place of the table")
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("evaluate", __doc__)
+    parser.add_positional("run_dirs", "run folders", many=True)
+    parser.add_settings(EvaluateSettings)
+    given = parser.read(argv)
+    folders, settings = given.pop("run_dirs"), settings_from(EvaluateSettings, given)
+
+    from koopmanrl.commands._runs import StoredRun
+    from koopmanrl.commands._watching import cost_ratios, mean_cost, number
+    from koopmanrl.control._evaluation import evaluate
+    from koopmanrl.runs._training import simulator_for
+
+    runs, results, rows = [StoredRun.open(folder) for folder in folders], [], []
+    for run in runs:
+        if run.settings.logs and settings.env_id is None:
+            raise InputError(
+                f"{run.folder} was learnt from logs, so there is no simulator to measure its cost on: name one with "
+                "--env_id. The cost that its model predicts is in its summary.json."
+            )
+    for run in runs:
+        if (stored_summary(run.folder) or {}).get("status") != "finished":
+            warn(f"{run.folder} did not finish: this is its last saved policy.")
+        env_id = settings.env_id or run.settings.env_id
+        with threads(run.settings.threads), simulator_for(replace(run.settings, env_id=env_id)) as simulator:
+            run.check_fits(simulator, env_id)
+            result = asdict(evaluate(run.policy, simulator, settings.episodes))
+        results.append({"run": str(run.folder), "algorithm": run.algorithm, "env_id": env_id, **result})
+        ratios = [*cost_ratios(result), result["reference"]] if result["reference"] else ["", "", "", ""]
+        if not result["reference"]:
+            ratios[1] = f"cost {number(result['no_control_cost'])}"
+        rows.append([run.label, env_id, run.settings.seed, mean_cost(result), *ratios, run.folder])
+    header = ("agent", "environment", "seed", "mean cost", "cost ratio", "no control", "LQR", "ratio to", "run")
+    print(json.dumps(results, indent=2) if settings.json else table(header, rows))

@@ -1,0 +1,84 @@
+"""The default SAKC's actor: a linear law about a resting point, corrected by a small smooth network."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from koopmanrl._core.arrays import Array, Standardiser
+from koopmanrl._core.storage import State
+from koopmanrl.control._layers import Layers
+from koopmanrl.control._policy import Policy, Value, box_units
+
+LINEAR_LIMIT = 1.25  # the linear law stops here, where the network can still overrule it
+
+
+def smooth_relu(v: Any) -> Any:
+    """v + √(v² + 1): smooth, and much cheaper than anything with an exponential."""
+    return v + (v * v + 1) ** 0.5
+
+
+def squash(y: Any) -> Any:
+    """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so a linear law stays linear, and its tail is long."""
+    square = y * y
+    return y / (1 + (square * square) ** 2) ** 0.125
+
+
+class Weights(NamedTuple):
+    """Views of one flat buffer: the network f, the linear correction L (m, n), and log σ (m,)."""
+
+    layers: Layers
+    linear: Any
+    log_std: Any
+
+    @classmethod
+    def of(cls, flat: Any, n: int, hidden: int, m: int) -> "Weights":
+        return cls(Layers.of(flat, n, hidden, m), flat[-m * (n + 1) : -m].reshape(m, n), flat[-m:])
+
+
+class ResidualPolicy(Policy):
+    """a = squash(clip(bias − gain·e) + reach·(f(e) − f(0) + L·e + b₃ + σ·ε)), with e = units(x).
+
+    f(0) is taken off so that the network's noise cannot shift the resting point: only its last bias b₃ does.
+    """
+
+    _kind = "residual"
+
+    def __init__(
+        self,
+        state_size: int,
+        low: Array,
+        high: Array,
+        value: Value | None,
+        centre: Array,
+        scale: Array,
+        gain: Array,
+        bias: Array,
+        reach: Array,
+        hidden_size: int,
+        parameters: Array,
+    ) -> None:
+        super().__init__(state_size, low, high, value)
+        self._units, self._actions = Standardiser(centre, scale), box_units(low, high)
+        self._gain, self._bias, self._reach = gain, bias, reach
+        self._hidden_size, self._parameters = hidden_size, parameters
+        self._weights = Weights.of(parameters.astype(np.float64), state_size, hidden_size, len(low))
+        self._offset = self._weights.layers.b3 - self._network(np.zeros(state_size))
+
+    def _network(self, e: Array) -> Array:
+        w1, b1, w2, b2, w3, _ = self._weights.layers
+        return np.asarray(smooth_relu(smooth_relu(e @ w1.T + b1) @ w2.T + b2) @ w3.T + e @ self._weights.linear.T)
+
+    def _act(self, x: Array, rng: np.random.Generator | None) -> Array:
+        e = self._units(x)
+        correction = self._network(e) + self._offset
+        if rng is not None:
+            correction += np.exp(self._weights.log_std) * rng.standard_normal(correction.shape)
+        y = np.minimum(np.maximum(self._bias - e @ self._gain.T, -LINEAR_LIMIT), LINEAR_LIMIT) + self._reach * correction
+        return self._actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
+
+    def _arguments(self) -> State:
+        law = {"gain": self._gain, "bias": self._bias, "reach": self._reach}
+        return vars(self._units) | law | {"hidden_size": self._hidden_size, "parameters": self._parameters}
+
+    def _replace(self, value: Value | None, parameters: Array) -> "ResidualPolicy":
+        return ResidualPolicy(self._state_size, self._low, self._high, value, **self._arguments() | {"parameters": parameters})

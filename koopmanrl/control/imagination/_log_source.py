@@ -1,0 +1,131 @@
+"""Measured logs as the only data of a run."""
+
+from typing import Any
+
+import numpy as np
+
+from koopmanrl._core.arrays import Array
+from koopmanrl._core.errors import InputError, warn
+from koopmanrl._core.seeds import stream
+from koopmanrl._core.storage import State
+from koopmanrl.control._cost import Cost
+from koopmanrl.control._identification import check_identification
+from koopmanrl.control._logged_policy import LoggedPolicy
+from koopmanrl.control._policy import Policy
+from koopmanrl.control._settings import LogControlSettings
+from koopmanrl.control.imagination._sources import Source
+from koopmanrl.control.imagination._world import Act, World
+from koopmanrl.data._delays import check_excitation, delay_transitions
+from koopmanrl.data._log_settings import column_names
+from koopmanrl.data._logs import Log, read_logs
+from koopmanrl.data._transitions import Transitions
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.koopman_tensor._forecast import ForecastModel
+from koopmanrl.koopman_tensor._held_out import in_standard_order
+from koopmanrl.koopman_tensor._model_settings import ModelSettings
+from koopmanrl.koopman_tensor._selection import select_model
+
+_MAX_ROWS = 100_000
+_MAX_VARIABLES = 40
+_MANY_EPISODES = 20  # from so many on, their first states show where episodes begin
+_MARGIN, _OUTSIDE = 0.05, 0.05  # of the logged range; of the imagined paths
+
+
+class LogSource(Source):
+    """The logs are read once, by `first_data`. A resumed run has them in its checkpoint."""
+
+    counted = False
+
+    def __init__(self, settings: LogControlSettings) -> None:
+        column_names(settings)
+        self._settings, self.episode_steps = settings, settings.episode_steps
+        self._target = self._per_column("target", "state")
+        self._weights = self._per_column("state_weights", "state"), self._per_column("action_weights", "action")
+        self.low, self.high = self._per_column("action_low", "action"), self._per_column("action_high", "action")
+        if not (self.low < self.high).all():
+            raise InputError(f"action_low must be below action_high, not {self.low.tolist()} and {self.high.tolist()}.")
+        if not self._weights[0].any():
+            raise InputError("state_weights are all zero, so there is nothing to control.")
+        self._known: State = {}
+
+    def _per_column(self, name: str, role: str) -> Array:
+        values, columns = getattr(self._settings, name), getattr(self._settings, role)
+        if not values:
+            raise InputError(f"a controller from logs needs --{name}: a number for each of {', '.join(columns)}.")
+        if len(values) != len(columns) and (len(values) > 1 or name == "target"):
+            raise InputError(f"{name} has {len(values)} number(s), but the {role} columns are {', '.join(columns)}.")
+        return np.zeros(len(columns)) + values
+
+    def _history(self, log: Log) -> int:
+        settings, n, m = self._settings, len(log.state_names), len(log.action_names)
+        history = settings.history or select_model(log, ModelSettings(lstsq_driver=settings.lstsq_driver)).form.history
+        longest = max(1, (_MAX_VARIABLES + m) // (n + m))
+        if settings.history is not None and history > longest:
+            raise InputError(f"history {history} is too long: the limit is {longest} ({_MAX_VARIABLES} variables).")
+        return min(history, longest)
+
+    def first_data(self) -> tuple[Transitions, Array]:
+        settings = self._settings
+        log = in_standard_order(read_logs(settings.data, settings))
+        history = self._history(log)
+        check_excitation(log, history)
+        data, rng = delay_transitions(_thinned(log), history), stream(settings.seed, "starts")
+        check_identification(settings, data.x.shape[1], data.u.shape[1], len(data))
+        early = np.convolve(data.first, np.ones(3))[: len(data)] > 0
+        starts = data.x[early] if data.first.sum() >= _MANY_EPISODES else data.x
+        ranges = [np.array([part.min(axis=0), part.max(axis=0)]) for part in (log.states, log.actions)]
+        states, actions = (ends + _MARGIN * np.array([[-1], [1]]) * np.ptp(ends, axis=0) for ends in ranges)
+        self._known = {"history": history, "rows": len(log.states), "dt": log.dt, "states": states, "actions": actions}
+        self._known |= {"idle_action": log.actions.mean(axis=0).clip(self.low, self.high)}
+        self._known |= {"state_names": list(log.state_names), "action_names": list(log.action_names)}
+        return data, starts[np.sort(rng.permutation(len(starts))[: max(1, settings.num_starts)])]
+
+    def cost(self, data: Transitions) -> Cost:
+        """The past is in the delay state too, and costs nothing."""
+        past = (0, data.x.shape[1] - len(self._target))
+        return Cost.quadratic(np.pad(self._target, past), np.pad(self._weights[0], past), self._weights[1])
+
+    def deliver(self, policy: Policy) -> Policy:
+        known = self._known
+        memory = (known["history"], known["idle_action"], known["states"], known["state_names"])
+        return LoggedPolicy(len(self._target), self.low, self.high, policy._value, policy, *memory)
+
+    def model(self, tensor: KoopmanTensor) -> ForecastModel:
+        return ForecastModel(tensor, *(self._known[key] for key in ("history", "state_names", "action_names", "dt")))
+
+    def review(self, world: World, act: Act) -> None:
+        """Warn where the controller, in the model, goes beyond the logs."""
+        known, n = self._known, len(self._target)
+        tape = world.roll(act, world.starts, min(self.episode_steps, 500), stream(0, "review"))
+        x, u = world.states.undo(tape.states.transpose(0, 2, 1)), world.actions.undo(tape.actions.transpose(0, 2, 1))
+        for role, paths in (("state", x[..., :n]), ("action", u)):
+            low, high = known[f"{role}s"]
+            shares = ((paths < low) | (paths > high)).any(axis=0).mean(axis=0)
+            for name, share, bottom, top in zip(known[f"{role}_names"], shares, low, high, strict=True):
+                if share > _OUTSIDE:
+                    warn(
+                        f"the controller leaves the region that the logs cover: in the model, {share:.0%} of its paths "
+                        f"take {name!r} outside {bottom:.4g} to {top:.4g}. Record more data there before you trust it."
+                    )
+        if (((self._target < known["states"][0]) | (self._target > known["states"][1])) & (self._weights[0] > 0)).any():
+            warn(f"the target {self._target.tolist()} lies outside the region that the logs cover.")
+
+    def facts(self) -> dict[str, Any]:
+        return {"logs": {"rows": self._known["rows"], "history": self._known["history"], "steps": self.episode_steps}}
+
+    def state(self) -> State:
+        return self._known
+
+    def restore(self, state: State) -> None:
+        self._known = state
+
+
+def _thinned(log: Log, piece: int = 200) -> Log:
+    """Evenly spread pieces of a long log."""
+    if len(log.states) <= _MAX_ROWS:
+        return log
+    bounds = zip(log.starts.tolist(), (log.starts + log.lengths).tolist(), strict=True)
+    pieces = [range(first, min(first + piece, stop)) for start, stop in bounds for first in range(start, stop - 1, piece)]
+    pieces = pieces[:: -(-len(log.states) // _MAX_ROWS)]
+    rows, lengths = np.concatenate(pieces), np.array([len(part) for part in pieces])
+    return Log(log.states[rows], log.actions[rows], lengths, log.state_names, log.action_names, log.dt)

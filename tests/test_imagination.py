@@ -1,0 +1,123 @@
+"""The parts of the default agents, against autograd and theory."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.optimize
+import systems
+from hypothesis import given
+from hypothesis import strategies as st
+
+from koopmanrl._agents import find_agent
+from koopmanrl.control._action_search import minimise_quadratic, refine
+from koopmanrl.control._adam import Parameters
+from koopmanrl.control._evaluation import episode_costs
+from koopmanrl.control._policy import Value
+from koopmanrl.control.imagination._judging import judge
+from koopmanrl.control.imagination._pool import Pool
+from koopmanrl.control.imagination._value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
+from koopmanrl.data._simulator import Simulator
+from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.runs._config import resolve
+from koopmanrl.soft_actor_koopman_critic._autograd import AutogradCritic
+from koopmanrl.soft_actor_koopman_critic._critic import Critic
+
+
+def first_model(agent, env_id, **given):
+    """A learner, and the model that it makes of its random paths."""
+    agent, simulator = find_agent(agent), Simulator(gym.make(env_id))
+    learner = agent.build(resolve(agent, {"num_starts": 100} | given), simulator)
+    learner._gather(0)
+    world, _ = learner._refit(0)
+    learner._pool = Pool.at(world.starts)
+    return learner, world
+
+
+# Between them: noise, a learnt cost, a constraint, two actions, harmonics, a curved action, and terminations.
+@pytest.mark.parametrize("env_id", ["DoubleWell-v0", "Pendulum-v1", "TwoActions-v0", "VanDerPol-v0", "Cliff-v0"])
+def test_the_critic_against_autograd(env_id):
+    learner, world = first_model("sakc", env_id, dtype="float64", num_paths=150, hidden_size=8)
+    rng = np.random.default_rng(0)
+    policy = learner._start(world, world.regulator, rng)
+    dictionary = value_dictionary(learner._settings, world, world.visited, rng)
+    value = ScaledValue(world, Value(dictionary, rng.normal(size=dictionary.size(world.n)) * world.objective.scale))
+    ours = Parameters(policy._parameters + 0.1 * rng.normal(size=len(policy._parameters)))
+    theirs = copy.deepcopy(ours)
+    fast, plain = Critic(world, policy, ours, 6, 24), AutogradCritic(world, policy, theirs, 6, 24, "cpu")
+    for _ in range(10):
+        world.dynamics.draw_noise(fast.tape, rng)
+        plain.tape.noise[:] = fast.tape.noise
+        arguments = (value, learner._pool.draw(world, 24, rng), rng.random(24), rng.normal(size=(6, world.m, 24)), 0.05)
+        assert fast(*arguments) == pytest.approx(plain(*arguments), rel=1e-4, abs=1e-4)
+        assert np.linalg.norm(ours.gradient - theirs.gradient) < 1e-4 * np.linalg.norm(theirs.gradient)
+        ours.step(1e-3), theirs.step(1e-3)
+    assert np.abs(ours.values - theirs.values).max() < 1e-4
+
+
+@pytest.mark.parametrize("agent", ["sakc", "skvi"])
+@pytest.mark.parametrize("env_id", ["Lorenz-v0", "TwoActions-v0"])
+def test_the_policy_in_the_model_is_the_policy_that_the_user_gets(agent, env_id):
+    learner, world = first_model(agent, env_id, return_steps=20)
+    rng = np.random.default_rng(0)
+    learner._go_on_from(learner._start(world, world.regulator, rng))
+    learner._improve(world, rng, np.zeros(1))
+    tape = world.roll(learner._imagined(world, learner._latest), world.starts, 1, rng)
+    x, u = world.states.undo(tape.states[0].T), world.actions.undo(tape.actions[0].T)
+    assert np.abs(world.actions(learner._latest.act(x)) - tape.actions[0].T).max() < 5e-3
+    assert np.abs(world.states(world.tensor.predict(x, u)) - tape.states[1].T).max() < 1e-4
+
+
+@pytest.mark.parametrize("env_id", ["FluidFlow-v0", "Lorenz-v0"])
+def test_the_model_predicts_the_cost_of_an_episode(env_id):
+    learner, world = first_model("sakc", env_id)
+    policy = learner._start(world, world.regulator, np.random.default_rng(0))
+    real = episode_costs(policy._controller(), Simulator(gym.make(env_id)), 0, world.states.undo(world.starts.T))
+    assert judge(world, learner._imagined(world, policy), world.starts).cost == pytest.approx(real.mean(), rel=0.02)
+
+
+def test_the_value_fit_solves_the_lyapunov_equation():
+    learner, world = first_model("skvi", "LinearSystem-v0", gamma=0.9, local_features=0, return_steps=10)
+    value, rng = quadratic_value(world, None), np.random.default_rng(0)
+    for _ in range(8):
+        value, _ = refit_value(learner._settings, world, lambda z, a, t: a.fill(0), value, value.dictionary, world.starts, 1.0, rng)
+    a, x = gym.make("LinearSystem-v0").unwrapped.A, rng.uniform(-20, 20, (10, 3))
+    p = scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.9) * a.T, np.eye(3))
+    assert value(x) == pytest.approx(np.vecdot(x @ p, x), rel=1e-3)
+
+
+def test_the_resting_point_of_a_system_that_needs_a_steady_action():
+    _, world = first_model("skvi", "Tanks-v0")
+    # At rest both levels are (u/0.8)², so the cost is 2·((u/0.8)² − 100)² + 0.05·u².
+    pump = scipy.optimize.minimize_scalar(lambda u: 2 * ((u / 0.8) ** 2 - 100) ** 2 + 0.05 * u**2, (7, 9)).x
+    assert world.actions.undo(world.rest[2:]) == pytest.approx([pump], abs=0.02)
+    assert world.states.undo(world.rest[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
+    assert (world.cost.source, world.cost.bumps) == ("rewards", None) and systems.Tanks.offers_cost is False
+
+
+def test_imagined_states_stay_on_the_circle():
+    _, world = first_model("skvi", "Pendulum-v1")
+    tape = world.roll(lambda z, a, t: a.fill(0), world.starts, 200, np.random.default_rng(0))
+    cos, sin, _ = world.states.undo(tape.states[-1].T).T
+    assert np.abs(np.hypot(cos, sin) - 1).max() < 0.01
+
+
+@given(st.integers(0, 1000), st.integers(1, 4))
+def test_the_quadratic_minimiser(seed, m):
+    rng, psi = np.random.default_rng(seed), Monomials(2)
+    root, slope = rng.normal(size=(m + 3, m)), 3 * rng.normal(size=m)
+    matrix, low, high = root.T @ root, -rng.random(m), rng.random(m)
+    coefficients = np.r_[0, slope, (2 * matrix - np.diag(matrix.diagonal()))[np.triu_indices(m)]]
+    best = scipy.optimize.minimize(lambda u: psi(u) @ coefficients, low, bounds=np.c_[low, high], tol=1e-14).fun
+    one = minimise_quadratic(coefficients.tolist(), low.tolist(), high.tolist())
+    many = np.array(minimise_quadratic(np.c_[coefficients, coefficients], low.tolist(), high.tolist())).T
+    searched = refine(coefficients[None], psi, low[None], low, high, 1.0)
+    assert psi(one) @ coefficients <= best + 1e-7 and np.allclose(many, one)
+    assert psi(searched) @ coefficients <= best + 1e-2
+
+
+def test_a_concave_quadratic_is_least_at_an_end():
+    assert minimise_quadratic([0.0, 0.5, -1.0], [-1.0], [2.0]) == [2.0]
+    assert minimise_quadratic([0.0, 1.5, -1.0], [-1.0], [2.0]) == [-1.0]
