@@ -59,11 +59,11 @@ class Search:
         self._report(len(self.histories), len(self.histories) + 1, "multi-step error")
         return self._polished(needed(best))
 
-    def linear(self) -> Candidate:
-        """The best least-squares linear model among the histories that were tried."""
+    def linear(self, longest: int) -> Candidate:
+        """The best least-squares linear model with no longer a history, so that it can make the same forecasts."""
         plain = ModelSettings(lstsq_driver=self.settings.lstsq_driver)
         own = self.settings.regressor in (None, "ols") and self.settings.regressor_setting is None
-        forms = [Form(history) for history in sorted({form.history for form in self.tried})]
+        forms = [Form(history) for history in sorted({form.history for form in self.tried}) if history <= longest]
         return simplest(
             [
                 self.tried[form]

@@ -45,13 +45,14 @@ def select_model(
     log = in_standard_order(log)
     split = Split(log, settings.horizon, settings.history)
     search = Search(split, settings, report)
-    chosen, linear = search.run(), search.linear()
+    chosen = search.run()
+    linear = search.linear(chosen.form.history)
     history, driver = chosen.form.history, settings.lstsq_driver
     rows = usable_rows(log, history)
     law = final_law(chosen, rows, usable_rows(log, history, split.horizon), driver)
     tensor = law.tensor(log, some(rows, _LIFTED_ROWS), chosen.regressor, chosen.setting, driver)
     report(len(search.histories) + 1, len(search.histories) + 1, "")
-    starts = split.starts[chosen.errors.known & linear.errors.known]
+    starts = split.starts[chosen.errors.known]
     measured = windows(log, starts, 1, split.horizon)[0]
     forecasts = {"model": _forecast(chosen, starts), "linear": _forecast(linear, starts), "no_change": measured[:, :1]}
     with np.errstate(over="ignore", invalid="ignore"):
