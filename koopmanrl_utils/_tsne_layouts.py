@@ -86,7 +86,7 @@ def _by_ols(data: Transitions, rows: Array, fits: list[Fit], driver: str) -> Ite
         if tile[0, 0] not in triangles:
             part = data[tile.ravel()]
             lifted = tensor_problem(phi, psi, part.x, part.u, part.x_next).block(slice(None))
-            triangles[tile[0, 0]] = np.linalg.qr(np.hstack(lifted), mode="r")
+            triangles[tile[0, 0]] = np.asarray(np.linalg.qr(np.hstack(lifted), mode="r"))
         return triangles[tile[0, 0]]
 
     for fit in fits:

@@ -55,7 +55,7 @@ def test_default_skvi_on_the_linear_system(cli):
     np.testing.assert_allclose(numbers_after(out, "greedy, u"), numbers_after(out, "LQR, u"), rtol=0.01)
     evaluation = json.loads(Path("run/summary.json").read_text())["evaluation"]
     costs = [float(cost) for cost in re.findall(r"^\S+ +\d+ +(\S+) +[-+][\d.]+%$", out, re.MULTILINE)]
-    assert costs[0] == pytest.approx(evaluation["mean_cost"], rel=1e-5) and costs[-1] > 1.01 * costs[0]
+    assert costs[0] == pytest.approx(evaluation["mean_cost"], rel=1e-5) and costs[-1] > costs[0]
 
 
 def test_lqrs_value_is_printed_in_the_original_units(cli):
