@@ -16,7 +16,7 @@ def k_means(x: Array, count: int, rng: np.random.Generator, units: Standardiser 
     from scipy.cluster.vq import kmeans2
 
     # Evenly spaced ranks along a random direction are a sample that does not depend on the order of the rows.
-    direction = rng.standard_normal(x.shape[1]) / (1 if units is None else units.scale)
+    direction = rng.standard_normal(x.shape[1]) / (np.ones(1) if units is None else units.scale)
     ranked = np.argsort(sum(column * weight for column, weight in zip(x.T, direction, strict=True)))
     sample = np.unique(x[ranked[:: max(1, len(x) // (_POINTS_PER_CENTRE * count))]], axis=0)
     if len(sample) < count:
