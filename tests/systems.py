@@ -84,7 +84,13 @@ class Quadrotor(Plant):
 
 
 class Cart(Plant):
-    target, box, bounds, action_weight, dt = (0,) * 4, ([-1, -0.5, -0.3, -0.5], [1, 0.5, 0.3, 0.5]), ([-20], [20]), 0.05, 0.02
+    target, box, bounds, action_weight, dt = (
+        (0,) * 4,
+        ([-1, -0.5, -0.3, -0.5], [1, 0.5, 0.3, 0.5]),
+        ([-20], [20]),
+        0.05,
+        0.02,
+    )
 
     def field(self, x, dx, angle, spin, u):
         sin, cos = np.sin(angle), np.cos(angle)

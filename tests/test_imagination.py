@@ -82,7 +82,9 @@ def test_the_value_fit_solves_the_lyapunov_equation():
     learner, world = first_model("skvi", "LinearSystem-v0", gamma=0.9, local_features=0, return_steps=10)
     value, rng = quadratic_value(world, None), np.random.default_rng(0)
     for _ in range(8):
-        value, _ = refit_value(learner._settings, world, lambda z, a, t: a.fill(0), value, value.dictionary, world.starts, 1.0, rng)
+        value, _ = refit_value(
+            learner._settings, world, lambda z, a, t: a.fill(0), value, value.dictionary, world.starts, 1.0, rng
+        )
     a, x = gym.make("LinearSystem-v0").unwrapped.A, rng.uniform(-20, 20, (10, 3))
     p = scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.9) * a.T, np.eye(3))
     assert value(x) == pytest.approx(np.vecdot(x @ p, x), rel=1e-3)

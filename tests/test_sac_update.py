@@ -80,8 +80,16 @@ def test_sakc_follows_the_paper():
     actor = network(model.groups["actor"].values, 3, 4)
     critics = nn.ModuleList(network(half, 5, 1) for half in np.split(model.groups["critics"].values, 2))
     w, log_alpha = (torch.zeros(size, dtype=torch.float64, requires_grad=True) for size in (FEATURES, 1))
-    groups = {"value": [w], "critics": [*critics.parameters()], "actor": [*actor.parameters()], "log_alpha": [log_alpha]}
-    adams = {name: torch.optim.Adam(group, lr) for (name, group), lr in zip(groups.items(), (2e-3, 1e-3, 3e-4, 1e-3), strict=True)}
+    groups = {
+        "value": [w],
+        "critics": [*critics.parameters()],
+        "actor": [*actor.parameters()],
+        "log_alpha": [log_alpha],
+    }
+    adams = {
+        name: torch.optim.Adam(group, lr)
+        for (name, group), lr in zip(groups.items(), (2e-3, 1e-3, 3e-4, 1e-3), strict=True)
+    }
     w_bar, scale, middle = w.detach().clone(), torch.tensor(HIGH - LOW) / 2, torch.tensor(HIGH + LOW) / 2
 
     def minimise(name, loss):
@@ -124,12 +132,20 @@ def test_the_replay_holds_the_tensors_prediction_and_a_time_limit_is_no_terminat
     assert np.allclose(batch.then, phi(env.unwrapped.dynamics(batch.x, batch.u)))
 
 
-@given(st.integers(0, 300), st.sampled_from([40, 64, 192]), st.sampled_from([64, 128]), st.floats(0, 1), *[st.booleans()] * 2)
+@given(
+    st.integers(0, 300),
+    st.sampled_from([40, 64, 192]),
+    st.sampled_from([64, 128]),
+    st.floats(0, 1),
+    *[st.booleans()] * 2,
+)
 def test_the_sparse_product(rows, inner, columns, density, turn_left, turn_right):
     rng = np.random.default_rng(rows)
     left = (rng.normal(size=(rows, inner)) * (rng.random((rows, inner)) < density)).astype(np.float32)
     right, out = rng.normal(size=(inner, columns)).astype(np.float32), np.full((rows, columns), np.nan, np.float32)
-    sparse_product(np.asfortranarray(left) if turn_left else left, np.asfortranarray(right) if turn_right else right, out)
+    sparse_product(
+        np.asfortranarray(left) if turn_left else left, np.asfortranarray(right) if turn_right else right, out
+    )
     assert np.allclose(out, left.astype(float) @ right, atol=1e-4)
 
 

@@ -51,7 +51,10 @@ def test_drivers_agree_on_the_tuned_settings(agent, env_id):
 @given(st.integers(0, 1000), st.integers(1, 12), st.floats(0, 9), st.sampled_from(DRIVERS))
 def test_ols_is_backward_stable_whatever_the_units_and_condition(seed, columns, digits, driver):
     rng = np.random.default_rng(seed)
-    left, right = np.linalg.qr(rng.normal(size=(3000, columns)))[0], np.linalg.qr(rng.normal(size=(columns, columns)))[0]
+    left, right = (
+        np.linalg.qr(rng.normal(size=(3000, columns)))[0],
+        np.linalg.qr(rng.normal(size=(columns, columns)))[0],
+    )
     plain, units = left * np.logspace(0, -digits, columns) @ right, 10 ** rng.uniform(-8, 8, columns)
     truth = rng.normal(size=columns)
     assert np.abs(ols(plain * units, plain @ truth, driver) * units - truth).max() < 1e-14 * 10**digits
@@ -89,7 +92,11 @@ def test_memory_does_not_grow_with_the_rows():
 @pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize(
     ("action", "cause"),
-    [(np.zeros_like, "action column 0 never changes"), (np.sign, "too few distinct"), (np.copy, "function of the state")],
+    [
+        (np.zeros_like, "action column 0 never changes"),
+        (np.sign, "too few distinct"),
+        (np.copy, "function of the state"),
+    ],
 )
 def test_a_deficient_rank_is_explained_and_still_fits(driver, action, cause):
     x = np.random.default_rng(0).normal(size=(400, 2))

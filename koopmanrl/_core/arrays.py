@@ -75,7 +75,7 @@ class Standardiser:
         """The mean, and the standard deviation plus the machine epsilon of the dtype, over the first axis."""
         values = np.asarray(values)
         dtype = values.dtype if values.dtype.kind == "f" else np.dtype(np.float64)
-        # Moments about the first sample are exactly zero on constant input, and a power of two keeps the squares in range.
+        # Moments about the first sample are exactly zero on constant input. A power of two keeps squares in range.
         unit = np.exp2(np.frexp(np.abs(values).max(axis=0))[1] - 1.0)
         shifted = values / unit - values[0] / unit
         mean = (values[0] / unit + shifted.mean(axis=0)) * unit

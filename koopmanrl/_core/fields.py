@@ -8,7 +8,6 @@ import re
 import types
 import typing
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -94,8 +93,12 @@ class Field:
         return int(number) if self.kind is int else number
 
 
-@cache
+_KNOWN: dict[type, dict[str, Field]] = {}
+
+
 def fields_of(settings_class: type) -> dict[str, Field]:
+    if settings_class in _KNOWN:
+        return _KNOWN[settings_class]
     hints, fields = typing.get_type_hints(settings_class), {}
     for field in dataclasses.fields(settings_class):
         kind = hints[field.name]
@@ -104,7 +107,7 @@ def fields_of(settings_class: type) -> dict[str, Field]:
         if many := typing.get_origin(kind) is tuple:
             kind = typing.get_args(kind)[0]
         fields[field.name] = Field(field.name, kind, many, optional, field.default, **field.metadata)
-    return fields
+    return _KNOWN.setdefault(settings_class, fields)
 
 
 def checked(settings_class: type, values: Mapping[str, Any]) -> dict[str, Any]:

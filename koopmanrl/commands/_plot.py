@@ -97,4 +97,6 @@ def _scene(run: StoredRun, settings: PlotSettings) -> Scene:
             states = "xyz"[:n] if simulator.system else [f"x{i}" for i in range(n)]
             names, dt = (states, ["u"] if m == 1 else [f"u{i}" for i in range(m)]), simulator.dt
             target = None if simulator.wrapped else simulator.attribute("reference_point")
-    return Scene.of(title, policy, *paths, *names, dt, target, (plane[0], plane[1]), settings.steps)
+    return Scene.of(
+        title, policy, paths[0], paths[1], names[0], names[1], dt, target, (plane[0], plane[1]), settings.steps
+    )

@@ -60,7 +60,8 @@ class Cost:
     @classmethod
     def from_state(cls, state: State) -> Cost:
         bumps = state["bumps"] and dictionary_from_state(state["bumps"])
-        return cls(**state | {"units": Standardiser(**state["units"]), "bumps": bumps})
+        parts: State = {"units": Standardiser(**state["units"]), "bumps": bumps}
+        return cls(**state | parts)
 
 
 def symmetric_form(coefficients: Array, n: int) -> Array:

@@ -21,7 +21,7 @@ _NOISY_REPEATS, _NOISE_SEED = 16, 8
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Mean undiscounted episode costs. None stands for a cost that is not finite, or a reference that does not exist."""
+    """Mean undiscounted episode costs. None is a cost that is not finite, or a reference that does not exist."""
 
     episodes: int
     mean_cost: float | None

@@ -55,7 +55,7 @@ def half_hessian(function: Callable[[Array], Array], point: Array, steps: Array)
 
 
 def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | None = None) -> LinearPolicy:
-    """Undiscounted LQR about the reference point, on the Jacobians of the noise-free step there or at `linearize_at`."""
+    """Undiscounted LQR about the reference point, on the noise-free step's Jacobians there or at `linearize_at`."""
     n, m = simulator.state_size, simulator.action_size
     reference = simulator.attribute("reference_point")
     target = np.zeros(n) if reference is None else as_floats("the environment's reference_point", reference).ravel()

@@ -14,7 +14,7 @@ _KINDS: dict[str, type[Policy]] = {
 
 
 def policy_from_state(state: State) -> Policy:
-    arguments = state | {"value": state["value"] and Value.from_state(state["value"])}
+    arguments: State = state | {"value": state["value"] and Value.from_state(state["value"])}
     if "inner" in state:
         arguments["inner"] = policy_from_state(state["inner"])
     return _KINDS[arguments.pop("kind")]._from_state(arguments)

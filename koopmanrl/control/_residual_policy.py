@@ -12,13 +12,13 @@ from koopmanrl.control._policy import Policy, Value, box_units
 LINEAR_LIMIT = 1.25  # the linear law stops here, where the network can still overrule it
 
 
-def smooth_relu(v: Any) -> Any:
-    """v + √(v² + 1): smooth, and much cheaper than anything with an exponential."""
-    return v + (v * v + 1) ** 0.5
+def activation(v: Any) -> Any:
+    """v/√(v² + 1): shaped like tanh, and much cheaper."""
+    return v * (v * v + 1) ** -0.5
 
 
 def squash(y: Any) -> Any:
-    """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so a linear law stays linear, and its tail is long."""
+    """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so a linear law stays linear."""
     square = y * y
     return y / (1 + (square * square) ** 2) ** 0.125
 
@@ -66,14 +66,17 @@ class ResidualPolicy(Policy):
 
     def _network(self, e: Array) -> Array:
         w1, b1, w2, b2, w3, _ = self._weights.layers
-        return np.asarray(smooth_relu(smooth_relu(e @ w1.T + b1) @ w2.T + b2) @ w3.T + e @ self._weights.linear.T)
+        return np.asarray(activation(activation(e @ w1.T + b1) @ w2.T + b2) @ w3.T + e @ self._weights.linear.T)
 
     def _act(self, x: Array, rng: np.random.Generator | None) -> Array:
         e = self._units(x)
         correction = self._network(e) + self._offset
         if rng is not None:
             correction += np.exp(self._weights.log_std) * rng.standard_normal(correction.shape)
-        y = np.minimum(np.maximum(self._bias - e @ self._gain.T, -LINEAR_LIMIT), LINEAR_LIMIT) + self._reach * correction
+        y = (
+            np.minimum(np.maximum(self._bias - e @ self._gain.T, -LINEAR_LIMIT), LINEAR_LIMIT)
+            + self._reach * correction
+        )
         return self._actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
 
     def _arguments(self) -> State:
@@ -81,4 +84,5 @@ class ResidualPolicy(Policy):
         return vars(self._units) | law | {"hidden_size": self._hidden_size, "parameters": self._parameters}
 
     def _replace(self, value: Value | None, parameters: Array) -> "ResidualPolicy":
-        return ResidualPolicy(self._state_size, self._low, self._high, value, **self._arguments() | {"parameters": parameters})
+        arguments: State = self._arguments() | {"parameters": parameters}
+        return ResidualPolicy(self._state_size, self._low, self._high, value, **arguments)

@@ -91,16 +91,24 @@ class ImaginationSettings(TensorSettings):
     """How the default SKVI and SAKC learn inside the tensor. The published algorithms read none of these."""
 
     num_rounds: int = setting(6, "most rounds of gathering data, refitting and improving", least=1, only=_IMAGINED)
-    round_iterations: int = setting(4, "fits of the value in a round", least=1, only=_IMAGINED)
-    tolerance: float = setting(1e-4, "stop once a round gains less than this share of the cost", least=0, only=_IMAGINED)
-    num_starts: int = setting(1000, "resets, with no step, that show where episodes begin", least=0, most=10**5, only=_IMAGINED)
+    round_iterations: int = setting(6, "fits of the value in a round", least=1, only=_IMAGINED)
+    tolerance: float = setting(
+        1e-4, "stop once a round gains less than this share of the cost", least=0, only=_IMAGINED
+    )
+    num_starts: int = setting(
+        1000, "resets, with no step, that show where episodes begin", least=0, most=10**5, only=_IMAGINED
+    )
     scale_states: bool = setting(True, "centre states on the cheapest one, and scale them", only=_IMAGINED)
     on_policy_data: bool = setting(True, "refit the tensor on the policy's own paths", only=_IMAGINED)
     linear_start: bool = setting(True, "start from the regulator of the linearised tensor, if better", only=_IMAGINED)
-    local_features: int = setting(150, "most Gaussians in the value, beside quadratics", least=0, most=2000, only=_IMAGINED)
+    local_features: int = setting(
+        150, "most Gaussians in the value, beside quadratics", least=0, most=2000, only=_IMAGINED
+    )
     local_width: float = setting(1.0, "their width, over the spacing of their centres", above=0, only=_IMAGINED)
     return_steps: int = setting(100, "imagined steps in each target of the value", least=1, most=5000, only=_IMAGINED)
-    slope_weight: float = setting(3.0, "weight of the value's slopes in its fit, beside its levels", least=0, only=_IMAGINED)
+    slope_weight: float = setting(
+        3.0, "weight of the value's slopes in its fit, beside its levels", least=0, only=_IMAGINED
+    )
     keep_best: bool = setting(True, "keep the iterate that the model judges best, not the last", only=_IMAGINED)
 
 

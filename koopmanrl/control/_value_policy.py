@@ -105,9 +105,15 @@ class ValuePolicy(Policy):
         return action.reshape(shape)
 
     def _arguments(self) -> State:
-        parts = {"psi": self._psi._state(), "backup": self._backup, "transition": self._transition, "cost": self._cost.state()}
+        parts = {
+            "psi": self._psi._state(),
+            "backup": self._backup,
+            "transition": self._transition,
+            "cost": self._cost.state(),
+        }
         return parts | {"alpha": self._alpha, "num_actions": self._num_actions, "refine_actions": self._refine_actions}
 
     @classmethod
     def _from_state(cls, state: State) -> ValuePolicy:
-        return cls(**state | {"psi": dictionary_from_state(state["psi"]), "cost": Cost.from_state(state["cost"])})
+        parts: State = {"psi": dictionary_from_state(state["psi"]), "cost": Cost.from_state(state["cost"])}
+        return cls(**state | parts)

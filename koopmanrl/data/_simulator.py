@@ -107,7 +107,7 @@ class Simulator:
         )
 
     def collect(self, controller: Controller, paths: int, steps: int, rng: np.random.Generator) -> Transitions:
-        """Exactly `paths` × `steps` transitions in paths of at most `steps`. An episode that ends is followed by another."""
+        """Exactly `paths` × `steps` transitions in paths of at most `steps`, more paths if some end early."""
         if self.system is not None:
             return run_side_by_side(self.system, controller, self.starts(paths, rng), steps, rng)
         parts, left = [], paths * steps
@@ -167,7 +167,7 @@ def _box(role: str, space: gymnasium.Space) -> gymnasium.spaces.Box:
         return space
     advice = {
         "observation": "Wrap the environment in gymnasium.wrappers.FlattenObservation.",
-        "action": "Give it continuous actions, for example with gymnasium.wrappers.TransformAction and a Box of floats.",
+        "action": "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats.",
     }
     raise InputError(f"the {role} space must be a continuous Box, not {space}. {advice[role]}")
 

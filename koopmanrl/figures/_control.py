@@ -81,7 +81,7 @@ def _save(figure: Figure, files: list[Path]) -> None:
 
 def draw_learning_curves(curves: list[tuple[str, str, Array]], files: list[Path]) -> None:
     """A panel for each environment and a colour for each agent, from (environment, agent, rows of returns.csv)."""
-    places, labels = (list(dict.fromkeys(curve[i] for curve in curves)) for i in (0, 1))
+    places, labels = [*dict.fromkeys(curve[0] for curve in curves)], [*dict.fromkeys(curve[1] for curve in curves)]
     columns = min(2, len(places))
     rows = -(-len(places) // columns)
     with styled(2.5 * rows, 3.5 * columns) as figure:
@@ -89,7 +89,10 @@ def draw_learning_curves(curves: list[tuple[str, str, Array]], files: list[Path]
             axes, own = figure.add_subplot(rows, columns, index), [curve for curve in curves if curve[0] == place]
             lines = {}
             for _, label, returns in own:
-                style = {"color": COLOURS[labels.index(label) % len(COLOURS)], "marker": "o" * (len(returns) < 30)}
+                style: dict[str, Any] = {
+                    "color": COLOURS[labels.index(label) % len(COLOURS)],
+                    "marker": "o" * (len(returns) < 30),
+                }
                 (lines[literal(label)],) = axes.plot(*returns.T, alpha=0.85, **style)
             values, ends = np.concatenate([curve[2][:, 1] for curve in own]), [curve[2][-1, 0] for curve in own]
             if values.max() < 0 and values.min() < 50 * values.max():
@@ -156,7 +159,9 @@ def draw_value_and_policy(scene: Scene, files: list[Path]) -> None:
         value = policy._value(points)
         panels.insert(0, ("cost-to-go, less its least", value - value.min(), "viridis"))
     with styled(2.9, 3.5 * len(panels)) as figure:
-        for axes, (label, values, colours) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        for axes, (label, values, colours) in zip(
+            figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+        ):
             if i == j:
                 axes.plot(first, values[0])
                 axes.set(xlabel=scene.state_names[i], ylabel=label)

@@ -247,4 +247,4 @@ def _likely_cause(phi: Dictionary, psi: Dictionary, x: Array, u: Array) -> str:
             "the state features depend on one another, as when a state is repeated or constrained (cos² + sin² = 1), "
             "the states lie far from the origin for their spread, or the order is too high for the data"
         )
-    return "the actions seem to be a function of the state, as under feedback without added noise, or the paths are too few"
+    return "the actions seem a function of the state, as under feedback with no added noise, or the paths are too few"

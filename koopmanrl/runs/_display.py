@@ -37,7 +37,11 @@ def progress(label: str) -> Iterator[Update]:
         TextColumn("left  {task.fields[remark]}", markup=False),
     )
     with Progress(
-        *columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=sys.stdout.isatty()
+        *columns,
+        console=Console(stderr=True),
+        refresh_per_second=4,
+        speed_estimate_period=300,
+        redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task(label, total=None, remark="", visible=False)
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, remark=remark, visible=True)
@@ -54,7 +58,9 @@ class _PlainLines:
         left = (
             f"{duration((total - done) * (now - then) / (done - before))} left" if before >= 0 and done < total else ""
         )
-        print(f"{self._label}: {done:,}/{total:,} {remark}".rstrip() + (left and f", {left}"), file=sys.stderr, flush=True)
+        print(
+            f"{self._label}: {done:,}/{total:,} {remark}".rstrip() + (left and f", {left}"), file=sys.stderr, flush=True
+        )
         self._last = (now, done)
 
 

@@ -20,7 +20,7 @@ class EventLog:
             (folder / f"events.out.tfevents.{int(time.time())}.{sitting:03}.{os.getpid()}").open("xb")
         )
         self._write(Event(file_version="brain.Event:2"))
-        # From a second start on, TensorBoard drops what was logged after the checkpoint and is about to be logged again.
+        # At a second start, TensorBoard drops what was logged after the checkpoint and will be logged again.
         step = 0 if resumed_after is None else resumed_after + 1
         self._write(Event(step=step, session_log=SessionLog(status=SessionLog.START)))
 

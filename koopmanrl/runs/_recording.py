@@ -114,7 +114,7 @@ def _write_results(training: Training, folder: Path) -> None:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM in a list, so that the piece of work under way can end. A later second one acts at once."""
+    """Note Ctrl-C and SIGTERM in a list, so that the work under way can end. A later second one acts at once."""
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():
         yield received

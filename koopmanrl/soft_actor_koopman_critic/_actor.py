@@ -4,7 +4,7 @@ import numpy as np
 
 from koopmanrl._core.arrays import Array
 from koopmanrl.control._compiled import kernel
-from koopmanrl.control._residual_policy import LINEAR_LIMIT, ResidualPolicy, Weights
+from koopmanrl.control._residual_policy import LINEAR_LIMIT, ResidualPolicy, Weights, activation
 from koopmanrl.control.imagination._world import World
 
 # Deep in saturation no gradient reaches the actor, and it would never come back. So going there has a price.
@@ -35,7 +35,7 @@ class Actor:
         self.begin()
 
     def begin(self, noise: Array | None = None) -> None:
-        """Take up the current parameters, and standard normal `noise` (slots, m, batch) unless acting deterministically."""
+        """Take up the current parameters, and standard normal `noise` (slots, m, batch) to sample with."""
         (w1, b1, w2, b2, w3, b3), linear, log_std = self.weights
         dtype = self._outer.dtype
         self._first, self._second = np.column_stack([w1, b1]).astype(dtype), np.column_stack([w2, b2]).astype(dtype)
@@ -51,7 +51,9 @@ class Actor:
         np.subtract(z, self._rest, out=outer[:n])
         _activate(np.matmul(self._first, outer[: n + 1], out=self._slope1[slot]), inner)
         _activate(np.matmul(self._second, inner, out=self._slope2[slot]), outer[n + 1 :])
-        _squash(np.matmul(self._last, outer, out=self._heads[slot]), self._noise[slot], self._limit, a, self._base[slot])
+        _squash(
+            np.matmul(self._last, outer, out=self._heads[slot]), self._noise[slot], self._limit, a, self._base[slot]
+        )
 
     def penalty(self, alpha: float) -> Array:
         """(slots, batch): −α times each action's entropy, up to a constant, plus the price of deep saturation."""
@@ -92,18 +94,17 @@ class Actor:
 
 
 def _at_rest(v: Array) -> tuple[Array, Array]:
-    root = np.sqrt(v * v + 1)
-    return v + root, (v + root) / root
+    return activation(v), (v * v + 1) ** -1.5
 
 
 @kernel
 def _activate(v: Array, out: Array) -> None:
-    """out = smooth_relu(v), and v becomes its slope."""
+    """out = activation(v), and v becomes its slope."""
     for i in range(len(v)):
         for b in range(v.shape[1]):
-            root = np.sqrt(v[i, b] * v[i, b] + _ONE)
-            out[i, b] = v[i, b] + root
-            v[i, b] = out[i, b] / root
+            shrink = _ONE / np.sqrt(v[i, b] * v[i, b] + _ONE)
+            out[i, b] = v[i, b] * shrink
+            v[i, b] = shrink * shrink * shrink
 
 
 @kernel

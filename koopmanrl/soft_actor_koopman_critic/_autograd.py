@@ -6,7 +6,7 @@ from torch import Tensor
 
 from koopmanrl._core.arrays import Array, Standardiser
 from koopmanrl.control._adam import Parameters
-from koopmanrl.control._residual_policy import LINEAR_LIMIT, ResidualPolicy, Weights, smooth_relu, squash
+from koopmanrl.control._residual_policy import LINEAR_LIMIT, ResidualPolicy, Weights, activation, squash
 from koopmanrl.control.imagination._dynamics import Tape
 from koopmanrl.control.imagination._value_fit import ScaledValue
 from koopmanrl.control.imagination._world import World
@@ -53,7 +53,7 @@ class AutogradCritic:
         e = z - self._tensor(world.states(policy._units.centre))
 
         def f(points: Tensor) -> Tensor:
-            return smooth_relu(smooth_relu(points @ w1.T + b1) @ w2.T + b2) @ w3.T
+            return activation(activation(points @ w1.T + b1) @ w2.T + b2) @ w3.T
 
         law = (self._tensor(policy._bias) - e @ self._tensor(policy._gain).T).clamp(-LINEAR_LIMIT, LINEAR_LIMIT)
         y = law + self._tensor(policy._reach) * (f(e) - f(0 * e) + e @ linear.T + b3 + log_std.exp() * noise)
@@ -63,7 +63,10 @@ class AutogradCritic:
     def _step(self, z: Tensor, a: Tensor, noise: Tensor) -> Tensor:
         world, dynamics = self._world, self._world.dynamics
         heads = self._features(world.tensor.state_dictionary, z, world.states) @ self._tensor(dynamics.matrix).T
-        psi, heads = self._features(world.tensor.action_dictionary, a, world.actions), heads.reshape(len(z), -1, world.n)
+        psi, heads = (
+            self._features(world.tensor.action_dictionary, a, world.actions),
+            heads.reshape(len(z), -1, world.n),
+        )
         z = z + (psi[:, :, None] * heads[:, : psi.shape[1]]).sum(dim=1)
         if dynamics.noisy:
             z = z + torch.maximum(heads[:, -1], self._tensor(dynamics.floor)).sqrt() * noise
@@ -71,13 +74,22 @@ class AutogradCritic:
 
     def __call__(self, value: ScaledValue, z: Array, weight: Array, noise: Array, alpha: float) -> float:
         world, objective = self._world, self._world.objective
-        flat, state, share = self._tensor(self._parameters.values).requires_grad_(), self._tensor(z.T), self._tensor(weight)
+        flat, state, share = (
+            self._tensor(self._parameters.values).requires_grad_(),
+            self._tensor(z.T),
+            self._tensor(weight),
+        )
         loss = torch.zeros((), dtype=flat.dtype, device=self._device)
         for action_noise, state_noise in zip(self._tensor(noise), self._tensor(self.tape.noise), strict=True):
             action, cost = self._act(flat, state, action_noise.T, alpha)
             cost = cost + self._form(objective.matrix, state, action)
             if world.cost.bumps is not None:
-                cost = cost + self._features(world.cost.bumps, state, world.states) @ self._tensor(world.cost.weights) / objective.scale
+                cost = (
+                    cost
+                    + self._features(world.cost.bumps, state, world.states)
+                    @ self._tensor(world.cost.weights)
+                    / objective.scale
+                )
             state = self._step(state, action, state_noise.T)
             alive: Tensor | float = 1.0
             if objective.hazard is not None:

@@ -10,15 +10,19 @@ from koopmanrl.control._adam import Parameters
 from koopmanrl.control._layers import initial_parameters
 from koopmanrl.control._policy import Policy
 from koopmanrl.control._residual_policy import ResidualPolicy, Weights
-from koopmanrl.control.imagination._resting import Regulator
-from koopmanrl.control.imagination._rounds import RoundLearner
 from koopmanrl.control.imagination._pool import POOL_SIZE
+from koopmanrl.control.imagination._resting import Regulator
+from koopmanrl.control.imagination._rounds import RoundLearner, annealed
 from koopmanrl.control.imagination._sources import Source
-from koopmanrl.control.imagination._value_fit import P, ScaledValue, quadratic_value, refit_value, value_dictionary
+from koopmanrl.control.imagination._value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.control.imagination._world import Act, World
 from koopmanrl.soft_actor_koopman_critic._actor import Actor
 from koopmanrl.soft_actor_koopman_critic._critic import Critic
 from koopmanrl.soft_actor_koopman_critic._settings import SakcSettings
+
+_FIRST_LOG_STD = -1.2
+_VALUE_STEP = 0.7  # how far the value moves towards each new fit
+_WARM_UP_STEPS = 20
 
 
 class ImaginedSakc(RoundLearner):
@@ -31,10 +35,11 @@ class ImaginedSakc(RoundLearner):
     def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
         n, m, hidden = world.n, world.m, self._settings.hidden_size
         flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(world.dtype)
-        (w1, b1, w2, b2, w3, b3), _, log_std = Weights.of(flat, n, hidden, m)
-        w1 *= P("W1", 3.0)
-        b1 *= P("B1", 3.0)
-        w3[:], b3[:], log_std[:] = 0, 0, P("LS", -2.5)
+        layers, _, log_std = Weights.of(flat, n, hidden, m)
+        # Larger than usual, so that the units bend within the data; but the correction starts at zero.
+        for part, factor in zip(layers, (3, 3, 2, 1, 0, 0), strict=True):
+            part *= factor
+        log_std[:] = _FIRST_LOG_STD
         # The network's steps are sized to the actions that the task needs, which may be a small part of their range.
         reach = np.ones(m)
         if world.regulator is not None:
@@ -43,7 +48,9 @@ class ImaginedSakc(RoundLearner):
         gain = np.zeros((m, n)) if regulator is None else regulator.gain
         action = world.rest[n:].clip(-0.95, 0.95)
         law = (world.states.undo(world.rest[:n]), world.states.scale, gain, action / (1 - action**8) ** 0.125, reach)
-        return ResidualPolicy(n, self._source.low, self._source.high, quadratic_value(world, regulator), *law, hidden, flat)
+        return ResidualPolicy(
+            n, self._source.low, self._source.high, quadratic_value(world, regulator), *law, hidden, flat
+        )
 
     def _go_on_from(self, policy: Policy) -> None:
         assert isinstance(policy, ResidualPolicy)
@@ -69,21 +76,21 @@ class ImaginedSakc(RoundLearner):
             from koopmanrl.soft_actor_koopman_critic._autograd import AutogradCritic as kind
         critic = kind(world, self._latest, adam, settings.imagined_steps, settings.batch_size)
         for progress in schedule.tolist():
-            starts, act = self._pool.draw(world, P("VB", 256), rng), self._imagined(world, self._latest)
-            value, paths = refit_value(settings, world, act, value, dictionary, starts, P("VS", 0.7), rng)
+            starts, act = self._pool.draw(world, 3 * settings.batch_size, rng), self._imagined(world, self._latest)
+            value, paths = refit_value(settings, world, act, value, dictionary, starts, _VALUE_STEP, rng)
             self._pool.follow(paths, rng)
             terminal = ScaledValue(world, value)
-            rate = settings.policy_lr * (P("LF", 0.03) + (1 + np.cos(np.pi * progress)) / 2)
-            alpha = settings.alpha * 0.01**progress
+            rate = settings.policy_lr * (0.03 + (1 + np.cos(np.pi * progress)) / 2)
+            alpha = annealed(settings.alpha, progress)
             for _ in range(settings.actor_steps):
                 z = self._pool.draw(world, settings.batch_size, rng)
-                weight = (world.excess(z) + P("AEPS", 0.1)) ** -P("APOW", 0.5)
+                weight = (world.excess(z) + 0.1) ** -0.5  # or the far states would swamp those near the target
                 world.dynamics.draw_noise(critic.tape, rng)
                 noise = rng.standard_normal(critic.tape.actions.shape, world.dtype)
                 loss = critic(terminal, z, weight / weight.sum(), noise, alpha)
                 # Gradients through chaotic paths vary wildly in size, so only their direction is used.
                 adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
-                adam.step(rate * min(1, (adam.steps + 1) / 20))
+                adam.step(rate * min(1, (adam.steps + 1) / _WARM_UP_STEPS))
             require_finite("the actor's loss or parameters", loss, adam.values)
             self._latest = self._latest._replace(value, adam.values.copy())
         return {"actor_loss": loss, "alpha": alpha}

@@ -10,7 +10,7 @@ from typing import Any
 
 from koopmanrl._agents import find_agent
 from koopmanrl._core.errors import InputError, unknown
-from koopmanrl._core.fields import Field, checked, fields_of
+from koopmanrl._core.fields import checked, fields_of
 from koopmanrl._core.files import read_json
 from koopmanrl._core.storage import FORMAT_VERSION, check_version
 from koopmanrl.control._settings import MAX_SEED, AgentSettings
@@ -94,11 +94,6 @@ def read_seeds(given: Any, name: str = "seeds") -> list[int]:
     return list(dict.fromkeys(seeds))
 
 
-def fields_for(agent: Agent) -> dict[str, Field]:
-    settings_class: type = agent.settings  # mypy takes the narrower type for unhashable
-    return fields_of(settings_class)
-
-
 def setting_name(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
@@ -171,7 +166,7 @@ def _names(group: Group) -> set[str]:
 
 
 def _has(agents: list[Agent], name: str) -> bool:
-    return any(name in fields_for(agent) for agent in agents)
+    return any(name in fields_of(agent.settings) for agent in agents)
 
 
 def _over(lower: Group, upper: Group) -> Group:
@@ -187,10 +182,10 @@ def _expand(group: Group, spared: set[str]) -> Iterator[Request]:
         raise InputError("name the algorithms to run.")
     for name in sorted(_names(group) - spared):
         if not _has(agents, name):
-            known = [name for agent in agents for name in fields_for(agent)]
+            known = [name for agent in agents for name in fields_of(agent.settings)]
             raise InputError(f"for {', '.join(agent.name for agent in agents)}: {unknown('setting', name, known)}")
     for agent in agents:
-        fields = fields_for(agent)
+        fields = fields_of(agent.settings)
         fixed, grid, vary = ({k: v for k, v in group[table].items() if k in fields} for table in _TABLES)
         base = read_config(agent, group["config_file"]) if "config_file" in group else {}
         env_id, seed = base.pop("env_id", AgentSettings.env_id), base.pop("seed", AgentSettings.seed)

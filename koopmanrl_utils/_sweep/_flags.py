@@ -8,12 +8,12 @@ from typing import Any
 
 from koopmanrl._agents import find_agent
 from koopmanrl._core.errors import InputError
-from koopmanrl._core.fields import Field
+from koopmanrl._core.fields import Field, fields_of
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.environments._making import BENCHMARKS
 from koopmanrl.runs._agent import Agent
 from koopmanrl.runs._cli import Parser
-from koopmanrl_utils._sweep._campaign import fields_for, setting_name
+from koopmanrl_utils._sweep._campaign import setting_name
 from koopmanrl_utils._sweep._plan import seeded
 
 
@@ -21,7 +21,7 @@ def add_agent_flags(parser: Parser, algorithms: Iterable[str]) -> list[str]:
     """Accept every setting of these algorithms but the seed and the environment, unlisted: -> their names."""
     fields: dict[str, Field] = {}
     for algorithm in algorithms:
-        fields |= fields_for(find_agent(algorithm))
+        fields |= fields_of(find_agent(algorithm).settings)
     del fields["seed"], fields["env_id"]
     for name, field in fields.items():
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name, "help": argparse.SUPPRESS}

@@ -9,7 +9,7 @@ from koopmanrl._core.files import read_json
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.runs._agent import Agent
 from koopmanrl.runs._cli import spelled
-from koopmanrl_utils._sweep._campaign import fields_for, setting_name
+from koopmanrl_utils._sweep._campaign import setting_name
 from koopmanrl_utils._sweep._flags import assignments, listed
 
 Space = dict[str, Any]
@@ -49,7 +49,7 @@ def read_space(agent: Agent, words: list[str]) -> Space:
 
 
 def checked_space(agent: Agent, space: Mapping[str, Any]) -> Space:
-    fields = fields_for(agent)
+    fields = fields_of(agent.settings)
     if not space:
         raise InputError("the space is empty.")
     for name in space:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from koopmanrl._core.errors import InputError
-from koopmanrl._core.fields import checked
+from koopmanrl._core.fields import checked, fields_of
 from koopmanrl._core.files import read_json, write_json
 from koopmanrl._core.seeds import draw_seed, stream
 from koopmanrl._core.storage import FORMAT_VERSION, check_version
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.runs._agent import Agent
 from koopmanrl.runs._config import as_config
-from koopmanrl_utils._sweep._campaign import fields_for, read_seeds
+from koopmanrl_utils._sweep._campaign import read_seeds
 from koopmanrl_utils._sweep._plan import difference, settings_of
 from koopmanrl_utils._tune._space import Space, checked_space, described
 
@@ -81,7 +81,7 @@ class Study:
 
         if isinstance(given := self.space[name], list):
             return distributions.CategoricalDistribution(range(len(given)))
-        whole = fields_for(self.agent)[name].kind is int
+        whole = fields_of(self.agent.settings)[name].kind is int
         return (distributions.IntDistribution if whole else distributions.FloatDistribution)(**given)
 
     def _point(self, trial: Trial) -> dict[str, Any] | None:

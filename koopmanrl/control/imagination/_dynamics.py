@@ -129,7 +129,15 @@ def _advance(z: Array, heads: Array, psi: Array, noise: Array, floor: Array, lim
 
 @kernel
 def _advance_backward(
-    out: Array, heads: Array, psi: Array, noise: Array, floor: Array, limits: Array, d_z: Array, d_heads: Array, d_psi: Array
+    out: Array,
+    heads: Array,
+    psi: Array,
+    noise: Array,
+    floor: Array,
+    limits: Array,
+    d_z: Array,
+    d_heads: Array,
+    d_psi: Array,
 ) -> None:
     n, batch = out.shape
     for i in range(n):

@@ -42,7 +42,9 @@ def judge(world: World, act: Act, z: Array) -> Verdict:
         # A path that falls by a steady factor has a geometric tail; any other goes on at its present rate.
         factor = np.where((rate > 0) & (rate < before) & (not noisy), rate / before, 1.0).clip(1e-9, 1 - 1e-9)
         tail = rate * _CHUNK * factor * -np.expm1(left / _CHUNK * np.log(factor)) / (1 - factor)
-        settled = np.minimum(np.abs(rate - before) * left, np.abs(tail) + np.abs(rate) * _CHUNK) < _SETTLED * size / starts
+        settled = (
+            np.minimum(np.abs(rate - before) * left, np.abs(tail) + np.abs(rate) * _CHUNK) < _SETTLED * size / starts
+        )
         over = (settled & (chunk > 0) & (not noisy)) | (chunk == chunks - 1) | (left == 0)
         total += tail[over].sum()
         ends = tape.states[-1]
@@ -58,4 +60,8 @@ def judge(world: World, act: Act, z: Array) -> Verdict:
         return Verdict(np.inf, world.starts[:, picking.integers(starts, size=_DEAR)], stuck[:, :0])
     share = np.concatenate(shares) + 1e-30
     dear = picking.choice(np.concatenate(seen), _DEAR, p=share / share.sum())
-    return Verdict(float((total / starts + objective.offset * world.episode_steps) * objective.scale), np.ascontiguousarray(dear.T), stuck[:, picking.permutation(stuck.shape[1])][:, :4])
+    return Verdict(
+        float((total / starts + objective.offset * world.episode_steps) * objective.scale),
+        np.ascontiguousarray(dear.T),
+        stuck[:, picking.permutation(stuck.shape[1])][:, :4],
+    )

@@ -78,7 +78,9 @@ def _monomials(z: Array, parent: Array, variable: Array, features: Array) -> Non
 
 
 @kernel
-def _monomials_backward(z: Array, parent: Array, variable: Array, features: Array, d_features: Array, d_z: Array) -> None:
+def _monomials_backward(
+    z: Array, parent: Array, variable: Array, features: Array, d_features: Array, d_z: Array
+) -> None:
     for i in range(len(parent) - 1, 0, -1):
         p, v = parent[i], variable[i]
         for b in range(z.shape[1]):
@@ -93,7 +95,16 @@ def _gaussians(z: Array, centres: Array, sharpness: Array, series: Array, out: A
 
     It is exact to about 1e-6, and flat beyond d = 24.
     """
-    s6, s5, s4, s3, s2, s1, s0, limit = series[0], series[1], series[2], series[3], series[4], series[5], series[6], series[8]
+    s6, s5, s4, s3, s2, s1, s0, limit = (
+        series[0],
+        series[1],
+        series[2],
+        series[3],
+        series[4],
+        series[5],
+        series[6],
+        series[8],
+    )
     for k in range(len(centres)):
         for b in range(z.shape[1]):
             out[k, b] = 0

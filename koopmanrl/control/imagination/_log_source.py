@@ -58,8 +58,10 @@ class LogSource(Source):
 
     def _history(self, log: Log) -> int:
         settings, n, m = self._settings, len(log.state_names), len(log.action_names)
-        history = settings.history or select_model(log, ModelSettings(lstsq_driver=settings.lstsq_driver)).form.history
         longest = max(1, (_MAX_VARIABLES + m) // (n + m))
+        # A controller wants a short history more than the last of the accuracy.
+        quick = ModelSettings(lstsq_driver=settings.lstsq_driver, refine=False, tolerance=1.5)
+        history = settings.history or select_model(log, quick).model.history
         if settings.history is not None and history > longest:
             raise InputError(f"history {history} is too long: the limit is {longest} ({_MAX_VARIABLES} variables).")
         return min(history, longest)
@@ -125,7 +127,9 @@ def _thinned(log: Log, piece: int = 200) -> Log:
     if len(log.states) <= _MAX_ROWS:
         return log
     bounds = zip(log.starts.tolist(), (log.starts + log.lengths).tolist(), strict=True)
-    pieces = [range(first, min(first + piece, stop)) for start, stop in bounds for first in range(start, stop - 1, piece)]
+    pieces = [
+        range(first, min(first + piece, stop)) for start, stop in bounds for first in range(start, stop - 1, piece)
+    ]
     pieces = pieces[:: -(-len(log.states) // _MAX_ROWS)]
     rows, lengths = np.concatenate(pieces), np.array([len(part) for part in pieces])
     return Log(log.states[rows], log.actions[rows], lengths, log.state_names, log.action_names, log.dt)

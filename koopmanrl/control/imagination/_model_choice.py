@@ -40,7 +40,9 @@ def increment_scale(data: Transitions) -> Array:
     return np.where(scale > 0, scale, 1.0)
 
 
-def choose_model(settings: TensorSettings, data: Transitions, states: Standardiser, actions: Standardiser) -> ModelChoice:
+def choose_model(
+    settings: TensorSettings, data: Transitions, states: Standardiser, actions: Standardiser
+) -> ModelChoice:
     """The simplest dictionaries that no larger ones clearly beat. An order that the settings give is kept."""
     # Folds are made of stretches of paths, since neighbouring rows are nearly copies of one another.
     stretch = np.cumsum(data.first | (np.arange(len(data)) % 25 == 0))
@@ -71,7 +73,9 @@ def choose_model(settings: TensorSettings, data: Transitions, states: Standardis
     return best
 
 
-def _state_dictionaries(settings: TensorSettings, data: Transitions, states: Standardiser, room: int) -> list[Dictionary]:
+def _state_dictionaries(
+    settings: TensorSettings, data: Transitions, states: Standardiser, room: int
+) -> list[Dictionary]:
     """The candidates, smallest first."""
     units, n = vars(states), len(states.scale)
     if settings.state_order is not None:
@@ -79,7 +83,9 @@ def _state_dictionaries(settings: TensorSettings, data: Transitions, states: Sta
     # Harmonics whose longest period is twice the data's range follow any smooth function of one coordinate.
     waves = {"centre": states.centre, "scale": np.maximum(np.ptp(data.x, axis=0), states.scale) / np.pi}
     candidates: list[Dictionary] = [Monomials(order, **units) for order in range(1, 6)]
-    candidates += [Monomials(order, **units) + Fourier(count, **waves) for order, count in ((1, 3), (2, 4), (3, 4), (2, 8))]
+    candidates += [
+        Monomials(order, **units) + Fourier(count, **waves) for order, count in ((1, 3), (2, 4), (3, 4), (2, 8))
+    ]
     count = min(30 * n, room - Monomials(2).size(n), len(np.unique(data.x, axis=0)) // 4)
     if count >= 10 and n <= 4:
         bumps = Gaussians(count, **units).fit(data.x)

@@ -13,14 +13,21 @@ class Objective:
     """Costs in units of `scale`, less `offset`. Where episodes terminate, a path goes on with a learnt probability."""
 
     def __init__(
-        self, cost: Cost, data: Transitions, states: Standardiser, actions: Standardiser, rest: Array, starts: Array, dtype: np.dtype
+        self,
+        cost: Cost,
+        data: Transitions,
+        states: Standardiser,
+        actions: Standardiser,
+        rest: Array,
+        starts: Array,
+        dtype: np.dtype,
     ) -> None:
         self.n = n = len(states.scale)
         resting = float(cost(states.undo(rest[:n]), actions.undo(rest[n:])))
         typical = np.vstack([starts, data.x[:: -(-len(data) // len(starts))]])
         excess = cost(typical, np.tile(actions.undo(rest[n:]), (len(typical), 1))) - resting
         self.scale = float(np.abs(excess).mean())
-        if self.scale <= 1e-9 * abs(resting) or not self.scale:  # the state costs nothing, as under a bonus for staying alive
+        if self.scale <= 1e-9 * abs(resting):  # the state costs nothing, as under a bonus for staying alive
             self.scale = abs(resting) or 1.0
         self.offset = resting / self.scale
         matrix = cost.matrix_in(states, actions) / self.scale
@@ -30,7 +37,9 @@ class Objective:
             assert cost.weights is not None
             self._bumps, self._weights = Bumps(cost.bumps, dtype), (cost.weights / self.scale).astype(dtype)
             own = Standardiser(cost.bumps.centre, cost.bumps.scale)  # type: ignore[arg-type]
-            self._stretch, self._shift = (v[:, None].astype(dtype) for v in (states.scale / own.scale, own(states.centre)))
+            self._stretch, self._shift = (
+                v[:, None].astype(dtype) for v in (states.scale / own.scale, own(states.centre))
+            )
         self.hazard, self.ending = None, 0.0
         if data.terminated.any():
             self.hazard = _fit_hazard(states(data.x_next), data.terminated).astype(dtype)
@@ -38,7 +47,7 @@ class Objective:
             self.ending = float(np.mean(ends.cost - cost(ends.x, ends.u))) / self.scale  # a bonus or a penalty
 
     def costs(self, z: Array, a: Array, gradient: bool = False) -> tuple[Array, Array]:
-        """(steps, n, batch) and (steps, m, batch) -> (steps, batch) and, if asked, its gradient (steps, n + m, batch)."""
+        """(steps, n, batch) and (steps, m, batch) -> (steps, batch), and if asked its gradient in z and a."""
         cost, slope = _quadratic(self.matrix, np.concatenate([z, a], axis=1))
         if self._bumps:
             values = np.empty((len(self._weights), z.shape[2]), z.dtype)

@@ -10,8 +10,8 @@ from koopmanrl.control.imagination._world import World
 
 POOL_SIZE = 4096
 _MAX_STUCK = 64
-# Shares of a draw. The rest comes from the latest imagined paths.
-_STARTS, _VISITED, _DEAR, _STUCK = 0.2, 0.05, 0.25, 0.05
+# Shares of a draw: starts, data, near the resting point, dear and stuck. The rest is from the latest imagined paths.
+_STARTS, _VISITED, _NEAR, _DEAR, _STUCK = 0.2, 0.05, 0.1, 0.25, 0.05
 
 
 @dataclass
@@ -45,8 +45,8 @@ class Pool:
 
         stuck = some(self.stuck, _STUCK * count)
         stuck += 0.1 * rng.standard_normal(stuck.shape, stuck.dtype)
-        import os
-        near, rest = some(self.recent, float(os.environ.get("NEAR", 0.1)) * count), world.rest[: world.n, None].astype(world.dtype)
-        near = rest + (some(world.starts, near.shape[1]) - rest) * 0.3 * rng.random(near.shape[1], world.dtype)
-        parts = [stuck, near, *(some(points, share * count) for points, share in ((world.starts, _STARTS), (world.visited, _VISITED), (self.dear, _DEAR)))]
+        rest, near = world.rest[: world.n, None].astype(world.dtype), some(world.starts, _NEAR * count)
+        near = rest + (near - rest) * 0.3 * rng.random(near.shape[1], world.dtype)
+        shares = ((world.starts, _STARTS), (world.visited, _VISITED), (self.dear, _DEAR))
+        parts = [stuck, near, *(some(points, share * count) for points, share in shares)]
         return np.hstack([*parts, some(self.recent, count - sum(part.shape[1] for part in parts))])

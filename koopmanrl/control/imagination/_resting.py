@@ -31,7 +31,7 @@ def cheapest_state(cost: Cost, data: Transitions) -> Array:
     spread = np.hstack([data.x, data.u]).std(axis=0) + 1e-300
     matrix = cost.matrix_in(Standardiser(middle[:n], spread[:n]), Standardiser(middle[n:], spread[n:]))
     curvatures, directions = np.linalg.eigh(matrix[1:, 1:])
-    seen = curvatures > 1e-7 * np.abs(matrix).max(initial=1e-300) * min(1.0, curvatures.max() / np.abs(matrix).max(initial=1e-300)) + 1e-13 * np.abs(matrix).max()
+    seen = curvatures > 1e-7 * curvatures.max() + 1e-13 * np.abs(matrix).max()
     shift = directions[:, seen] @ (directions[:, seen].T @ matrix[1:, 0] / curvatures[seen])
     return np.asarray((middle - spread * shift)[:n])
 

@@ -1,6 +1,5 @@
 """Learning in rounds: gather data, refit the tensor, and improve the policy inside it."""
 
-import os
 from abc import abstractmethod
 from typing import Any
 
@@ -18,11 +17,16 @@ from koopmanrl.control.imagination._model_choice import increment_scale
 from koopmanrl.control.imagination._pool import Pool
 from koopmanrl.control.imagination._resting import Regulator
 from koopmanrl.control.imagination._sources import Source
-from koopmanrl.control.imagination._world import ACCURATE, Act, World, state_units, within_reach
+from koopmanrl.control.imagination._world import ACCURATE, Act, World, hard_stops, state_units, within_reach
 from koopmanrl.data._transitions import Transitions
 from koopmanrl.koopman_tensor._forecast import ForecastModel
 
 _WORTHWHILE = 1e-5  # of the cost: a policy must gain this much to replace a simpler, earlier one
+
+
+def annealed(alpha: float, progress: float) -> float:
+    """The temperature falls a hundredfold over the rounds."""
+    return float(alpha * 0.01**progress)
 
 
 class RoundLearner(Learner):
@@ -76,7 +80,11 @@ class RoundLearner(Learner):
 
         # A new model may make a fresh start better than all that was learnt in the old one.
         candidates = [self._start(world, None, rng) if new_units else self._best]
-        if settings.linear_start and world.regulator and (new_units or (self.env_steps > steps_before and not self._accurate)):
+        if (
+            settings.linear_start
+            and world.regulator
+            and (new_units or (self.env_steps > steps_before and not self._accurate))
+        ):
             candidates.append(self._start(world, world.regulator, rng))
         self._best = min(candidates, key=cost_of)
         if new_units or self._best is not candidates[0]:
@@ -85,22 +93,23 @@ class RoundLearner(Learner):
             self._pool.note(verdicts[self._best])
 
         before, losses = cost_of(self._best), {}
-        checks = int(os.environ.get("CHECKS", self._checks))
         schedule = (number + np.arange(settings.round_iterations) / settings.round_iterations) / self.total
-        for part in np.array_split(schedule, min(checks, len(schedule))):
+        for part in np.array_split(schedule, min(self._checks, len(schedule))):
             losses = self._improve(world, rng, part)
             if cost_of(self._latest) < cost_of(self._best) - _WORTHWHILE * abs(before) or not settings.keep_best:
                 self._best = self._latest
             self._pool.note(verdicts[self._latest])
         require_finite("the cost that the model predicts", cost_of(self._best))
-        if os.environ.get("V"): print(number, len(self._data), world.tensor.state_dictionary, world.tensor.action_dictionary.order, world.tensor.chosen_setting, f"err {world.error:.2g} sur {surprise:.2g} cost {world.cost.error:.2g}", world.dynamics.noisy, new_units, world.rest.round(3), np.round([v.cost for v in verdicts.values()], 2))
 
         change = max(before - cost_of(self._best), abs(cost_of(self._latest) - before) / 10)
-        converged = number > 0 and (self._accurate or not self._source.counted) and change <= settings.tolerance * abs(before)
-        self.tensor, self.done = world.tensor, self.total if converged else number + 1
+        converged = (
+            number > 0 and (self._accurate or not self._source.counted) and change <= settings.tolerance * abs(before)
+        )
+        # Once it has converged, only the last round is left, whose small steps polish the policy.
+        self.tensor, self.done = world.tensor, max(number + 1, converged * (self.total - 1))
         if self.done == self.total:
             self._source.review(world, self._imagined(world, self._best))
-        self._facts = {"rounds": number + 1, "predicted_cost": cost_of(self._best), **world.describe()}
+        self._facts = {"rounds": self._facts.get("rounds", 0) + 1, "predicted_cost": cost_of(self._best), **world.describe()}
         losses |= {"model_error": world.error, "predicted_cost": cost_of(self._best)}
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps
@@ -115,7 +124,8 @@ class RoundLearner(Learner):
         elif new := self._source.more_data(self._best, self.env_steps, number, self._accurate):
             assert self.tensor is not None
             self._data, self._world = Transitions.join([self._data, new]), None
-            errors = (self.tensor.predict(new.x, new.u) - new.x_next) / increment_scale(self._data)
+            predicted = self.tensor.predict(new.x, new.u).clip(*hard_stops(self._data)[0])
+            errors = (predicted - new.x_next) / increment_scale(self._data)
             surprise = float(np.sqrt(np.mean(errors**2)))
         self.env_steps = len(self._data) if self._source.counted else 0
         return surprise

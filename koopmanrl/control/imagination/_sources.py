@@ -75,7 +75,12 @@ class SimulatorSource(Source):
     def first_data(self) -> tuple[Transitions, Array]:
         seed, simulator = self._settings.seed, self._simulator
         data = simulator.random_paths(self._paths, self._steps, stream(seed, "identification"))
-        return data, np.vstack([data.x[data.first], simulator.starts(self._settings.num_starts, stream(seed, "starts")).reshape(-1, simulator.state_size)])
+        return data, np.vstack(
+            [
+                data.x[data.first],
+                simulator.starts(self._settings.num_starts, stream(seed, "starts")).reshape(-1, simulator.state_size),
+            ]
+        )
 
     def cost(self, data: Transitions) -> Cost:
         return learn_cost(self._simulator, data)

@@ -33,6 +33,22 @@ def within_reach(cost: Cost, data: Transitions, starts: Array) -> Transitions:
     return data[keep | data.terminated]
 
 
+def hard_stops(data: Transitions) -> tuple[Array, Array]:
+    """Limits (2, n) that coordinates are clipped to, infinite where there are none, and the rows that meet none.
+
+    A smooth model cannot follow a clip, and would be bent everywhere by trying. A clip shows as an extreme value that
+    is reached again and again.
+    """
+    walls = np.array([data.x_next.min(axis=0), data.x_next.max(axis=0)])
+    hits = data.x_next[:, None] == walls
+    counts = hits.sum(axis=0)
+    real = (counts >= max(2, len(data) // 2000)) & (counts.sum(axis=0) < len(data) / 2)
+    free = ~(hits & real).any(axis=(1, 2))
+    if free.mean() < 0.5:
+        real, free = np.zeros_like(real), np.ones_like(free)
+    return np.where(real, walls, [[-np.inf], [np.inf]]), free
+
+
 def state_units(cost: Cost, data: Transitions, starts: Array, scaled: bool) -> Standardiser:
     """Centred on the cheapest state, with the data at unit RMS about it."""
     if not scaled:
@@ -59,6 +75,8 @@ class World:
         self.cost, self.states, self.actions, self.dtype = cost, states, actions, np.dtype(dtype)
         self.episode_steps, self.discount = episode_steps, discount
         self.n, self.m = n, m = len(states.scale), len(actions.scale)
+        walls, free = hard_stops(data)
+        everything, data = data, data[free]
         choice = choose_model(settings, data, states, actions)
         if settings.regressor == "ridge" and settings.regressor_setting is None:
             settings = replace(settings, regressor_setting=choice.penalty)
@@ -66,10 +84,16 @@ class World:
         self.error = choice.error
 
         # Imagined states stay near the data, but a model that is all but exact may be trusted further.
-        seen = np.vstack([states(data.x), states(data.x_next), states(starts), np.zeros(n)])
+        seen = np.vstack([states(everything.x), states(everything.x_next), states(starts), np.zeros(n)])
         low, high = seen.min(axis=0), seen.max(axis=0)
         margin = (0.5 if self.error < ACCURATE else 0.15) * (high - low)
-        self.dynamics = Dynamics(self.tensor, data, states, np.array([low - margin, high + margin]), self.dtype)
+        self.dynamics = Dynamics(
+            self.tensor,
+            data,
+            states,
+            np.where(np.isfinite(walls), states(walls), [low - margin, high + margin]),
+            self.dtype,
+        )
 
         def increment(rows: Array) -> Array:
             return self.dynamics.increment(states.undo(rows[:, :n]), actions.undo(rows[:, n:]))
@@ -81,8 +105,10 @@ class World:
         reach = margin if exact else 0.02 * (high - low)
         self.rest = steady_state(increment, price, np.r_[low - reach, -np.ones(m)], np.r_[high + reach, np.ones(m)])
         require_finite("the model's resting point", self.rest)
-        self.objective = Objective(cost, data, states, actions, self.rest, starts, self.dtype)
-        self.regulator = regulator(increment, lambda rows: price(rows) / self.objective.scale, self.rest, max(discount, 0.9999), exact)
+        self.objective = Objective(cost, everything, states, actions, self.rest, starts, self.dtype)
+        self.regulator = regulator(
+            increment, lambda rows: price(rows) / self.objective.scale, self.rest, max(discount, 0.9999), exact
+        )
         self.starts, self.visited = (self.scaled(points) for points in (starts, data.x))
 
     def scaled(self, x: Array) -> Array:

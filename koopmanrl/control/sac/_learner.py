@@ -68,7 +68,9 @@ class SacLearner(Learner):
                 report.episodes.append(Episode(self.done, ended[1], ended[0]))
             if learning:
                 actor_updates = 0 if step % settings.policy_frequency else settings.policy_frequency
-                noise = rng.standard_normal((1 + 2 * actor_updates, settings.batch_size, len(u)), settings.dtype)
+                noise = rng.standard_normal(
+                    (1 + 2 * actor_updates, settings.batch_size, len(u)), self._model.target.dtype
+                )
                 losses = self._update(self._replay.sample(settings.batch_size, rng), noise)
                 for name, loss in losses.items():
                     require_finite(_NAMES.get(name, "the temperature"), loss)

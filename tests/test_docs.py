@@ -1,0 +1,39 @@
+"""The tutorials run as written, and the manual's links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", ["tutorial-environment.md", "tutorial-logs.md", "python.md"])
+def test_the_page_runs(page, spawn, tmp_path):
+    text, commands, script = (ROOT / "docs" / page).read_text(), [], ""
+    for file, language, code in re.findall(r"(?:`(\w+\.py)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
+        if file:
+            (tmp_path / file).write_text(code)
+        elif language == "python":
+            script += code
+        else:
+            commands += [
+                words[1:] if words[0] == "python" else ["-m", *words] for words in map(shlex.split, code.splitlines())
+            ]
+    assert "assert" in script
+    for words in [*commands, ["-c", script]]:
+        process = spawn(*words)
+        output = process.communicate()
+        assert process.returncode == 0, output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        path = Path(page.parent / target if target else page)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]

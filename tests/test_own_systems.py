@@ -1,0 +1,159 @@
+"""Environments and logs that the defaults have never seen."""
+
+import json
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import systems
+from quick import QUICK
+
+import koopmanrl
+from koopmanrl import InputError, KoopmanWarning
+from koopmanrl.control._evaluation import episode_costs
+from koopmanrl.control._lqr import lqr_on_true_model
+from koopmanrl.data._simulator import Simulator
+
+
+def against_lqr(policy, name, wrap=lambda env: env):
+    simulator = Simulator(gym.make(f"{name}-v0"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", KoopmanWarning)
+        ours = episode_costs(policy._controller(), Simulator(wrap(gym.make(f"{name}-v0"))), 10)
+    return ours.mean() / episode_costs(lqr_on_true_model(simulator)._controller(), simulator, 10).mean()
+
+
+@pytest.mark.parametrize("agent", ["skvi", "sakc"])
+@pytest.mark.parametrize("name", ["TwoActions", "Tanks", "Upright", "Chain"])
+def test_regulation(agent, name):
+    assert against_lqr(koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=3).policy, name) < 1.02
+
+
+def test_the_pendulum_swings_up():
+    result = koopmanrl.train("sakc", "Pendulum-v1", total_timesteps=1000)
+    assert episode_costs(result.policy._controller(), Simulator(gym.make("Pendulum-v1")), 50).mean() < 170
+    assert result.summary["cost"]["source"] == "rewards" and 0 < result.summary["cost"]["relative_error"] < 0.1
+
+
+@pytest.mark.parametrize("agent", ["skvi", "sakc"])
+def test_terminations_alone_teach_it_to_stay_up(agent):
+    scores = koopmanrl.train(agent, gym.make("Cliff-v0"), linear_start=False, num_rounds=3).summary["evaluation"]
+    assert scores["mean_cost"] < -190 and scores["no_control_cost"] > -50
+
+
+def test_a_wrapper_that_changes_the_units():
+    def wrap(env):
+        env = gym.wrappers.TransformObservation(env, lambda x: 1e4 + 0.01 * x, env.observation_space)
+        return gym.wrappers.RescaleAction(env, np.zeros(2), np.ones(2))
+
+    result = koopmanrl.train("skvi", wrap(gym.make("TwoActions-v0")), num_rounds=2)
+    assert result.summary["cost"]["source"] == "rewards" and against_lqr(result.policy, "TwoActions", wrap) < 1.02
+
+
+def test_every_step_is_counted_or_monitoring():
+    class Counted(gym.Wrapper):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return super().step(action)
+
+    env = Counted(gym.make("VanDerPol-v0"))
+    result = koopmanrl.train("skvi", env, **QUICK["skvi default"])
+    evaluation = 2 * result.summary["evaluation"]["episodes"]  # the policy, and no control
+    assert env.steps == result.summary["env_steps"] + 200 * (len(result.returns) + evaluation)
+    assert result.summary["env_steps"] == 700
+
+
+@pytest.mark.parametrize("num_actions", [21, 501])  # a product grid, and a search
+def test_the_published_skvi_with_two_actions(num_actions):
+    small = {
+        "num_paths": 100,
+        "num_steps_per_path": 10,
+        "num_training_epochs": 40,
+        "total_timesteps": 200,
+        "alpha": 0.05,
+    }
+    result = koopmanrl.train("skvi", gym.make("TwoActions-v0"), preset="paper", num_actions=num_actions, **small)
+    assert against_lqr(result.policy, "TwoActions") < 1.2
+
+
+def changed(**attributes):
+    env = systems.Upright()
+    vars(env).update(attributes)
+    return gym.wrappers.TimeLimit(env, 50)
+
+
+@pytest.mark.parametrize(
+    ("env", "advice"),
+    [
+        (changed(action_space=gym.spaces.Discrete(3)), "continuous actions"),
+        (changed(observation_space=gym.spaces.Dict(x=gym.spaces.Box(0, 1))), "FlattenObservation"),
+        (changed(action_space=gym.spaces.Box(0, np.inf)), "finite bounds"),
+        (changed(cost=lambda x, u: np.sum(x**2)), "must be batched"),
+        (systems.Upright(), "max_episode_steps"),
+    ],
+)
+def test_unsuitable_environments_get_advice(env, advice):
+    with pytest.raises(InputError, match=advice):
+        koopmanrl.train("skvi", env)
+
+
+def log_flags(name, measured=None, paths=100, steps=30):
+    """Write a log of random actions, and give the flags that make a controller from it."""
+    simulator = Simulator(gym.make(f"{name}-v0"))
+    plant, data = simulator.env.unwrapped, simulator.random_paths(paths, steps, np.random.default_rng(0))
+    states, actions = [f"x{i}" for i in range(simulator.state_size)], [f"u{i}" for i in range(simulator.action_size)]
+    header = ",".join(["run", *states, *actions])
+    np.savetxt("log.csv", np.c_[data.path, data.x, data.u], delimiter=",", header=header, comments="")
+    columns = ["--data", "log.csv", "--episode", "run", "--state", *states[:measured], "--action", *actions]
+    task = ["--target", *plant.target[:measured], "--action_low", *simulator.low, "--action_high", *simulator.high]
+    return ["skvi", *columns, *task, "--action_weights", plant.action_weight, "--run_dir", "run", "--num_rounds", 3]
+
+
+@pytest.mark.parametrize("name", ["TwoActions", "Tanks", "Upright", "Chain"])
+def test_a_controller_from_logs(name, cli):
+    status, out, _ = cli(*log_flags(name))
+    assert status == 0 and "prediction of the model" in out
+    assert against_lqr(koopmanrl.load("run"), name) < 1.03
+    assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 0
+
+
+def test_a_controller_that_measures_positions_only(cli):
+    assert cli(*log_flags("Upright", measured=1, paths=300, steps=12))[0] == 0
+    policy, env = koopmanrl.load("run"), gym.make("Upright-v0")
+    x, _ = env.reset(options={"state": [1.0, 0.0]})
+    first = policy.act(x[:1])
+    for _ in range(150):
+        x, *_ = env.step(policy.act(x[:1]))
+    assert np.abs(x).max() < 0.05 and policy._history > 1
+
+    with pytest.raises(InputError, match="reset"):
+        policy.act([[1.0], [0.0]])
+    policy.reset()
+    assert policy.act([[1.0], [0.0]])[0] == pytest.approx(first)  # each row has a past of its own
+    with pytest.warns(KoopmanWarning, match="'x0' has left the region that the logs cover"):
+        policy.act([[500.0], [0.0]])
+    assert cli("plot", "run", "--no_gif")[0] == 0 and "x0" in cli("explain", "run")[1]
+    assert "no simulator" in cli("evaluate", "run")[2]
+
+
+def test_a_target_beyond_the_logs_is_pointed_out(cli):
+    status, _, err = cli(*log_flags("Tanks"), "--target", 200, 200, "--num_rounds", 1)
+    assert status == 0 and "lies outside the region" in err and "controller leaves the region" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--target", 1], "target has 1 number"),
+        (["--action_low", 30], "below action_high"),
+        (["--preset", "paper"], "default preset"),
+        (["--state", "x0", "x9"], "x9"),
+    ],
+)
+def test_mistakes_with_logs(flags, cause, cli):
+    status, _, err = cli(*log_flags("Tanks", paths=5), *flags)
+    assert status == 2 and cause in err and not Path("run").exists()
