@@ -107,7 +107,8 @@ def test_a_flag_beats_the_file_which_beats_the_preset(encoding, tmp_path):
 
 def test_an_older_record_keeps_its_behaviour(tmp_path):
     (tmp_path / "old.json").write_text('{"format_version": 1, "algorithm": "sakc", "preset": "default"}')
-    assert resolve(SAKC, {"config_file": tmp_path / "old.json"}).critic == "networks"
+    with pytest.warns(KoopmanWarning, match="no effect"):
+        assert resolve(SAKC, {"config_file": tmp_path / "old.json"}).critic == "networks"
 
 
 def test_a_setting_without_effect_is_pointed_out():

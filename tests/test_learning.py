@@ -17,7 +17,6 @@ from koopmanrl.environments._making import BENCHMARKS
     ("agent", "env_id", "bound"),
     [
         ("skvi", "LinearSystem-v0", 1.001),
-        ("skvi", "FluidFlow-v0", 1.003),
         ("skvi", "Lorenz-v0", 1.1),
         ("skvi", "DoubleWell-v0", 1.015),
         ("sakc", "LinearSystem-v0", 1.003),

@@ -28,7 +28,7 @@ def against_lqr(policy, name, wrap=lambda env: env):
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
 @pytest.mark.parametrize("name", ["TwoActions", "Tanks", "Upright", "Chain"])
 def test_regulation(agent, name):
-    assert against_lqr(koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=3).policy, name) < 1.02
+    assert against_lqr(koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=2).policy, name) < 1.02
 
 
 def test_the_pendulum_swings_up():
@@ -67,17 +67,20 @@ def test_every_step_is_counted_or_monitoring():
     assert result.summary["env_steps"] == 700
 
 
-@pytest.mark.parametrize("num_actions", [21, 501])  # a product grid, and a search
-def test_the_published_skvi_with_two_actions(num_actions):
-    small = {
-        "num_paths": 100,
-        "num_steps_per_path": 10,
-        "num_training_epochs": 40,
-        "total_timesteps": 200,
-        "alpha": 0.05,
-    }
-    result = koopmanrl.train("skvi", gym.make("TwoActions-v0"), preset="paper", num_actions=num_actions, **small)
-    assert against_lqr(result.policy, "TwoActions") < 1.2
+@pytest.mark.parametrize("num_actions", [41, 501])  # a product grid, and a search
+def test_the_published_skvi_with_two_actions_finds_the_lqr_gain(num_actions):
+    class Linear(systems.TwoActions):
+        dt, bounds = 0.5, ([-4, -3], [3, 5])
+
+        def field(self, p, q, r, u, v):
+            return u - p + q, v + 0.3 * u - q, p - r
+
+    env = gym.wrappers.TimeLimit(Linear(), 20)
+    small = {"num_paths": 50, "num_steps_per_path": 10, "num_training_epochs": 30, "total_timesteps": 20}
+    exact = {"alpha": 0.05, "gamma": 1, "bellman_tolerance": 0, "num_actions": num_actions}
+    policy, x = koopmanrl.train("skvi", env, preset="paper", **small, **exact).policy, np.eye(3)
+    expected = lqr_on_true_model(Simulator(env)).act(x)
+    assert np.abs(policy.act(x) - expected).max() < (0.15 if num_actions == 41 else 0.03) < np.abs(expected).max() / 4
 
 
 def changed(**attributes):

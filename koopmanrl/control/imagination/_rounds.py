@@ -109,7 +109,11 @@ class RoundLearner(Learner):
         self.tensor, self.done = world.tensor, max(number + 1, converged * (self.total - 1))
         if self.done == self.total:
             self._source.review(world, self._imagined(world, self._best))
-        self._facts = {"rounds": self._facts.get("rounds", 0) + 1, "predicted_cost": cost_of(self._best), **world.describe()}
+        self._facts = {
+            "rounds": self._facts.get("rounds", 0) + 1,
+            "predicted_cost": cost_of(self._best),
+            **world.describe(),
+        }
         losses |= {"model_error": world.error, "predicted_cost": cost_of(self._best)}
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps
