@@ -13,6 +13,7 @@ from koopmanrl.control._identification import check_identification
 from koopmanrl.control._logged_policy import LoggedPolicy
 from koopmanrl.control._policy import Policy
 from koopmanrl.control._settings import LogControlSettings
+from koopmanrl.control.imagination._log_region import MANY_EPISODES, near_the_starts, thinned
 from koopmanrl.control.imagination._sources import Source
 from koopmanrl.control.imagination._world import Act, World
 from koopmanrl.data._delays import check_excitation, delay_transitions
@@ -25,9 +26,8 @@ from koopmanrl.koopman_tensor._held_out import in_standard_order
 from koopmanrl.koopman_tensor._model_settings import ModelSettings
 from koopmanrl.koopman_tensor._selection import select_model
 
-_MAX_ROWS = 100_000
 _MAX_VARIABLES = 40
-_MANY_EPISODES = 20  # from so many on, their first states show where episodes begin
+_WHOLE_STATE = 0.05  # with a held-out error below this share of a step, delays have nothing to add
 _MARGIN, _OUTSIDE = 0.05, 0.05  # of the logged range; of the imagined paths
 
 
@@ -56,26 +56,32 @@ class LogSource(Source):
             raise InputError(f"{name} has {len(values)} number(s), but the {role} columns are {', '.join(columns)}.")
         return np.zeros(len(columns)) + values
 
-    def _history(self, log: Log) -> int:
+    def _history(self, log: Log, error_without_delays: float) -> int:
         settings, n, m = self._settings, len(log.state_names), len(log.action_names)
         longest = max(1, (_MAX_VARIABLES + m) // (n + m))
+        if settings.history is not None:
+            if settings.history > longest:
+                raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
+            return settings.history
+        if error_without_delays < _WHOLE_STATE:
+            return 1
         # A controller wants a short history more than the last of the accuracy.
         quick = ModelSettings(lstsq_driver=settings.lstsq_driver, refine=False, tolerance=1.5)
-        history = settings.history or select_model(log, quick).model.history
-        if settings.history is not None and history > longest:
-            raise InputError(f"history {history} is too long: the limit is {longest} ({_MAX_VARIABLES} variables).")
-        return min(history, longest)
+        return min(select_model(log, quick).model.history, longest)
 
     def first_data(self) -> tuple[Transitions, Array]:
         settings = self._settings
         log = in_standard_order(read_logs(settings.data, settings))
-        history = self._history(log)
+        check_identification(settings, len(self._target), len(self.low), min(int((log.lengths - 1).sum()), 10**6))
+        cost = Cost.quadratic(self._target, *self._weights)
+        used, error = near_the_starts(settings, thinned(log), cost, self.low, self.high)
+        history = self._history(used, error)
         check_excitation(log, history)
-        data, rng = delay_transitions(_thinned(log), history), stream(settings.seed, "starts")
+        data, rng = delay_transitions(used, history), stream(settings.seed, "starts")
         check_identification(settings, data.x.shape[1], data.u.shape[1], len(data))
         early = np.convolve(data.first, np.ones(3))[: len(data)] > 0
-        starts = data.x[early] if data.first.sum() >= _MANY_EPISODES else data.x
-        ranges = [np.array([part.min(axis=0), part.max(axis=0)]) for part in (log.states, log.actions)]
+        starts = data.x[early] if len(log.lengths) >= MANY_EPISODES else data.x
+        ranges = [np.array([part.min(axis=0), part.max(axis=0)]) for part in (used.states, used.actions)]
         states, actions = (ends + _MARGIN * np.array([[-1], [1]]) * np.ptp(ends, axis=0) for ends in ranges)
         self._known = {"history": history, "rows": len(log.states), "dt": log.dt, "states": states, "actions": actions}
         self._known |= {"idle_action": log.actions.mean(axis=0).clip(self.low, self.high)}
@@ -120,16 +126,3 @@ class LogSource(Source):
 
     def restore(self, state: State) -> None:
         self._known = state
-
-
-def _thinned(log: Log, piece: int = 200) -> Log:
-    """Evenly spread pieces of a long log."""
-    if len(log.states) <= _MAX_ROWS:
-        return log
-    bounds = zip(log.starts.tolist(), (log.starts + log.lengths).tolist(), strict=True)
-    pieces = [
-        range(first, min(first + piece, stop)) for start, stop in bounds for first in range(start, stop - 1, piece)
-    ]
-    pieces = pieces[:: -(-len(log.states) // _MAX_ROWS)]
-    rows, lengths = np.concatenate(pieces), np.array([len(part) for part in pieces])
-    return Log(log.states[rows], log.actions[rows], lengths, log.state_names, log.action_names, log.dt)
