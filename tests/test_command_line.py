@@ -53,6 +53,9 @@ SAKC = find_agent("sakc")
         ("skvi --preset paper --num_paths 1e7 --num_steps_per_path 1e6", "would not fit in memory"),
         ("skvi --preset paper --batch_size 3", "batch_size"),
         ("lqr --linearize_at 1", "linearize_at has 1 coordinates"),
+        ("skvi --action_low -1", "action_low is for a controller from logs"),
+        ("sakc --data log.csv", "skvi --data"),
+        ("skvi --total_timesteps 1", "capped by total_timesteps"),
         ("resume nowhere", "no such folder"),
         ("evaluate .", "not a run folder"),
     ],
@@ -109,6 +112,13 @@ def test_an_older_record_keeps_its_behaviour(tmp_path):
     (tmp_path / "old.json").write_text('{"format_version": 1, "algorithm": "sakc", "preset": "default"}')
     with pytest.warns(KoopmanWarning, match="no effect"):
         assert resolve(SAKC, {"config_file": tmp_path / "old.json"}).critic == "networks"
+
+
+def test_one_preset_cannot_pass_for_the_other(cli):
+    cli(*words("skvi paper", run_dir="run"))
+    status, _, err = cli("skvi", "--config_file", "run/config.json", "--preset", "default")
+    assert status == 2 and "fixes every setting" in err
+    assert "SKVI (paper, changed)" in cli("evaluate", "run")[1]
 
 
 def test_a_setting_without_effect_is_pointed_out():

@@ -104,6 +104,36 @@ def test_unsuitable_environments_get_advice(env, advice):
         koopmanrl.train("skvi", env)
 
 
+def test_observations_keep_their_own_shape(tmp_path):
+    env = gym.wrappers.FrameStackObservation(gym.make("Upright-v0"), 2)
+    koopmanrl.train("reinforce", env, **QUICK["reinforce"]).policy.save(tmp_path / "policy")
+    policy, stacked = koopmanrl.load(tmp_path / "policy"), np.arange(12.0).reshape(3, 2, 2)
+    assert np.array_equal(policy.act(stacked), policy.act(stacked.reshape(3, 4))) and policy.act(stacked[0]).shape == (
+        1,
+    )
+    with pytest.raises(InputError, match="so large in row 1"), np.errstate(all="ignore"):
+        policy.act([[0, 0, 0, 0], [1e300, -1e300, 0, 0]])
+
+
+def test_a_cost_with_the_sign_of_a_reward_is_pointed_out():
+    env = changed(cost=lambda x, u: -systems.Upright().price(x, u))
+    with pytest.warns(KoopmanWarning, match="check its sign"):
+        koopmanrl.train("skvi", env, **QUICK["skvi paper"] | {"total_timesteps": 50})
+
+
+def test_a_policy_that_outruns_its_data_gets_more():
+    class Cruise(systems.Upright):
+        target, state_weight, dt = (0, 5), np.array([0.0, 1.0]), 0.1
+
+        def field(self, position, speed, u):
+            return speed, u - 0.5 * speed
+
+    result = koopmanrl.train(
+        "skvi", gym.wrappers.TimeLimit(Cruise(), 200), **QUICK["skvi default"] | {"total_timesteps": 2000}
+    )
+    assert result.summary["model"]["relative_error"] < 1e-6 and result.summary["env_steps"] > 1900
+
+
 def log_flags(name, measured=None, paths=100, steps=30):
     """Write a log of random actions, and give the flags that make a controller from it."""
     simulator = Simulator(gym.make(f"{name}-v0"))

@@ -7,9 +7,12 @@ from dataclasses import asdict, dataclass, replace
 from koopmanrl._core.errors import InputError, warn
 from koopmanrl._core.fields import setting
 from koopmanrl._core.threads import threads
+from koopmanrl.commands._costs import cost_ratios, mean_cost, number
 from koopmanrl.runs._cli import Parser, settings_from
 from koopmanrl.runs._display import table
 from koopmanrl.runs._folder import stored_summary
+
+_RATIOS = ("cost ratio", "no control", "LQR", "ratio to")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,6 @@ def main(argv: list[str]) -> None:
     folders, settings = given.pop("run_dirs"), settings_from(EvaluateSettings, given)
 
     from koopmanrl.commands._runs import StoredRun
-    from koopmanrl.commands._watching import cost_ratios, mean_cost, number
     from koopmanrl.control._evaluation import evaluate
     from koopmanrl.runs._training import simulator_for
 
@@ -46,9 +48,12 @@ def main(argv: list[str]) -> None:
             run.check_fits(simulator, env_id)
             result = asdict(evaluate(run.policy, simulator, settings.episodes))
         results.append({"run": str(run.folder), "algorithm": run.algorithm, "env_id": env_id, **result})
-        ratios = [*cost_ratios(result), result["reference"]] if result["reference"] else ["", "", "", ""]
-        if not result["reference"]:
-            ratios[1] = f"cost {number(result['no_control_cost'])}"
-        rows.append([run.label, env_id, run.settings.seed, mean_cost(result), *ratios, run.folder])
-    header = ("agent", "environment", "seed", "mean cost", "cost ratio", "no control", "LQR", "ratio to", "run")
-    print(json.dumps(results, indent=2) if settings.json else table(header, rows))
+        row = {"agent": run.label, "environment": env_id, "seed": run.settings.seed, "mean cost": mean_cost(result)}
+        if result["reference"]:
+            row |= zip(_RATIOS, (*cost_ratios(result), result["reference"]), strict=True)
+        else:
+            row["cost of no control"] = number(result["no_control_cost"])
+        rows.append(row | {"run": run.folder})
+    header = [*dict.fromkeys(name for row in rows for name in row if name != "run"), "run"]
+    cells = [[row.get(name, "") for name in header] for row in rows]
+    print(json.dumps(results, indent=2) if settings.json else table(header, cells))

@@ -8,6 +8,7 @@ from koopmanrl._core.errors import InputError
 from koopmanrl.control._policy import Policy
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.data._simulator import Simulator
+from koopmanrl.runs._config import algorithm_changes
 from koopmanrl.runs._folder import stored_config
 from koopmanrl.runs._loading import load_stored
 from koopmanrl.runs._recording import stored_settings
@@ -27,8 +28,10 @@ class StoredRun:
 
     @property
     def label(self) -> str:
-        has_presets = self.algorithm in ("sakc", "skvi")
-        return self.algorithm.upper() + (f" ({self.settings.preset})" if has_presets else "")
+        """A run that departs from its preset in more than its length or its data must not pass for that preset."""
+        changed = algorithm_changes(find_agent(self.algorithm), self.settings).keys() - {"total_timesteps"}
+        notes = [self.settings.preset] * (self.algorithm in ("sakc", "skvi")) + ["changed"] * bool(changed)
+        return self.algorithm.upper() + (f" ({', '.join(notes)})" if notes else "")
 
     def check_fits(self, simulator: Simulator, env_id: str) -> None:
         mine, theirs = (self.policy._state_size, len(self.policy._low)), (simulator.state_size, simulator.action_size)

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from koopmanrl._core.fields import fields_of
-from koopmanrl.control._settings import AgentSettings, LogControlSettings, RoundSettings, TensorSettings
+from koopmanrl._core.errors import warn
+from koopmanrl.commands._costs import cost_ratios, mean_cost, number
+from koopmanrl.control._settings import AgentSettings, TensorSettings
 from koopmanrl.runs._agent import Agent
 from koopmanrl.runs._cli import command_line, note_driver, spelled
-from koopmanrl.runs._config import departures
+from koopmanrl.runs._config import algorithm_changes
 from koopmanrl.runs._display import duration, progress
 from koopmanrl.runs._folder import POLICY
 from koopmanrl.runs._recording import Outcome, Watcher
@@ -19,9 +20,7 @@ from koopmanrl.runs._training import Training
 
 def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outcome]) -> int:
     """Run, and return the exit status."""
-    problem = fields_of(LogControlSettings).keys() - fields_of(RoundSettings).keys()  # not part of the algorithm
-    changed = {name: value for name, value in departures(agent, settings).items() if name not in problem}
-    changes = ", ".join(f"{name} {spelled(value)}" for name, value in changed.items())
+    changes = ", ".join(f"{name} {spelled(value)}" for name, value in algorithm_changes(agent, settings).items())
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
     print(f"{agent.name.upper()} on {settings.source}, {preset}, seed {settings.seed}")
     if isinstance(settings, TensorSettings):
@@ -55,7 +54,12 @@ def _close(outcome: Outcome) -> int:
     print(f"\nFinished in {duration(summary['seconds'])}, having learnt from {data}.")
     for label, text in _findings(summary):
         print(f"  {label:<12}{text}")
-    print(f"  {'Run folder':<12}{folder}\n\nNext:")
+    print(f"  {'Run folder':<12}{folder}")
+    if (evaluation := summary["evaluation"]) and (idle := evaluation["no_control_cost"]) is not None:
+        cost = evaluation["mean_cost"]
+        if cost is None or cost > idle + 0.02 * abs(idle):
+            warn("this policy does worse than no control.")
+    print("\nNext:")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     for line in (
         command_line("plot", folder),
@@ -92,20 +96,3 @@ def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     else:
         rows.append(("No control", number(evaluation["no_control_cost"])))
     return rows
-
-
-def number(value: float | None) -> str:
-    return "diverged" if value is None else f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
-
-
-def mean_cost(evaluation: dict[str, Any]) -> str:
-    interval = evaluation["interval"]
-    return number(evaluation["mean_cost"]) + (
-        f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else ""
-    )
-
-
-def cost_ratios(evaluation: dict[str, Any]) -> list[str]:
-    """Of the policy, of no control and of LQR."""
-    costs = (evaluation[name] for name in ("mean_cost", "no_control_cost", "lqr_cost"))
-    return ["diverged" if cost is None else f"{cost / evaluation['reference_cost']:.4f}" for cost in costs]

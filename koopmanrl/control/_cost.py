@@ -92,7 +92,10 @@ def fit_cost(x: Array, u: Array, costs: Array, source: str) -> Cost:
     units = Standardiser(units.centre, np.where(np.ptp(points, axis=0) > 0, units.scale, 1.0))
     design, spread = Monomials(2)(units(points)), float(np.std(costs)) or 1.0
     if len(design) <= design.shape[1]:
-        raise InputError(f"{len(design)} transitions are too few to learn the cost: it has {design.shape[1]} unknowns.")
+        raise InputError(
+            f"{len(design)} transitions are too few to learn the cost: it has {design.shape[1]} unknowns. "
+            "Use more data, as with a larger total_timesteps or num_paths."
+        )
     problem = Problem.of(design, costs[:, None])
     coefficients = solve(problem, factorise(problem), "gelsd")[:, 0]
     error = float(np.sqrt(np.mean((design @ coefficients - costs) ** 2))) / spread
@@ -123,6 +126,9 @@ def learn_cost(simulator: Simulator, data: Transitions) -> Cost:
     data = data[:: -(-len(data) // _MAX_SAMPLES)]
     offered = simulator.offered_cost(data.x, data.u) if not simulator.wrapped else _unchanged_cost(simulator, data)
     if offered is not None:
+        going = ~data.terminated
+        if going.any() and np.std((offered - data.cost)[going]) > 0.5 * np.std(data.cost[going]) + 1e-9:
+            warn("the environment's cost(x, u) is far from minus its reward. The agent minimises it: check its sign.")
         return fit_cost(data.x, data.u, offered, "cost(x, u)")
     # The last reward of a terminated episode often holds a bonus or a penalty that no smooth function follows.
     ordinary = data[~data.terminated] if data.terminated.mean() < 0.5 else data

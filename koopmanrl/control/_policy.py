@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from koopmanrl._core import storage
 from koopmanrl._core.arrays import Array, Standardiser, as_points
+from koopmanrl._core.errors import InputError
 from koopmanrl._core.files import PathLike
 from koopmanrl._core.storage import State
 from koopmanrl.data._simulator import Controller
@@ -45,6 +46,7 @@ class Policy(ABC):
     """A trained controller. It needs neither the environment nor the training data."""
 
     _kind: ClassVar[str]
+    _shape: tuple[int, ...] = ()  # of an observation that is not flat
 
     def __init__(self, state_size: int, low: Array, high: Array, value: Value | None) -> None:
         self._state_size, self._low, self._high, self._value = state_size, low, high, value
@@ -57,10 +59,19 @@ class Policy(ABC):
 
         With `deterministic=False` the action is sampled, from `rng` or else from the policy's own seeded stream.
         """
+        if self._shape and np.shape(observations)[-len(self._shape) :] == self._shape:
+            observations = np.reshape(observations, (*np.shape(observations)[: -len(self._shape)], -1))
         x = as_points("observations", observations, self._state_size)
-        if not deterministic and rng is None:
-            rng = self._rng = self._rng or np.random.default_rng(0)
-        return self._bounded(x, None if deterministic else rng)
+        if not deterministic:
+            if rng is None:
+                rng = self._rng = self._rng or np.random.default_rng(0)
+            elif not isinstance(rng, np.random.Generator):
+                raise InputError(f"rng must be a generator, such as numpy.random.default_rng(1), not {rng!r}.")
+        action = self._bounded(x, None if deterministic else rng)
+        if np.count_nonzero(np.isnan(action)):
+            row = int(np.isnan(action.reshape(-1, len(self._low))).any(axis=1).argmax())
+            raise InputError(f"observations is so large in row {row} that the policy overflows.")
+        return action
 
     def reset(self) -> None:  # noqa: B027
         """Forget the past, before a new episode. Only a policy with delays has any."""
@@ -91,7 +102,7 @@ class Policy(ABC):
         """What the subclass's `_from_state` needs, beyond what every policy has."""
 
     def _state(self) -> State:
-        common = {"state_size": self._state_size, "low": self._low, "high": self._high}
+        common = {"state_size": self._state_size, "low": self._low, "high": self._high, "shape": self._shape}
         return {"kind": self._kind, "value": self._value and self._value.state(), **common, **self._arguments()}
 
     @classmethod

@@ -17,4 +17,7 @@ def policy_from_state(state: State) -> Policy:
     arguments: State = state | {"value": state["value"] and Value.from_state(state["value"])}
     if "inner" in state:
         arguments["inner"] = policy_from_state(state["inner"])
-    return _KINDS[arguments.pop("kind")]._from_state(arguments)
+    kind, shape = arguments.pop("kind"), arguments.pop("shape", ())
+    policy = _KINDS[kind]._from_state(arguments)
+    policy._shape = tuple(shape)
+    return policy

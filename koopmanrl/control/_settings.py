@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from koopmanrl._core.choices import DRIVERS, REGRESSORS
-from koopmanrl._core.fields import setting
+from koopmanrl._core.fields import fields_of, setting
 from koopmanrl.data._log_settings import LogSettings
 
 PRESETS = ("default", "paper")
@@ -131,6 +131,9 @@ class LogControlSettings(LogSettings, RoundSettings):
     @property
     def logs(self) -> tuple[str, ...]:
         return self.data
+
+
+LOG_FIELDS = tuple(name for name in fields_of(LogControlSettings) if name not in fields_of(RoundSettings))
 
 
 def discount(gamma: float | None, episode_steps: int) -> float:

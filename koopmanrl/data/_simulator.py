@@ -82,7 +82,9 @@ class Simulator:
     def step(self, u: Array) -> tuple[Array, float, bool, bool]:
         """The next state, the reward, and whether the episode was terminated or truncated."""
         action = u.astype(self._actions.dtype).reshape(self._actions.shape)
-        observation, reward, terminated, truncated, _ = self.env.step(action)
+        if len(outcome := self.env.step(action)) != 5:
+            raise InputError("the environment's step must return (observation, reward, terminated, truncated, info).")
+        observation, reward, terminated, truncated, _ = outcome
         reward = np.asarray(reward, np.float64).item()
         require_finite("the environment's reward", reward)
         return self._observed(observation), reward, bool(terminated), bool(truncated)

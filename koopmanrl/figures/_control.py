@@ -150,8 +150,8 @@ def draw_value_and_policy(scene: Scene, files: list[Path]) -> None:
     first, second = (through[k] + (reach[k] or 1.0) * np.linspace(-1, 1, _GRID) for k in (i, j))
     points = np.tile(through, (_GRID, _GRID, 1))
     points[..., j], points[..., i] = second[:, None], first
-    if isinstance(policy, LoggedPolicy):  # as if the state had been standing still
-        past = np.tile(policy._idle_action, (_GRID, _GRID, policy._history - 1, 1))
+    if isinstance(policy, LoggedPolicy):  # as if the state had stood still, under the action that the paths end on
+        past = np.tile(np.mean([u[-1] for _, u in scene.controlled], axis=0), (_GRID, _GRID, policy._history - 1, 1))
         points, policy = delay_state(np.repeat(points[..., None, :], policy._history, axis=-2), past), policy._inner
     actions = np.moveaxis(policy._bounded(points, None), -1, 0)
     panels = [(f"action {name}", u, "RdBu_r") for name, u in zip(scene.action_names[:3], actions, strict=False)]

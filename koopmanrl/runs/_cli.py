@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"^-(\.?\d|inf$|nan$)")
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
+        raise InputError(f"{message}{'' if message.endswith('?') else '.'} See `{self.prog} --help`.")
 
     def add_positional(self, name: str, text: str, many: bool = False) -> None:
         self.add_argument(name, nargs="+" if many else None, metavar=name.upper().removesuffix("S"), help=text)

@@ -10,7 +10,7 @@ from koopmanrl._core.errors import InputError, warn
 from koopmanrl._core.fields import checked, fields_of
 from koopmanrl._core.files import PathLike, read_json
 from koopmanrl._core.storage import FORMAT_VERSION, check_version
-from koopmanrl.control._settings import AgentSettings
+from koopmanrl.control._settings import LOG_FIELDS, AgentSettings
 from koopmanrl.environments._making import BENCHMARKS, full_id
 from koopmanrl.runs._agent import Agent
 
@@ -58,7 +58,15 @@ def resolve(agent: Agent, given: Mapping[str, Any]) -> AgentSettings:
     """What is given beats its `config_file`, which beats the preset. A drawn seed is drawn here."""
     given = dict(given)
     config_file = given.pop("config_file", None)
-    values = (read_config(agent, config_file) if config_file is not None else {}) | checked(agent.settings, given)
+    stored = read_config(agent, config_file) if config_file is not None else {}
+    values = stored | checked(agent.settings, given)
+    if stored.keys() == fields_of(agent.settings).keys() and stored["preset"] != values["preset"]:
+        raise InputError(
+            f"{config_file} fixes every setting of a run under preset {stored['preset']}, so the result would be "
+            f"called {values['preset']} and not be it. Leave out the file, or the preset."
+        )
+    if values.get("data"):  # so that config.json repeats the run from any folder
+        values["data"] = tuple(str(Path(path).absolute()) for path in values["data"])
     values["env_id"] = full_id(values.get("env_id", AgentSettings.env_id))
     values = preset_values(agent, values.get("preset", AgentSettings.preset), values["env_id"]) | values
     settings = agent.settings(**values)
@@ -79,6 +87,11 @@ def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
     return {
         name: value for name, value in vars(settings).items() if name not in _COMMON and value != vars(preset)[name]
     }
+
+
+def algorithm_changes(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
+    """The departures, without those that describe logs and their task."""
+    return {name: value for name, value in departures(agent, settings).items() if name not in LOG_FIELDS}
 
 
 def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:

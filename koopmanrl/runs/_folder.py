@@ -72,6 +72,8 @@ def stored_config(folder: PathLike) -> dict[str, Any]:
     path = Path(folder) / CONFIG
     if not path.is_file():
         reason = f"it has no {CONFIG}" if Path(folder).is_dir() else "there is no such folder"
+        if (Path(folder) / MODEL).exists() or (Path(folder) / TENSOR).exists():
+            reason = "it holds a model and no policy. `koopmanrl explain` reads it"
         raise InputError(f"{folder} is not a run folder: {reason}.")
     config = read_json(path)
     if "format_version" not in config or "algorithm" not in config:

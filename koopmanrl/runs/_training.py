@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import platform
 import time
@@ -65,7 +66,9 @@ class Training:
                 self.failure = f"{error} after {learner.done:,} of {learner.total:,} {learner.unit}"
                 return
             self.episodes += report.episodes
-            self.policy = learner.policy()
+            self.policy = copy.copy(learner.policy())
+            if self.simulator is not None and len(shape := self.simulator.env.observation_space.shape or ()) > 1:
+                self.policy._shape = shape
             yield report
 
     def summary(self) -> dict[str, Any]:
@@ -134,6 +137,8 @@ def train_in_memory(agent: Agent, env: gymnasium.Env | str | None, given: Mappin
     if isinstance(env, str):
         env, given = None, {**given, "env_id": env}
     elif env is not None:
+        if "system_seed" in given or "env_id" in given:
+            raise InputError("env_id and system_seed say how to make an environment, but env is already made.")
         system = Simulator(env).system  # a benchmark gets its tuned settings, however it was made
         name = f"{type(system).__name__}-v0" if system else env.spec.id if env.spec else type(env.unwrapped).__name__
         given = {**given, "env_id": name}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from koopmanrl._core.errors import InputError
 from koopmanrl._core.fields import setting
-from koopmanrl.control._settings import LogControlSettings
+from koopmanrl.control._settings import LOG_FIELDS, LogControlSettings
 from koopmanrl.runs._agent import Agent
 
 if TYPE_CHECKING:
@@ -34,8 +34,13 @@ class SkviSettings(LogControlSettings):
 
 
 def _build(settings: SkviSettings, simulator: Simulator | None) -> Learner:
-    if simulator is not None and (settings.state or settings.action or settings.target):
-        raise InputError("state, action and target describe logs: name the logs with --data.")
+    if simulator is not None:
+        if given := [name for name in LOG_FIELDS if getattr(settings, name) != getattr(SkviSettings, name)]:
+            raise InputError(f"{given[0]} is for a controller from logs: name the logs with --data, or leave it out.")
+    elif settings.env_id != SkviSettings.env_id:
+        raise InputError(
+            "give an environment or data, not both. `koopmanrl evaluate --env_id` tries the result on one."
+        )
     if settings.backup == "one_step":
         if simulator is None:
             raise InputError("the published SKVI collects its own data. For --data, use the default preset.")

@@ -16,7 +16,7 @@ from koopmanrl.control._settings import LogControlSettings
 from koopmanrl.control.imagination._log_region import MANY_EPISODES, near_the_starts, thinned
 from koopmanrl.control.imagination._sources import Source
 from koopmanrl.control.imagination._world import Act, World
-from koopmanrl.data._delays import check_excitation, delay_transitions
+from koopmanrl.data._delays import check_excitation, delay_state, delay_transitions
 from koopmanrl.data._log_settings import column_names
 from koopmanrl.data._logs import Log, read_logs
 from koopmanrl.data._transitions import Transitions
@@ -90,8 +90,9 @@ class LogSource(Source):
 
     def cost(self, data: Transitions) -> Cost:
         """The past is in the delay state too, and costs nothing."""
-        past = (0, data.x.shape[1] - len(self._target))
-        return Cost.quadratic(np.pad(self._target, past), np.pad(self._weights[0], past), self._weights[1])
+        history = self._known["history"]
+        target = delay_state(np.tile(self._target, (history, 1)), np.tile(self._known["idle_action"], (history - 1, 1)))
+        return Cost.quadratic(target, np.pad(self._weights[0], (0, len(target) - len(self._target))), self._weights[1])
 
     def deliver(self, policy: Policy) -> Policy:
         known = self._known

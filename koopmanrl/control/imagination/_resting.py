@@ -25,6 +25,8 @@ class Regulator:
 def cheapest_state(cost: Cost, data: Transitions) -> Array:
     """Where the cost is least; along directions that it does not see, the middle of the data."""
     n, middle = data.x.shape[1], np.hstack([data.x, data.u]).mean(axis=0)
+    if cost.source == "given":  # it is centred on its target
+        return cost.units.centre[:n]
     if cost.bumps is not None or cost.error > 1e-3:  # such a fit cannot be trusted far from the data
         costs = cost(data.x, np.tile(middle[n:], (len(data), 1)))
         return np.asarray(data.x[np.argsort(costs, kind="stable")[: max(1, len(data) // 50)]].mean(axis=0))

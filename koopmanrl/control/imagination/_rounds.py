@@ -127,10 +127,13 @@ class RoundLearner(Learner):
             self._data, self._starts = self._source.first_data()
         elif new := self._source.more_data(self._best, self.env_steps, number, self._accurate):
             assert self.tensor is not None
+            seen = np.vstack([self._data.x_next, self._starts])
+            beyond = (np.abs(new.x_next - (seen.max(axis=0) + seen.min(axis=0)) / 2) > np.ptp(seen, axis=0)).any()
             self._data, self._world = Transitions.join([self._data, new]), None
             predicted = self.tensor.predict(new.x, new.u).clip(*hard_stops(self._data)[0])
             errors = (predicted - new.x_next) / increment_scale(self._data)
-            surprise = float(np.sqrt(np.mean(errors**2)))
+            # Imagined states are kept near the data, so a model that the policy outruns is wrong however well it fits.
+            surprise = np.inf if beyond else float(np.sqrt(np.mean(errors**2)))
         self.env_steps = len(self._data) if self._source.counted else 0
         return surprise
 

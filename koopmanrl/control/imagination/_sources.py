@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from koopmanrl._core.arrays import Array
+from koopmanrl._core.errors import InputError
 from koopmanrl._core.seeds import stream
 from koopmanrl._core.storage import State
 from koopmanrl.control._cost import Cost, learn_cost, warn_if_poor
@@ -70,7 +71,11 @@ class SimulatorSource(Source):
         self.low, self.high, self.episode_steps = simulator.low, simulator.high, simulator.episode_steps
         self._steps = min(settings.num_steps_per_path, settings.total_timesteps)
         self._paths = min(settings.num_paths, settings.total_timesteps // self._steps)
-        check_identification(settings, simulator.state_size, simulator.action_size, self._paths * self._steps)
+        try:
+            check_identification(settings, simulator.state_size, simulator.action_size, self._paths * self._steps)
+        except InputError as error:
+            capped = self._paths * self._steps < settings.num_paths * settings.num_steps_per_path
+            raise InputError(str(error) + " The paths are capped by total_timesteps." * capped) from None
 
     def first_data(self) -> tuple[Transitions, Array]:
         seed, simulator = self._settings.seed, self._simulator

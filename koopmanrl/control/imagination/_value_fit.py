@@ -75,7 +75,7 @@ def _twins(world: World, z: Array, rng: np.random.Generator) -> Array:
     x, a = world.states.undo(z.T), 0.1 * rng.standard_normal((z.shape[1], world.m))
     push = world.dynamics.increment(x, world.actions.undo(a)) - world.dynamics.increment(x, world.actions.undo(-a))
     direction[:, pushed] = push[pushed].T
-    gap = np.exp(rng.uniform(*np.log(_GAPS), z.shape[1]))
+    gap = np.exp(rng.uniform(np.log(_GAPS[0]), np.log(_GAPS[1]), z.shape[1]))
     nudge = (gap / 2 * direction / (np.linalg.norm(direction, axis=0) + 1e-30)).astype(z.dtype)
     return np.hstack([z + nudge, z - nudge])
 
