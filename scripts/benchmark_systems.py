@@ -25,7 +25,7 @@ PLANTS = ("TwoActions", "Tanks", "Upright", "Chain", "Quadrotor", "Cart", "Heate
 @dataclass(frozen=True)
 class Settings:
     systems: tuple[str, ...] = setting((*PLANTS, "Pendulum"), "classes of tests/systems.py, or Pendulum")
-    seeds: tuple[int, ...] = setting((1, 2, 3), "of the agents and the logs", least=0)
+    seeds: tuple[int, ...] = setting((1,), "of the agents and the logs", least=0)
 
 
 def from_logs(simulator: Simulator, seed: int) -> Policy:
