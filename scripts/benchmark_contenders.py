@@ -71,7 +71,7 @@ def fit(name: str, state_order: str, action_order: str) -> Work:
     import pykoop
 
     def pipeline() -> Any:
-        states, actions = ([("monomials", pykoop.PolynomialLiftingFn(order=order))] for order in orders)
+        states, actions = ([(f"m{i}", pykoop.PolynomialLiftingFn(order=k))] for i, k in enumerate(orders))
         split = pykoop.SplitPipeline(lifting_functions_state=states, lifting_functions_input=actions)
         lifts = [("split", split), ("products", pykoop.BilinearInputLiftingFn()), ("one", pykoop.ConstantLiftingFn())]
         return pykoop.KoopmanPipeline(lifts, pykoop.Edmd()).fit(table, n_inputs=1, episode_feature=True)
