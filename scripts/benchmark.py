@@ -118,7 +118,7 @@ def show(results: Results) -> None:
         return [f"{value:.3g}" for value in (statistics.median(values), min(values), max(values))]
 
     seconds = results.seconds
-    rows = [(name, *spread(values), f"{results.megabytes[name]:.0f}") for name, values in seconds.items()]
+    rows = [(name, *spread(values), round(results.megabytes[name]) or "") for name, values in seconds.items()]
     print(table(("seconds per step, call, row or run", "median", "least", "most", "peak MB"), rows))
     pairs = ((label, seconds[top], seconds[bottom]) for label, top, bottom in RATIOS if top in seconds)
     ratios = [(label, *spread([a / b for a, b in zip(top, bottom, strict=True)])) for label, top, bottom in pairs]
