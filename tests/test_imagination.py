@@ -17,6 +17,7 @@ from koopmanrl.control._adam import Parameters
 from koopmanrl.control._evaluation import episode_costs
 from koopmanrl.control._policy import Value
 from koopmanrl.control.imagination._judging import judge
+from koopmanrl.control.imagination._noise import significant_fit
 from koopmanrl.control.imagination._pool import Pool
 from koopmanrl.control.imagination._value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.data._simulator import Simulator
@@ -97,6 +98,41 @@ def test_the_resting_point_of_a_system_that_needs_a_steady_action():
     assert world.actions.undo(world.rest[2:]) == pytest.approx([pump], abs=0.02)
     assert world.states.undo(world.rest[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
     assert (world.cost.source, world.cost.bumps) == ("rewards", None) and systems.Tanks.offers_cost is False
+
+
+@given(st.integers(0, 1000))
+def test_pruning_is_least_squares_on_the_terms_that_stand_out(seed):
+    rng = np.random.default_rng(seed)
+    design, truth = rng.normal(size=(300, 8)) * 10.0 ** rng.integers(-3, 4, 8), np.zeros(8)
+    truth[:3] = 1 / design[:, :3].std(axis=0)
+    target = design @ truth + rng.normal(size=300)
+    fit = significant_fit(design, target)
+    kept = design[:, fit != 0]
+    assert fit[:3].all() and np.count_nonzero(fit) <= 5
+    assert fit[fit != 0] == pytest.approx(np.linalg.lstsq(kept, target)[0], rel=1e-5)
+    assert (np.abs(fit[fit != 0]) >= 2.5 * np.sqrt(np.linalg.inv(kept.T @ kept).diagonal())).all()
+
+
+def test_pruning_brings_a_noisy_model_closer_to_the_true_drift():
+    rng, system = np.random.default_rng(0), gym.make("DoubleWell-v0").unwrapped
+    x, u = rng.uniform(-1.5, 1.5, (500, 2)), rng.uniform(-3, 3, (500, 1))
+
+    def error(prune_terms):
+        _, world = first_model("skvi", "DoubleWell-v0", num_paths=400, state_order=3, prune_terms=prune_terms)
+        return np.linalg.norm(world.tensor.predict(x, u) - system.dynamics(x, u))
+
+    assert error(True) < 0.8 * error(False)
+
+
+def test_pruning_leaves_an_exact_model_alone():
+    pruned, whole = (first_model("skvi", "Lorenz-v0", prune_terms=flag)[1].tensor.K for flag in (True, False))
+    assert np.array_equal(pruned, whole)
+
+
+def test_only_an_automatic_horizon_grows():
+    automatic, given = (first_model("skvi", "LinearSystem-v0", gamma=gamma)[0] for gamma in (None, 0.9))
+    assert [1 / (1 - automatic._discount(trust)) for trust in (0, 1)] == pytest.approx([200 / 4, 8 * 200])
+    assert given._discount(0) == given._discount(1) == 0.9
 
 
 def test_imagined_states_stay_on_the_circle():

@@ -18,9 +18,9 @@ from koopmanrl.environments._making import BENCHMARKS
     [
         ("skvi", "LinearSystem-v0", 1.001),
         ("skvi", "Lorenz-v0", 1.1),
-        ("skvi", "DoubleWell-v0", 1.015),
+        ("skvi", "DoubleWell-v0", 1.012),
         ("sakc", "LinearSystem-v0", 1.003),
-        ("sakc", "FluidFlow-v0", 1.002),
+        ("sakc", "FluidFlow-v0", 1.0004),
         ("sakc", "Lorenz-v0", 1.1),
     ],
 )

@@ -14,7 +14,7 @@ LINEAR_LIMIT = 1.25  # the linear law stops here, where the network can still ov
 
 def activation(v: Any) -> Any:
     """v/√(v² + 1): shaped like tanh, and much cheaper."""
-    return v * (v * v + 1) ** -0.5
+    return v / (v * v + 1) ** 0.5
 
 
 def squash(y: Any) -> Any:

@@ -56,7 +56,7 @@ class TensorSettings:
 
 @dataclass(frozen=True)
 class ActorSettings(AgentSettings):
-    gamma: float | None = setting(0.99, "discount per step (auto: 1 − 1/episode length)", above=0, most=1)
+    gamma: float | None = setting(0.99, "discount per step (auto: from the episode length)", above=0, most=1)
     policy_lr: float = setting(3e-4, "the actor's learning rate", above=0)
     hidden_size: int = setting(256, "width of the two hidden layers", least=1, most=4096)
     dtype: str = setting("float32", "precision of the networks", choices=("float32", "float64"))
@@ -100,6 +100,9 @@ class ImaginationSettings(TensorSettings):
     )
     scale_states: bool = setting(True, "centre states on the cheapest one, and scale them", only=_IMAGINED)
     on_policy_data: bool = setting(True, "refit the tensor on the policy's own paths", only=_IMAGINED)
+    prune_terms: bool = setting(
+        False, "under noise, drop the insignificant terms of a tensor fitted by automatic ridge", only=_IMAGINED
+    )
     linear_start: bool = setting(True, "start from the regulator of the linearised tensor, if better", only=_IMAGINED)
     local_features: int = setting(
         150, "most Gaussians in the value, beside quadratics", least=0, most=2000, only=_IMAGINED
@@ -136,5 +139,5 @@ class LogControlSettings(LogSettings, RoundSettings):
 LOG_FIELDS = tuple(name for name in fields_of(LogControlSettings) if name not in fields_of(RoundSettings))
 
 
-def discount(gamma: float | None, episode_steps: int) -> float:
-    return 1 - 1 / max(episode_steps, 10) if gamma is None else gamma
+def discount(gamma: float | None, horizon: float) -> float:
+    return 1 - 1 / max(horizon, 10) if gamma is None else gamma

@@ -23,7 +23,7 @@ class SkviSettings(LogControlSettings):
         "one_step", "the value's targets: one step as published, or imagined returns", choices=("one_step", "imagined")
     )
     gamma: float | None = setting(
-        0.99, "discount per step; one_step raises it to the power dt (auto: 1 − 1/episode length)", above=0, most=1
+        0.99, "discount per step; one_step raises it to the power dt (auto: from the episode length)", above=0, most=1
     )
     alpha: float = setting(1.0, "the temperature; with imagined returns, relative to the typical cost", above=0)
     num_actions: int = setting(101, "points of the grid along each action", least=2, most=100_000)

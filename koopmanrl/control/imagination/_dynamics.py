@@ -4,16 +4,14 @@ import numpy as np
 
 from koopmanrl._core.arrays import Array, Standardiser
 from koopmanrl.control._compiled import kernel
-from koopmanrl.control._cost import damped_fit, monomial_coefficients, symmetric_form
+from koopmanrl.control._cost import monomial_coefficients, symmetric_form
 from koopmanrl.control.imagination._lift import Lift
-from koopmanrl.control.imagination._model_choice import increment_scale
+from koopmanrl.control.imagination._noise import fit_noise
 from koopmanrl.data._transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor._dictionaries import monomial_terms
 
-_NOISY = 0.1  # residuals beyond this share of the increments are treated as noise
 _CONSTRAINED = 1e-6  # float32 observations meet a constraint to about 1e-7
-_LEAST_VARIANCE = 0.05  # of the mean variance
 
 
 class Tape:
@@ -49,17 +47,10 @@ class Dynamics:
             theta[0, :, : pull.shape[1]] += pull
         self._theta, rows = theta, [theta.reshape(-1, self.phi.size)]
 
-        residuals = data.x_next - tensor.predict(data.x, data.u)
-        self.noisy = bool((np.sqrt(np.mean(residuals**2, axis=0)) > _NOISY * increment_scale(data)).any())
-        self.floor = np.zeros(self.n, dtype)
-        if self.noisy:
-            residuals = residuals / states.scale
-            design, squares = Monomials(min(2, monomials.order))(states(data.x)), residuals**2
-            variance = damped_fit(design, squares - squares.mean(axis=0), 1e-2)
-            variance[0] += squares.mean(axis=0)
-            self.floor = (_LEAST_VARIANCE * squares.mean(axis=0) + 1e-30).astype(dtype)
-            self._residuals = (residuals / np.sqrt(np.maximum(design @ variance, self.floor))).astype(dtype)
-            rows.append(np.pad(variance.T, ((0, 0), (0, self.phi.size - len(variance)))))
+        self.noisy, self.floor = False, np.zeros(self.n, dtype)
+        if noise := fit_noise(tensor, data, states):
+            self.noisy, self.floor, self._residuals = True, noise.floor.astype(dtype), noise.residuals.astype(dtype)
+            rows.append(np.pad(noise.coefficients.T, ((0, 0), (0, self.phi.size - len(noise.coefficients)))))
         self.matrix = np.vstack(rows).astype(dtype)
 
     def increment(self, x: Array, u: Array) -> Array:

@@ -22,6 +22,7 @@ from koopmanrl.data._transitions import Transitions
 from koopmanrl.koopman_tensor._forecast import ForecastModel
 
 _WORTHWHILE = 1e-5  # of the cost: a policy must gain this much to replace a simpler, earlier one
+_SHORTEST, _LONGEST = 0.25, 8.0  # horizons, in episodes
 
 
 def annealed(alpha: float, progress: float) -> float:
@@ -44,7 +45,7 @@ class RoundLearner(Learner):
 
     def __init__(self, settings: RoundSettings, source: Source, gamma: float | None, dtype: str = "float32") -> None:
         self._settings, self._source, self._dtype, self.total = settings, source, dtype, settings.num_rounds
-        self._discount = discount(gamma, source.episode_steps)
+        self._gamma = gamma
         self._world: World | None = None  # of the present data
         self._accurate = False
         self._facts: dict[str, Any] = {}
@@ -69,6 +70,7 @@ class RoundLearner(Learner):
         rng, surprise = stream(settings.seed, "round", number), self._gather(number)
         world, new_units = self._refit(number)
         self._accurate = max(surprise, world.error, world.cost.error) < ACCURATE
+        world.discount = self._discount(1 if self._accurate or number == self.total - 1 else number / (self.total - 1))
         if new_units:
             self._pool = Pool.at(world.starts)
         trials, verdicts = np.hstack([world.starts, self._pool.stuck]), dict[Policy, Verdict]()
@@ -120,6 +122,11 @@ class RoundLearner(Learner):
         episodes = self._source.monitor(self._best, self.env_steps) if monitored else []
         return Report(self.env_steps if self._source.counted else number, episodes, losses)
 
+    def _discount(self, trust: float) -> float:
+        """The automatic horizon grows as `trust` goes from 0 to 1: a short one is steadier, a long one less biased."""
+        episodes = _SHORTEST * (_LONGEST / _SHORTEST) ** trust**3
+        return discount(self._gamma, episodes * self._source.episode_steps)
+
     def _gather(self, number: int) -> float:
         """Add this round's data. Returns the error of the old model on it, relative to the increments."""
         surprise = 0.0
@@ -149,8 +156,8 @@ class RoundLearner(Learner):
             new_units = bool(((np.abs(self._units(units.centre)) > 1.5) | (units.scale > 3 * self._units.scale)).any())
         if new_units:
             self._units = units
-        task = (self._starts, self._units, box_units(source.low, source.high), source.episode_steps, self._discount)
-        self._world = World(settings, data, cost, *task, self._dtype)
+        task = (self._starts, self._units, box_units(source.low, source.high), source.episode_steps)
+        self._world = World(settings, data, cost, *task, self._discount(1), self._dtype)
         return self._world, new_units
 
     def policy(self) -> Policy:

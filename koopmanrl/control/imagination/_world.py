@@ -11,6 +11,7 @@ from koopmanrl.control._identification import new_tensor
 from koopmanrl.control._settings import ImaginationSettings
 from koopmanrl.control.imagination._dynamics import Dynamics, Tape
 from koopmanrl.control.imagination._model_choice import choose_model
+from koopmanrl.control.imagination._noise import fit_noise, prune
 from koopmanrl.control.imagination._objective import Objective
 from koopmanrl.control.imagination._resting import cheapest_state, regulator, steady_state
 from koopmanrl.data._transitions import Transitions
@@ -78,9 +79,11 @@ class World:
         walls, free = hard_stops(data)
         everything, data = data, data[free]
         choice = choose_model(settings, data, states, actions)
-        if settings.regressor == "ridge" and settings.regressor_setting is None:
+        if automatic := settings.regressor == "ridge" and settings.regressor_setting is None:
             settings = replace(settings, regressor_setting=choice.penalty)
         self.tensor = new_tensor(settings, choice.phi, choice.psi).fit(data.x, data.u, data.x_next)
+        if automatic and settings.prune_terms and (noise := fit_noise(self.tensor, data, states)):
+            prune(self.tensor, data, states, noise)
         self.error = choice.error
 
         # Imagined states stay near the data, but a model that is all but exact may be trusted further.
