@@ -79,6 +79,13 @@ def test_the_model_predicts_the_cost_of_an_episode(env_id):
     assert judge(world, learner._imagined(world, policy), world.starts).cost == pytest.approx(real.mean(), rel=0.02)
 
 
+def test_the_model_predicts_a_discounted_cost():
+    (_, world), a = first_model("skvi", "LinearSystem-v0"), gym.make("LinearSystem-v0").unwrapped.A
+    x, p = world.states.undo(world.starts.T), scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.8) * a.T, np.eye(3))
+    verdict = judge(world, lambda z, a, t: a.fill(0), world.starts, 0.8)
+    assert verdict.cost == pytest.approx(np.vecdot(x @ p, x).mean(), rel=1e-3)
+
+
 def test_the_value_fit_solves_the_lyapunov_equation():
     learner, world = first_model("skvi", "LinearSystem-v0", gamma=0.9, local_features=0, return_steps=10)
     value, rng = quadratic_value(world, None), np.random.default_rng(0)
@@ -106,11 +113,11 @@ def test_pruning_is_least_squares_on_the_terms_that_stand_out(seed):
     design, truth = rng.normal(size=(300, 8)) * 10.0 ** rng.integers(-3, 4, 8), np.zeros(8)
     truth[:3] = 1 / design[:, :3].std(axis=0)
     target = design @ truth + rng.normal(size=300)
-    fit = significant_fit(design, target)
+    fit = significant_fit(design, target, np.arange(8) == 7)
     kept = design[:, fit != 0]
-    assert fit[:3].all() and np.count_nonzero(fit) <= 5
+    assert fit[[0, 1, 2, 7]].all() and np.count_nonzero(fit) <= 6
     assert fit[fit != 0] == pytest.approx(np.linalg.lstsq(kept, target)[0], rel=1e-5)
-    assert (np.abs(fit[fit != 0]) >= 2.5 * np.sqrt(np.linalg.inv(kept.T @ kept).diagonal())).all()
+    assert (np.abs(fit[fit != 0]) >= 2.5 * np.sqrt(np.linalg.inv(kept.T @ kept).diagonal()))[:-1].all()
 
 
 def test_pruning_brings_a_noisy_model_closer_to_the_true_drift():
@@ -122,6 +129,12 @@ def test_pruning_brings_a_noisy_model_closer_to_the_true_drift():
         return np.linalg.norm(world.tensor.predict(x, u) - system.dynamics(x, u))
 
     assert error(True) < 0.8 * error(False)
+
+
+def test_pruning_keeps_linear_effects_however_weak():
+    _, world = first_model("skvi", "DoubleWell-v0", num_paths=20, state_order=2, action_order=2)
+    state_rows = world.tensor.K[1:3]
+    assert state_rows[:, 0, 1].all() and state_rows[:, 1:3, 0].all() and not state_rows.all()
 
 
 def test_pruning_leaves_an_exact_model_alone():

@@ -56,7 +56,8 @@ class ImaginedSkvi(RoundLearner):
 
     def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
         value = quadratic_value(world, regulator)
-        value = Value(value.dictionary, value.weights / world.discount)  # the regulator hardly discounts
+        if regulator is not None:  # so that the greedy policy is the regulator's, whatever the round's discount
+            value = Value(value.dictionary, value.weights * regulator.discount / world.discount)
         tensor = value_tensor(world, value.dictionary, self._pool.draw(world, POOL_SIZE, rng))
         return self._policy_of(world, value, tensor, 0)
 

@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
     stuck_states: Array  # (n, a few), where paths ended that never got cheap
 
 
-def judge(world: World, act: Act, z: Array) -> Verdict:
+def judge(world: World, act: Act, z: Array, discount: float = 1.0) -> Verdict:
     """Imagine an episode from every start, always under the same noise.
 
     A path is dropped once its cost per step has settled, and the rest of its episode is extrapolated.
@@ -29,6 +29,7 @@ def judge(world: World, act: Act, z: Array) -> Verdict:
     alive, before = np.ones(starts), np.full(starts, np.inf)
     total, size, left, seen, shares = 0.0, 0.0, world.episode_steps, [], []
     chunks = _NOISY_CHUNKS if noisy else _MAX_CHUNKS
+    steady = discount**_CHUNK
     for chunk in range(chunks):
         tape = world.roll(act, z, min(_CHUNK, left), noise)
         costs = objective.costs(tape.states[:-1], tape.actions)[0].astype(np.float64)
@@ -37,10 +38,11 @@ def judge(world: World, act: Act, z: Array) -> Verdict:
             reached = alive * np.vstack([np.ones_like(alive), survival.cumprod(axis=0)])
             costs = reached[:-1] * (costs + objective.offset + (1 - survival) * objective.ending) - objective.offset
             alive = reached[-1]
+        costs *= discount ** (chunk * _CHUNK + np.arange(len(costs)))[:, None]
         left, rate = left - len(costs), costs.mean(axis=0)
         total, size = total + costs.sum(), size + np.abs(costs).sum()
         # A path that falls by a steady factor has a geometric tail; any other goes on at its present rate.
-        factor = np.where((rate > 0) & (rate < before) & (not noisy), rate / before, 1.0).clip(1e-9, 1 - 1e-9)
+        factor = np.where((rate > 0) & (rate < before) & (not noisy), rate / before, steady).clip(1e-9, 1 - 1e-9)
         tail = rate * _CHUNK * factor * -np.expm1(left / _CHUNK * np.log(factor)) / (1 - factor)
         settled = (
             np.minimum(np.abs(rate - before) * left, np.abs(tail) + np.abs(rate) * _CHUNK) < _SETTLED * size / starts
@@ -58,10 +60,11 @@ def judge(world: World, act: Act, z: Array) -> Verdict:
         z, alive, before = np.ascontiguousarray(tape.states[-1][:, ~over]), alive[~over], rate[~over]
     if not np.isfinite(total):
         return Verdict(np.inf, world.starts[:, picking.integers(starts, size=_DEAR)], stuck[:, :0])
+    length = world.episode_steps if discount == 1 else (1 - discount**world.episode_steps) / (1 - discount)
     share = np.concatenate(shares) + 1e-30
     dear = picking.choice(np.concatenate(seen), _DEAR, p=share / share.sum())
     return Verdict(
-        float((total / starts + objective.offset * world.episode_steps) * objective.scale),
+        float((total / starts + objective.offset * length) * objective.scale),
         np.ascontiguousarray(dear.T),
         stuck[:, picking.permutation(stuck.shape[1])][:, :4],
     )

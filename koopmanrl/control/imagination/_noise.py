@@ -42,11 +42,17 @@ def fit_noise(tensor: KoopmanTensor, data: Transitions, states: Standardiser) ->
 
 
 def prune(tensor: KoopmanTensor, data: Transitions, states: Standardiser, noise: Noise) -> None:
-    """Refit the rows of K that predict the state: quiet transitions count more, and insignificant terms become zero."""
+    """Refit the rows of K that predict the state: quiet transitions count more, and insignificant terms become zero.
+
+    Both dictionaries must begin with 1 and their scaled coordinates, as those of `choose_model` do.
+    """
     n, design = len(states.scale), lifted_design(tensor.state_dictionary(data.x), tensor.action_dictionary(data.u))
     increments = (data.x_next - data.x) / states.scale
+    # A weak linear effect may be all that connects an action to the cost, so the linear terms always stay.
+    linear = np.zeros((tensor.K.shape[2], len(tensor.K)), bool)
+    linear[0, 1 : 1 + n] = linear[1 : 1 + data.u.shape[1], 0] = True
     fits = [
-        significant_fit(design / deviation[:, None], increment / deviation)
+        significant_fit(design / deviation[:, None], increment / deviation, linear.ravel())
         for increment, deviation in zip(increments.T, noise.deviations.T, strict=True)
     ]
     rows = np.reshape(fits, (n, -1, len(tensor.K))).transpose(0, 2, 1)
@@ -54,12 +60,12 @@ def prune(tensor: KoopmanTensor, data: Transitions, states: Standardiser, noise:
     tensor.K[1 : 1 + n] = rows
 
 
-def significant_fit(design: Array, target: Array) -> Array:
+def significant_fit(design: Array, target: Array, protected: Array) -> Array:
     """Least squares under noise of unit variance, dropping the weakest term for as long as it is insignificant."""
     scale = np.linalg.norm(design, axis=0) + 1e-300
     design = design / scale
     covariance = np.linalg.inv(design.T @ design + 1e-8 * np.eye(len(scale)))
-    solution, kept = covariance @ (design.T @ target), np.arange(len(scale))
+    solution, kept = covariance @ (design.T @ target), np.flatnonzero(~protected)
     while len(kept):
         scores = solution[kept] ** 2 / covariance.diagonal()[kept]
         if scores.min() >= _SIGNIFICANT**2:
@@ -70,4 +76,4 @@ def significant_fit(design: Array, target: Array) -> Array:
         solution -= share * solution[weakest]
         covariance -= np.outer(share, covariance[weakest])
         kept = kept[kept != weakest]
-    return np.where(np.isin(np.arange(len(scale)), kept), solution / scale, 0.0)
+    return np.where(protected | np.isin(np.arange(len(scale)), kept), solution / scale, 0.0)

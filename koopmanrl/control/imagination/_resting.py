@@ -20,6 +20,7 @@ class Regulator:
     gain: Array
     slope: Array
     curvature: Array
+    discount: float
 
 
 def cheapest_state(cost: Cost, data: Transitions) -> Array:
@@ -86,4 +87,4 @@ def regulator(increment: Batched, cost: Batched, rest: Array, discount: float, e
         slope = np.linalg.solve(np.eye(n) - discount * (jacobian @ closed).T, closed.T @ pull)
     except (np.linalg.LinAlgError, ValueError):
         return None
-    return Regulator(gain, slope, p) if np.isfinite(gain).all() else None
+    return Regulator(gain, slope, p, discount) if np.isfinite(gain).all() else None

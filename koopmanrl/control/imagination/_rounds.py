@@ -77,7 +77,7 @@ class RoundLearner(Learner):
 
         def cost_of(policy: Policy) -> float:
             if policy not in verdicts:
-                verdicts[policy] = judge(world, self._imagined(world, policy), trials)
+                verdicts[policy] = judge(world, self._imagined(world, policy), trials, self._gamma or 1.0)
             return verdicts[policy].cost
 
         # A new model may make a fresh start better than all that was learnt in the old one.
@@ -111,12 +111,10 @@ class RoundLearner(Learner):
         self.tensor, self.done = world.tensor, max(number + 1, converged * (self.total - 1))
         if self.done == self.total:
             self._source.review(world, self._imagined(world, self._best))
-        self._facts = {
-            "rounds": self._facts.get("rounds", 0) + 1,
-            "predicted_cost": cost_of(self._best),
-            **world.describe(),
-        }
-        losses |= {"model_error": world.error, "predicted_cost": cost_of(self._best)}
+        undiscounted = judge(world, self._imagined(world, self._best), trials) if self._gamma else verdicts[self._best]
+        predicted = {"predicted_cost": undiscounted.cost}
+        self._facts = {"rounds": self._facts.get("rounds", 0) + 1, **predicted, **world.describe()}
+        losses |= {"model_error": world.error, **predicted}
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps
         episodes = self._source.monitor(self._best, self.env_steps) if monitored else []
@@ -157,7 +155,7 @@ class RoundLearner(Learner):
         if new_units:
             self._units = units
         task = (self._starts, self._units, box_units(source.low, source.high), source.episode_steps)
-        self._world = World(settings, data, cost, *task, self._discount(1), self._dtype)
+        self._world = World(settings, data, cost, *task, self._gamma or max(self._discount(1), 0.9999), self._dtype)
         return self._world, new_units
 
     def policy(self) -> Policy:

@@ -74,7 +74,8 @@ class World:
         dtype: str = "float32",
     ) -> None:
         self.cost, self.states, self.actions, self.dtype = cost, states, actions, np.dtype(dtype)
-        self.episode_steps, self.discount = episode_steps, discount
+        self.episode_steps = episode_steps
+        self.discount = discount  # a round may change it; the regulator keeps this one
         self.n, self.m = n, m = len(states.scale), len(actions.scale)
         walls, free = hard_stops(data)
         everything, data = data, data[free]
@@ -110,7 +111,7 @@ class World:
         require_finite("the model's resting point", self.rest)
         self.objective = Objective(cost, everything, states, actions, self.rest, starts, self.dtype)
         self.regulator = regulator(
-            increment, lambda rows: price(rows) / self.objective.scale, self.rest, max(discount, 0.9999), exact
+            increment, lambda rows: price(rows) / self.objective.scale, self.rest, discount, exact
         )
         self.starts, self.visited = (self.scaled(points) for points in (starts, data.x))
 
