@@ -113,7 +113,7 @@ def test_a_users_name_stays_one_symbol():
 def test_what_cannot_be_explained(cli):
     Path("empty").mkdir()
     Path("notes.txt").write_text("no tensor")
-    koopmanrl.train("sac_q", total_timesteps=1, hidden_size=4, preset="paper").policy.save("network")
+    koopmanrl.train("sac_q", total_timesteps=1, learning_starts=0, hidden_size=4, preset="paper").policy.save("network")
     for place, message in (
         ("absent", "no folder or file"),
         ("empty", "holds no"),

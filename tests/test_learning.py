@@ -6,8 +6,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import scipy.linalg
 from PIL import Image
-from quick import words
+from quick import QUICK, words
 
 import koopmanrl
 from koopmanrl.environments._making import BENCHMARKS
@@ -34,6 +35,19 @@ def test_the_defaults_beat_lqr(agent, env_id, bound):
 def test_they_learn_without_the_linear_start(agent):
     result = koopmanrl.train(agent, "FluidFlow-v0", linear_start=False, num_rounds=4)
     assert result.summary["evaluation"]["cost_ratio"] < 1.1  # no control scores 18.8
+
+
+@pytest.mark.parametrize("agent", ["skvi", "sakc"])
+def test_a_given_discount_decides_the_policy(agent):
+    result = koopmanrl.train(agent, **QUICK[f"{agent} default"], gamma=0.5)
+    a, b = np.sqrt(0.5) * gym.make("LinearSystem-v0").unwrapped.A, np.sqrt(0.5) * np.ones((3, 1))
+    p = scipy.linalg.solve_discrete_are(a, b, np.eye(3), np.eye(1))
+    assert result.policy.act(np.eye(3)) == pytest.approx(-a.T @ p @ b / (1 + b.T @ p @ b), abs=0.01)
+
+
+def test_too_few_steps_to_learn_are_pointed_out():
+    with pytest.warns(koopmanrl.KoopmanWarning, match=r"total_timesteps \(5\) must exceed learning_starts"):
+        koopmanrl.train("sac_q", total_timesteps=5, hidden_size=4)
 
 
 def test_the_published_skvi():
@@ -88,17 +102,20 @@ def test_evaluate(cli):
     listed, unlisted = json.loads(cli("evaluate", "[red]listed", "unlisted", "--json")[1])
     assert (listed["reference"], unlisted["reference"], unlisted["cost_ratio"]) == ("best known", "LQR", 1.0)
     assert listed["interval"][0] < listed["mean_cost"] < listed["interval"][1]
+    assert "fixed starts" in cli("evaluate", "unlisted", "--episodes", 5)[2]
     assert "(states, actions)" in cli("evaluate", "unlisted", "--env_id", "DoubleWell-v0")[2]
 
 
 def test_plot(cli):
     cli(*words("lqr", run_dir="a"))
-    cli(*words("reinforce", run_dir="b"))
+    cli(*words("reinforce", run_dir="b", seed=2, exp_name="$mine$"))
     assert cli("plot", "a", "--plane", 0, 7)[0] == 2 and not Path("a/figures").exists()
     assert cli("plot", "a", "--format", "svg", "pdf")[0] == 0
     assert "cost-to-go" in Path("a/figures/value_and_policy.svg").read_text()
     assert Path("a/figures/trajectories.pdf").read_bytes().startswith(b"%PDF")
     with Image.open("a/figures/trajectory.gif") as animation:
         assert animation.n_frames > 5
-    assert cli("plot", "a", "b", "--output_dir", "both", "--no_gif")[0] == 0
-    assert {"learning_curves.png", "1-a", "2-b"} == {path.name for path in Path("both").iterdir()}
+    assert cli("plot", "a", "b", "--output_dir", "both", "--no_gif", "--format", "svg")[0] == 0
+    curves = Path("both/learning_curves.svg").read_text()
+    assert "2 different systems" in curves and "$mine$: REINFORCE (" in curves and "hidden_size 16" in curves
+    assert {"learning_curves.svg", "1-a", "2-b"} == {path.name for path in Path("both").iterdir()}

@@ -124,7 +124,9 @@ def test_sakc_follows_the_paper():
 
 def test_the_replay_holds_the_tensors_prediction_and_a_time_limit_is_no_termination():
     env = gym.make("LinearSystem-v0")
-    learner = PublishedSakc(SakcSettings(num_paths=10, total_timesteps=450, dtype="float64"), Simulator(env))
+    learner = PublishedSakc(
+        SakcSettings(num_paths=10, total_timesteps=450, learning_starts=449, dtype="float64"), Simulator(env)
+    )
     while learner.done < learner.total:
         learner.advance()
     batch, phi = learner._replay.sample(2000, np.random.default_rng(0)), learner.tensor.state_dictionary

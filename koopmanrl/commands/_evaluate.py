@@ -46,6 +46,8 @@ def main(argv: list[str]) -> None:
         env_id = settings.env_id or run.settings.env_id
         with threads(run.settings.threads), simulator_for(replace(run.settings, env_id=env_id)) as simulator:
             run.check_fits(simulator, env_id)
+            if simulator.system and "episodes" in given:
+                warn(f"episodes has no effect on {env_id}, which is evaluated from its fixed starts.")
             result = asdict(evaluate(run.policy, simulator, settings.episodes))
         results.append({"run": str(run.folder), "algorithm": run.algorithm, "env_id": env_id, **result})
         row = {"agent": run.label, "environment": env_id, "seed": run.settings.seed, "mean cost": mean_cost(result)}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from koopmanrl._core.errors import InputError
+from koopmanrl._core.errors import InputError, warn
 from koopmanrl._core.fields import setting
 from koopmanrl._core.files import make_folder
 from koopmanrl._core.seeds import stream
@@ -20,6 +20,7 @@ from koopmanrl.runs._folder import MODEL, stored_returns
 if TYPE_CHECKING:
     from koopmanrl.commands._runs import StoredRun
     from koopmanrl.figures._control import Scene
+    from koopmanrl.figures._learning_curves import Curve
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,19 @@ def main(argv: list[str]) -> None:
     from koopmanrl.commands._runs import StoredRun
 
     runs = [StoredRun.open(folder) for folder in dict.fromkeys(folders)]
-    curves = [(run.settings.source, run.label, stored_returns(run.folder)) for run in runs]
     with threads(1), np.errstate(all="ignore"):
-        scenes = [_scene(run, settings) for run in runs]
+        curves, scenes = [_curve(run) for run in runs], [_scene(run, settings) for run in runs]
 
         from koopmanrl.figures import _control as figures
+        from koopmanrl.figures._learning_curves import draw_learning_curves
 
         def files(folder: Path, name: str) -> list[Path]:
             return [make_folder(folder) / f"{name}.{kind}" for kind in settings.format]
 
         top, written = Path(settings.output_dir) if settings.output_dir else None, []
-        if curves := [curve for curve in curves if len(curve[2])]:
+        if curves := [curve for curve in curves if len(curve.returns)]:
             written += files(top or runs[0].folder / "figures", "learning_curves")
-            figures.draw_learning_curves(curves, written)
+            draw_learning_curves(curves, written)
         for number, (run, scene) in enumerate(zip(runs, scenes, strict=True), 1):
             own = top / f"{number}-{run.folder.resolve().name}" if top and len(runs) > 1 else top
             folder = own or run.folder / "figures"
@@ -67,6 +68,19 @@ def main(argv: list[str]) -> None:
     print("Wrote", *written, sep="\n  ")
 
 
+def _curve(run: StoredRun) -> Curve:
+    from koopmanrl.figures._learning_curves import Curve
+
+    settings, returns = run.settings, stored_returns(run.folder)
+    if not len(returns) and not settings.logs:
+        warn(f"{run.folder} has no learning curve, since it finished no episode.")
+    monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup"))
+    label = run.full_label + ", from one fixed start" * monitored
+    return Curve(
+        settings.source, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None
+    )
+
+
 def _scene(run: StoredRun, settings: PlotSettings) -> Scene:
     from koopmanrl.control._evaluation import no_control
     from koopmanrl.figures._control import Scene
@@ -77,7 +91,7 @@ def _scene(run: StoredRun, settings: PlotSettings) -> Scene:
     plane = settings.plane or (0, min(1, n - 1))
     if len(plane) != 2 or max(plane) >= n or (plane[0] == plane[1] and n > 1):
         raise InputError(f"plane must be two different coordinates from 0 to {n - 1}, not {' '.join(map(str, plane))}.")
-    title = f"{run.label} on {run.settings.source}"
+    title, limits = f"{run.label} on {run.settings.source}", None
     if run.settings.logs:
         from koopmanrl.control._logged_policy import LoggedPolicy, predicted_paths
 
@@ -97,6 +111,7 @@ def _scene(run: StoredRun, settings: PlotSettings) -> Scene:
             states = "xyz"[:n] if simulator.system else [f"x{i}" for i in range(n)]
             names, dt = (states, ["u"] if m == 1 else [f"u{i}" for i in range(m)]), simulator.dt
             target = None if simulator.wrapped else simulator.attribute("reference_point")
+            limits = simulator.state_limits
     return Scene.of(
-        title, policy, paths[0], paths[1], names[0], names[1], dt, target, (plane[0], plane[1]), settings.steps
+        title, policy, paths[0], paths[1], names[0], names[1], dt, target, (plane[0], plane[1]), settings.steps, limits
     )

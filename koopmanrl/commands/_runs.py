@@ -8,6 +8,7 @@ from koopmanrl._core.errors import InputError
 from koopmanrl.control._policy import Policy
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.data._simulator import Simulator
+from koopmanrl.runs._cli import spelled
 from koopmanrl.runs._config import algorithm_changes
 from koopmanrl.runs._folder import stored_config
 from koopmanrl.runs._loading import load_stored
@@ -30,7 +31,18 @@ class StoredRun:
     def label(self) -> str:
         """A run that departs from its preset in more than its length or its data must not pass for that preset."""
         changed = algorithm_changes(find_agent(self.algorithm), self.settings).keys() - {"total_timesteps"}
-        notes = [self.settings.preset] * (self.algorithm in ("sakc", "skvi")) + ["changed"] * bool(changed)
+        return self._named(["changed"] * bool(changed))
+
+    @property
+    def full_label(self) -> str:
+        """With all that tells it from runs of other settings."""
+        changes = algorithm_changes(find_agent(self.algorithm), self.settings)
+        name = self.settings.exp_name
+        own = f"{name}: " if name not in (None, self.algorithm) else ""
+        return own + self._named([f"{setting} {spelled(value)}" for setting, value in changes.items()])
+
+    def _named(self, notes: list[str]) -> str:
+        notes = [self.settings.preset] * (self.algorithm in ("sakc", "skvi")) + notes
         return self.algorithm.upper() + (f" ({', '.join(notes)})" if notes else "")
 
     def check_fits(self, simulator: Simulator, env_id: str) -> None:

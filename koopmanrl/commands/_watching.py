@@ -74,7 +74,9 @@ def _close(outcome: Outcome) -> int:
 def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     if model := summary.get("model"):
-        error = f"held-out error {100 * model['relative_error']:.2g}% of a typical step"
+        share = 100 * model["relative_error"]
+        percent = "below 0.001" if share < 0.001 else f"{share:.2g}" if share < 10 else f"{share:,.0f}"
+        error = f"held-out error {percent}% of a typical step"
         rows.append(("Tensor", f"{model['dictionary']}, {error}" + ", noise included" * model["noisy"]))
     if logs := summary.get("logs"):
         rows.append(("History", f"{logs['history']} state(s); call policy.reset() before each episode"))

@@ -28,7 +28,9 @@ class Simulator:
             raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
         self.env = env
         self._actions = _box("action", env.action_space)
-        self.state_size = int(np.prod(_box("observation", env.observation_space).shape))
+        states = _box("observation", env.observation_space)
+        self.state_limits = np.array([states.low.ravel(), states.high.ravel()], np.float64)
+        self.state_size = self.state_limits.shape[1]
         self.low, self.high = (bound.astype(np.float64).ravel() for bound in (self._actions.low, self._actions.high))
         if not (np.isfinite(self.low).all() and np.isfinite(self.high).all() and (self.low < self.high).all()):
             raise InputError(

@@ -21,7 +21,8 @@ from koopmanrl.data._delays import delay_state
 from koopmanrl.figures._style import COLOURS, GREY, literal, save, styled
 
 Paths = list[tuple[Array, Array]]  # the states (steps, n) and actions (steps, m) of each
-_MAX_PANELS, _FRAMES, _GRID = 8, 60, 120
+_MAX_PANELS, _FRAMES, _GRID = 8, 60, 240
+_DENSE = 1000  # steps, from which lines would cover one another
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Scene:
     dt: float
     target: Array | None
     plane: tuple[int, int]
+    limits: Array | None = None  # (2, n): the least and the greatest state that there can be
 
     @classmethod
     def of(
@@ -49,6 +51,7 @@ class Scene:
         target: Any,
         plane: tuple[int, int],
         steps: int | None,
+        limits: Array | None = None,
     ) -> Scene:
         if steps is None:  # twice as long as the slowest controlled path takes to settle
             moving = (np.abs(x - x[-1]) > 0.02 * np.ptp(x, axis=0) for x, _ in controlled)
@@ -56,7 +59,7 @@ class Scene:
         controlled, uncontrolled = ([(x[:steps], u[:steps]) for x, u in paths] for paths in (controlled, uncontrolled))
         states, actions = ([literal(name) for name in names] for names in (state_names, action_names))
         target = np.ravel(target).astype(float) if np.size(target) == len(states) and target is not None else None
-        return cls(literal(title), policy, controlled, uncontrolled, states, actions, dt or 1.0, target, plane)
+        return cls(literal(title), policy, controlled, uncontrolled, states, actions, dt or 1.0, target, plane, limits)
 
     @property
     def time_label(self) -> str:
@@ -79,32 +82,6 @@ def _save(figure: Figure, files: list[Path]) -> None:
         save(figure, file)
 
 
-def draw_learning_curves(curves: list[tuple[str, str, Array]], files: list[Path]) -> None:
-    """A panel for each environment and a colour for each agent, from (environment, agent, rows of returns.csv)."""
-    places, labels = [*dict.fromkeys(curve[0] for curve in curves)], [*dict.fromkeys(curve[1] for curve in curves)]
-    columns = min(2, len(places))
-    rows = -(-len(places) // columns)
-    with styled(2.5 * rows, 3.5 * columns) as figure:
-        for index, place in enumerate(places, 1):
-            axes, own = figure.add_subplot(rows, columns, index), [curve for curve in curves if curve[0] == place]
-            lines = {}
-            for _, label, returns in own:
-                style: dict[str, Any] = {
-                    "color": COLOURS[labels.index(label) % len(COLOURS)],
-                    "marker": "o" * (len(returns) < 30),
-                }
-                (lines[literal(label)],) = axes.plot(*returns.T, alpha=0.85, **style)
-            values, ends = np.concatenate([curve[2][:, 1] for curve in own]), [curve[2][-1, 0] for curve in own]
-            if values.max() < 0 and values.min() < 50 * values.max():
-                axes.set_yscale("symlog", linthresh=-values.max() / 10)
-                axes.set_ylim(1.5 * values.min(), values.max() / 1.5)
-            if max(ends) > 20 * min(ends) > 0:
-                axes.set_xscale("log")
-            axes.set(title=literal(place), xlabel="steps", ylabel="episodic return")
-            axes.legend(lines.values(), lines.keys())
-        _save(figure, files)
-
-
 def draw_trajectories(scene: Scene, files: list[Path]) -> None:
     shown = min(len(scene.state_names), _MAX_PANELS)
     with styled(2.4 + 0.85 * shown) as figure:
@@ -113,10 +90,11 @@ def draw_trajectories(scene: Scene, files: list[Path]) -> None:
         grid[0, 1].sharex(grid[0, 0])
         for (top, *column), (title, paths) in zip(grid.T, groups, strict=True):
             for x, _ in paths:
-                (line,) = top.plot(*scene.on_plane(x), linewidth=0.9)
+                style: dict[str, Any] = {"linewidth": 0.9} if len(x) < _DENSE else {"linewidth": 0.4, "alpha": 0.7}
+                (line,) = top.plot(*scene.on_plane(x), **style)
                 top.plot(*scene.on_plane(x[:1]), "o", color=line.get_color())
                 for i, axes in enumerate(column):
-                    axes.plot(np.arange(len(x)) * scene.dt, x[:, i], linewidth=0.9)
+                    axes.plot(np.arange(len(x)) * scene.dt, x[:, i], **style)
             scene.label_plane(top)
             top.set_title(title)
             for i, axes in enumerate(column):
@@ -147,7 +125,10 @@ def draw_value_and_policy(scene: Scene, files: list[Path]) -> None:
     (i, j), policy, seen = scene.plane, scene.policy, np.vstack([x for x, _ in scene.controlled])
     through = np.mean([x[-1] for x, _ in scene.controlled], axis=0) if scene.target is None else scene.target
     reach = np.abs(seen - through).max(axis=0)
-    first, second = (through[k] + (reach[k] or 1.0) * np.linspace(-1, 1, _GRID) for k in (i, j))
+    edges = through + np.outer([-1, 1], np.where(reach > 0, reach, 1.0))
+    if scene.limits is not None:  # an environment may overstep the limits that it declares
+        edges = edges.clip(np.minimum(scene.limits[0], seen.min(axis=0)), np.maximum(scene.limits[1], seen.max(axis=0)))
+    first, second = (np.linspace(edges[0, k], edges[1, k], _GRID) for k in (i, j))
     points = np.tile(through, (_GRID, _GRID, 1))
     points[..., j], points[..., i] = second[:, None], first
     if isinstance(policy, LoggedPolicy):  # as if the state had stood still, under the action that the paths end on
@@ -168,7 +149,8 @@ def draw_value_and_policy(scene: Scene, files: list[Path]) -> None:
                 continue
             figure.colorbar(axes.pcolormesh(first, second, values, cmap=colours, rasterized=True), label=label)
             scene.label_plane(axes)
-        others = [f"{name} = {through[k]:.3g}" for k, name in enumerate(scene.state_names) if k not in (i, j)]
+        shown = np.where(np.abs(through) < 1e-3 * reach, 0.0, through)
+        others = [f"{name} = {shown[k]:.3g}" for k, name in enumerate(scene.state_names) if k not in (i, j)]
         figure.suptitle(scene.title + (f", at {', '.join(others)}" if 0 < len(others) <= 4 else ""), fontsize=9)
         _save(figure, files)
 

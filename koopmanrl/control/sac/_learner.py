@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from koopmanrl._core.arrays import Array, require_finite
+from koopmanrl._core.errors import warn
 from koopmanrl._core.seeds import stream
 from koopmanrl._core.storage import State
 from koopmanrl.control._gaussian_policy import GaussianPolicy
@@ -26,6 +27,11 @@ class SacLearner(Learner):
         self, settings: SacSettings, simulator: Simulator, kind: ValueKind, features: int | None = None
     ) -> None:
         settings = replace(settings, gamma=discount(settings.gamma, simulator.episode_steps))
+        if settings.total_timesteps <= settings.learning_starts:
+            warn(
+                f"nothing will be learnt: total_timesteps ({settings.total_timesteps:,}) must exceed learning_starts "
+                f"({settings.learning_starts:,})."
+            )
         self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
         n, m = simulator.state_size, simulator.action_size
         actions = box_units(simulator.low, simulator.high)
