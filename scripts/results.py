@@ -1,0 +1,169 @@
+"""Finish the `results` campaign, and rewrite the tables of docs/results.md and the README from it."""
+
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import koopmanrl
+from koopmanrl._core.arrays import Array
+from koopmanrl._core.errors import InputError
+from koopmanrl._core.fields import setting
+from koopmanrl._core.files import write_text
+from koopmanrl._core.seeds import stream
+from koopmanrl._core.threads import threads
+from koopmanrl.control._evaluation import episode_costs, known_costs
+from koopmanrl.control._policy import Policy
+from koopmanrl.data._simulator import Simulator
+from koopmanrl.environments._making import BENCHMARKS
+from koopmanrl.runs._cli import Parser, run_command, settings_from
+from koopmanrl.runs._display import duration, progress
+from koopmanrl_utils import _sweep
+from koopmanrl_utils._best_known import best_known_costs
+from koopmanrl_utils._report._results import Pooled, Results
+from koopmanrl_utils._report._runs import Run, Variant, find_runs
+from koopmanrl_utils._report._tables import number
+
+ROOT = Path(__file__).parent.parent
+SYSTEMS = dict(zip(BENCHMARKS, ("Linear", "Fluid flow", "Lorenz", "Double well"), strict=True))
+SAKC, SKVI, LQR = (Variant(name, "default") for name in ("sakc", "skvi", "lqr"))
+LQR_IN_A_WELL = Variant("lqr", "default", (("linearize_at", (1.0, 0.0)),))
+HEADLINE = {
+    SAKC: "SAKC, default",
+    SKVI: "SKVI, default",
+    Variant("sakc", "paper"): "SAKC as published (one seed)",
+    Variant("skvi", "paper"): "SKVI as published",
+    LQR: "LQR on the true model",
+    LQR_IN_A_WELL: "The same, linearised in a well",
+    Variant("sac_q", "default"): "SAC with twin critics (one seed)",
+}
+CONTENDERS = HEADLINE | {
+    Variant("sac_v", "default"): "SAC with a value network (one seed)",
+    Variant("reinforce", "default"): "REINFORCE (one seed)",
+}
+LINEAR = "LinearSystem-v0"
+SET_SIZE, SETS, ABLATION_SEEDS = 64, 4, 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    output_dir: str = setting("results/benchmarks", "the sweep's folder; its finished runs are used again")
+    num_workers: int = setting(2, "runs at a time", least=1)
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    lines = [["", *SYSTEMS.values()], ["---"] * (1 + len(SYSTEMS)), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def ratio(value: float) -> str:
+    return f"{value:.4f}" if value < 1.01 else number(value, "cost_ratio")
+
+
+def median_and_worst(ratios: Array) -> str:
+    return ratio(float(np.median(ratios))) + (f" ({ratio(ratios.max())})" if len(ratios) > 1 else "")
+
+
+def effort(pool: Pooled) -> str:
+    return f"{pool.median('env_steps'):,.0f} steps, {duration(pool.median('seconds'))}"
+
+
+def ablated(pool: Pooled) -> str:
+    runs = [run for run in pool.runs if run.settings and run.settings.seed <= ABLATION_SEEDS]
+    return median_and_worst(np.array([run.cost_ratio for run in runs]))
+
+
+def simulator_of(env_id: str, system_seed: int | None) -> Simulator:
+    return Simulator(gymnasium.make(env_id, system_seed=system_seed) if env_id == LINEAR else gymnasium.make(env_id))
+
+
+def uncontrolled(pool: Pooled) -> Pooled:
+    """The pool as it would be if its policies did nothing."""
+    known = (known_costs(simulator_of(s.env_id, s.system_seed)) for run in pool.runs if (s := run.settings))
+    ratios = [costs["no_control"] / costs["best_known"] for costs in known if costs]
+    return replace(pool, runs=[replace(run, cost_ratio=value) for run, value in zip(pool.runs, ratios, strict=True)])
+
+
+@cache
+def yardstick(env_id: str, system_seed: int | None) -> tuple[Simulator, Array, Array]:
+    """A benchmark, sets of starts that no run has been evaluated on, and the best known cost from each set."""
+    simulator = simulator_of(env_id, system_seed)
+    starts = simulator.starts(SETS * SET_SIZE, stream(0, "other starts"))
+    return simulator, starts, best_known_costs(simulator, starts).reshape(SETS, -1).mean(axis=1)
+
+
+def from_other_starts(folder: Path, run: Run) -> Array:
+    """The run's cost ratio from each set."""
+    assert run.settings is not None
+    env_id, policy = run.settings.env_id, koopmanrl.load(folder / run.folder)
+    assert isinstance(policy, Policy)
+    simulator, starts, best = yardstick(env_id, run.settings.system_seed if env_id == LINEAR else None)
+    costs = episode_costs(policy._controller(), simulator, 0, starts)
+    return np.asarray(costs.reshape(SETS, -1).mean(axis=1) / best)
+
+
+def tables(folder: Path) -> dict[str, str]:
+    results = Results(find_runs(folder))
+    if lacking := [f"{run.folder} ({run.state})" for run in results.runs if run.state != "finished"]:
+        raise InputError(f"the tables would leave out {', '.join(lacking)}.")
+
+    def rows(names: dict[Variant, str], cell: Callable[[Pooled], str]) -> list[list[str]]:
+        return [
+            [name, *(cell(pool) if (pool := results.finished(variant, env_id)) else "" for env_id in SYSTEMS)]
+            for variant, name in names.items()
+        ]
+
+    def cost_rows(names: dict[Variant, str], cell: Callable[[Pooled], str]) -> list[list[str]]:
+        return rows(names, cell) + rows({LQR: "No control"}, lambda pool: cell(uncontrolled(pool)))
+
+    def elsewhere(pool: Pooled) -> str:
+        ratios = np.array([from_other_starts(folder, run) for run in pool.runs])
+        update(next(done), 3 * len(SYSTEMS) + 1, "cells")
+        return f"{ratio(float(np.median(ratios.mean(axis=1))))} ({ratio(ratios.max())})"
+
+    with progress("Other starts") as update, threads(1):
+        done = itertools.count(1)
+        other = rows({variant: HEADLINE[variant] for variant in (SAKC, SKVI, LQR, LQR_IN_A_WELL)}, elsewhere)
+    ablation = {
+        variant: f"{variant.algorithm.upper()}, " + (f"`{variant.departures}`" if variant.changes else "default")
+        for variant in results.variants
+        if variant.family in (SAKC, SKVI)
+    }
+    return {
+        "headline": table(cost_rows(HEADLINE, lambda pool: number(pool.median("cost"), "cost_ratio"))),
+        "costs": table(cost_rows(CONTENDERS, lambda pool: median_and_worst(pool.costs))),
+        "other starts": table(other),
+        "effort": table(rows(CONTENDERS, effort)),
+        "ablation": table(rows(ablation, ablated)),
+    }
+
+
+def with_table(text: str, name: str, new: str) -> str:
+    """The page, with `new` in place of the table under the line `<!-- table: NAME -->`."""
+    marker = f"<!-- table: {name} -->"
+    text, count = re.subn(rf"(?<={marker}\n\n)(\|.*\n)+", lambda _: new, text)
+    if count != 1:
+        raise InputError(f"one table must follow the line {marker} and an empty line, but {count} do.")
+    return text
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("python scripts/results.py", __doc__)
+    parser.add_settings(Settings)
+    settings = settings_from(Settings, parser.read(argv))
+    if _sweep.main(["results", "--output_dir", settings.output_dir, "--num_workers", str(settings.num_workers)]):
+        raise InputError("the campaign is not complete, so the tables are left as they are.")
+    for name, new in tables(Path(settings.output_dir)).items():
+        page = ROOT / ("README.md" if name == "headline" else "docs/results.md")
+        write_text(page, with_table(page.read_text(encoding="utf-8"), name, new))
+        print(f"Rewrote the table {name!r} of {page}.")
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main, sys.argv[1:]))
