@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 
 import koopmanrl
@@ -21,7 +20,7 @@ from koopmanrl._core.threads import threads
 from koopmanrl.control._evaluation import episode_costs, known_costs
 from koopmanrl.control._policy import Policy
 from koopmanrl.data._simulator import Simulator
-from koopmanrl.environments._making import BENCHMARKS
+from koopmanrl.environments._making import BENCHMARKS, make_env
 from koopmanrl.runs._cli import Parser, run_command, settings_from
 from koopmanrl.runs._display import duration, progress
 from koopmanrl_utils import _sweep
@@ -47,7 +46,7 @@ CONTENDERS = HEADLINE | {
     Variant("sac_v", "default"): "SAC with a value network (one seed)",
     Variant("reinforce", "default"): "REINFORCE (one seed)",
 }
-LINEAR = "LinearSystem-v0"
+LINEAR = "LinearSystem-v0"  # in the campaign, a run's seed also draws this system
 SET_SIZE, SETS, ABLATION_SEEDS = 64, 4, 3
 
 
@@ -79,21 +78,17 @@ def ablated(pool: Pooled) -> str:
     return median_and_worst(np.array([run.cost_ratio for run in runs]))
 
 
-def simulator_of(env_id: str, system_seed: int | None) -> Simulator:
-    return Simulator(gymnasium.make(env_id, system_seed=system_seed) if env_id == LINEAR else gymnasium.make(env_id))
-
-
 def uncontrolled(pool: Pooled) -> Pooled:
     """The pool as it would be if its policies did nothing."""
-    known = (known_costs(simulator_of(s.env_id, s.system_seed)) for run in pool.runs if (s := run.settings))
+    known = (known_costs(Simulator(make_env(s.env_id, s.seed))) for run in pool.runs if (s := run.settings))
     ratios = [costs["no_control"] / costs["best_known"] for costs in known if costs]
     return replace(pool, runs=[replace(run, cost_ratio=value) for run, value in zip(pool.runs, ratios, strict=True)])
 
 
 @cache
-def yardstick(env_id: str, system_seed: int | None) -> tuple[Simulator, Array, Array]:
+def yardstick(env_id: str, system_seed: int) -> tuple[Simulator, Array, Array]:
     """A benchmark, sets of starts that no run has been evaluated on, and the best known cost from each set."""
-    simulator = simulator_of(env_id, system_seed)
+    simulator = Simulator(make_env(env_id, system_seed))
     starts = simulator.starts(SETS * SET_SIZE, stream(0, "other starts"))
     return simulator, starts, best_known_costs(simulator, starts).reshape(SETS, -1).mean(axis=1)
 
@@ -103,7 +98,7 @@ def from_other_starts(folder: Path, run: Run) -> Array:
     assert run.settings is not None
     env_id, policy = run.settings.env_id, koopmanrl.load(folder / run.folder)
     assert isinstance(policy, Policy)
-    simulator, starts, best = yardstick(env_id, run.settings.system_seed if env_id == LINEAR else None)
+    simulator, starts, best = yardstick(env_id, run.settings.seed if env_id == LINEAR else 1)
     costs = episode_costs(policy._controller(), simulator, 0, starts)
     return np.asarray(costs.reshape(SETS, -1).mean(axis=1) / best)
 

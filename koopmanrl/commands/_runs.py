@@ -8,7 +8,7 @@ from koopmanrl._core.errors import InputError
 from koopmanrl.control._policy import Policy
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.data._simulator import Simulator
-from koopmanrl.runs._cli import spelled
+from koopmanrl.runs._cli import spelled_settings
 from koopmanrl.runs._config import algorithm_changes
 from koopmanrl.runs._folder import stored_config
 from koopmanrl.runs._loading import load_stored
@@ -31,7 +31,7 @@ class StoredRun:
     def label(self) -> str:
         """A run that departs from its preset in more than its length or its data must not pass for that preset."""
         changed = algorithm_changes(find_agent(self.algorithm), self.settings).keys() - {"total_timesteps"}
-        return self._named(["changed"] * bool(changed))
+        return self._named("changed" if changed else "")
 
     @property
     def full_label(self) -> str:
@@ -39,10 +39,10 @@ class StoredRun:
         changes = algorithm_changes(find_agent(self.algorithm), self.settings)
         name = self.settings.exp_name
         own = f"{name}: " if name not in (None, self.algorithm) else ""
-        return own + self._named([f"{setting} {spelled(value)}" for setting, value in changes.items()])
+        return own + self._named(spelled_settings(changes))
 
-    def _named(self, notes: list[str]) -> str:
-        notes = [self.settings.preset] * (self.algorithm in ("sakc", "skvi")) + notes
+    def _named(self, note: str) -> str:
+        notes = [self.settings.preset] * (self.algorithm in ("sakc", "skvi")) + [note] * bool(note)
         return self.algorithm.upper() + (f" ({', '.join(notes)})" if notes else "")
 
     def check_fits(self, simulator: Simulator, env_id: str) -> None:

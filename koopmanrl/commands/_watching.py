@@ -10,7 +10,7 @@ from koopmanrl._core.errors import warn
 from koopmanrl.commands._costs import cost_ratios, mean_cost, number
 from koopmanrl.control._settings import AgentSettings, TensorSettings
 from koopmanrl.runs._agent import Agent
-from koopmanrl.runs._cli import command_line, note_driver, spelled
+from koopmanrl.runs._cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs._config import algorithm_changes
 from koopmanrl.runs._display import duration, progress
 from koopmanrl.runs._folder import POLICY
@@ -20,7 +20,7 @@ from koopmanrl.runs._training import Training
 
 def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outcome]) -> int:
     """Run, and return the exit status."""
-    changes = ", ".join(f"{name} {spelled(value)}" for name, value in algorithm_changes(agent, settings).items())
+    changes = spelled_settings(algorithm_changes(agent, settings))
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
     print(f"{agent.name.upper()} on {settings.source}, {preset}, seed {settings.seed}")
     if isinstance(settings, TensorSettings):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 from PIL import Image
 
 from koopmanrl._core.arrays import Array
@@ -18,7 +17,7 @@ from koopmanrl._core.files import atomic
 from koopmanrl.control._logged_policy import LoggedPolicy
 from koopmanrl.control._policy import Policy
 from koopmanrl.data._delays import delay_state
-from koopmanrl.figures._style import COLOURS, GREY, literal, save, styled
+from koopmanrl.figures._style import COLOURS, GREY, literal, save_each, styled
 
 Paths = list[tuple[Array, Array]]  # the states (steps, n) and actions (steps, m) of each
 _MAX_PANELS, _FRAMES, _GRID = 8, 60, 240
@@ -77,11 +76,6 @@ class Scene:
             axes.plot(*self.target[[i, j]], "*", color="black", markeredgecolor="white", markersize=11, label="target")
 
 
-def _save(figure: Figure, files: list[Path]) -> None:
-    for file in files:
-        save(figure, file)
-
-
 def draw_trajectories(scene: Scene, files: list[Path]) -> None:
     shown = min(len(scene.state_names), _MAX_PANELS)
     with styled(2.4 + 0.85 * shown) as figure:
@@ -102,7 +96,7 @@ def draw_trajectories(scene: Scene, files: list[Path]) -> None:
                 if scene.target is not None:
                     axes.axhline(scene.target[i], color=GREY, linewidth=0.6, linestyle="--", zorder=0)
             column[-1].set_xlabel(scene.time_label)
-        _save(figure, files)
+        save_each(figure, files)
 
 
 def draw_actions(scene: Scene, files: list[Path]) -> None:
@@ -117,7 +111,7 @@ def draw_actions(scene: Scene, files: list[Path]) -> None:
                 axes.axhline(bound, color=GREY, linewidth=0.6, linestyle=":", zorder=0)
         column[0].set_title(scene.title)
         column[-1].set_xlabel(scene.time_label)
-        _save(figure, files)
+        save_each(figure, files)
 
 
 def draw_value_and_policy(scene: Scene, files: list[Path]) -> None:
@@ -152,7 +146,7 @@ def draw_value_and_policy(scene: Scene, files: list[Path]) -> None:
         shown = np.where(np.abs(through) < 1e-3 * reach, 0.0, through)
         others = [f"{name} = {shown[k]:.3g}" for k, name in enumerate(scene.state_names) if k not in (i, j)]
         figure.suptitle(scene.title + (f", at {', '.join(others)}" if 0 < len(others) <= 4 else ""), fontsize=9)
-        _save(figure, files)
+        save_each(figure, files)
 
 
 def animate(scene: Scene, file: Path) -> None:

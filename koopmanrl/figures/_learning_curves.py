@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from koopmanrl._core.arrays import Array
-from koopmanrl.figures._style import COLOURS, literal, save, styled
+from koopmanrl.figures._style import COLOURS, literal, save_each, styled
 
 _MOST_POINTS, _DASHES = 30, ("-", "--", ":", "-.")
 _LETTERS_PER_INCH = 16
@@ -40,8 +40,7 @@ def draw_learning_curves(curves: list[Curve], files: list[Path]) -> None:
             title = literal(place) + (f" ({systems} different systems)" if systems > 1 else "")
             axes.set(title=title, xlabel="steps", ylabel="episodic return")
         figure.legend([lines[label] for label in labels], [literal(text) for text in texts], loc="outside lower left")
-        for file in files:
-            save(figure, file)
+        save_each(figure, files)
 
 
 def _draw(axes: Axes, returns: Array, index: int) -> Line2D:

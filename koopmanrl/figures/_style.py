@@ -52,6 +52,11 @@ def save(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, format=kind, metadata=_NO_DATES[kind])
 
 
+def save_each(figure: Figure, files: list[Path]) -> None:
+    for file in files:
+        save(figure, file)
+
+
 def literal(text: str) -> str:
     """A user's text as a label: not read as mathematics, and not hidden from a legend for its leading underscore."""
     return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")

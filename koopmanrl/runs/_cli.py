@@ -58,6 +58,11 @@ def spelled(value: Any) -> str:
     return "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def spelled_settings(settings: dict[str, Any]) -> str:
+    """As in "alpha 1.0, keep_best false"."""
+    return ", ".join(f"{name} {spelled(value)}" for name, value in settings.items())
+
+
 def settings_from(settings_class: Callable[..., T], values: Mapping[str, Any]) -> T:
     return settings_class(**checked(settings_class, values))  # type: ignore[arg-type]
 

@@ -12,7 +12,7 @@ from koopmanrl._core.arrays import Array
 from koopmanrl._core.errors import InputError
 from koopmanrl.control._settings import AgentSettings
 from koopmanrl.runs._agent import Agent
-from koopmanrl.runs._cli import spelled
+from koopmanrl.runs._cli import spelled_settings
 from koopmanrl.runs._config import departures
 from koopmanrl.runs._folder import CONFIG, RETURNS, stored_config, stored_returns, stored_summary
 from koopmanrl_utils._sweep._plan import PLAN, read_plan, seeded, settings_of
@@ -33,7 +33,7 @@ class Variant:
 
     @property
     def departures(self) -> str:
-        return ", ".join(f"{name} {spelled(value)}" for name, value in self.changes)
+        return spelled_settings(dict(self.changes))
 
     def __str__(self) -> str:
         return f"{self.algorithm.upper()} {self.preset}" + (f", {self.departures}" if self.changes else "")
