@@ -6,5 +6,9 @@ setup(
     # The presets sit at the top of the checkout, where people look for them, and inside the package once installed.
     packages=[*find_packages(include=["koopmanrl*"]), "koopmanrl._configs"],
     package_dir={"koopmanrl._configs": "configs"},
-    package_data={"koopmanrl": ["py.typed"], "koopmanrl._configs": ["*/*.json"], "koopmanrl.control": ["benchmarks/*"]},
+    package_data={
+        "koopmanrl": ["py.typed"],
+        "koopmanrl._configs": ["*/*.json"],
+        "koopmanrl.environments": ["benchmarks/*"],
+    },
 )

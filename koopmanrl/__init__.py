@@ -6,20 +6,20 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from koopmanrl import environments as environments
-from koopmanrl._core.errors import DivergedError, InputError, KoopmanWarning
-from koopmanrl._core.version import VERSION as __version__
+from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning
+from koopmanrl.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
     import gymnasium
 
-    from koopmanrl.runs._training import Result
+    from koopmanrl.runs.training import Result
 
 __all__ = ["DivergedError", "InputError", "KoopmanWarning", "__version__", "load", "train"]
 
 
 def load(path: str | PathLike[str]) -> Any:
     """The policy of a run folder, the model of a `koopmanrl fit` folder, or a saved policy, model or tensor."""
-    from koopmanrl.runs._loading import load_stored
+    from koopmanrl.runs.loading import load_stored
 
     return load_stored(path)
 
@@ -30,7 +30,7 @@ def train(algorithm: str, env: gymnasium.Env | str | None = None, **settings: An
     `algorithm` is sakc, skvi, lqr, sac_q, sac_v or reinforce. The keywords are its command-line settings,
     `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and `summary`.
     """
-    from koopmanrl._agents import find_agent
-    from koopmanrl.runs._training import train_in_memory
+    from koopmanrl.agents import find_agent
+    from koopmanrl.runs.training import train_in_memory
 
     return train_in_memory(find_agent(algorithm), env, settings)

@@ -3,37 +3,37 @@
 import sys
 from dataclasses import dataclass
 
-from koopmanrl._core.fields import setting
-from koopmanrl.control._settings import MAX_SEED
-from koopmanrl.runs._cli import note_driver, run_command, settings_from
-from koopmanrl.runs._display import table
-from koopmanrl_utils import _study
+from koopmanrl.core.fields import setting
+from koopmanrl.core.settings import MAX_SEED
+from koopmanrl.runs.cli import note_driver, run_command, settings_from
+from koopmanrl.runs.display import table
+from koopmanrl_utils.studies import study
 
 __all__ = ["main"]
 
 
 @dataclass(frozen=True)
-class _Settings(_study.OneRegressorSettings):
+class _Settings(study.OneRegressorSettings):
     seed: int = setting(123, "the first seed; each also draws its own linear system", least=0, most=MAX_SEED - 1000)
     num_seeds: int = setting(8, "consecutive seeds", least=1, most=1000)
     horizon: int = setting(500, "steps of the longest forecast", least=1, most=5000)
 
 
 def main(argv: list[str]) -> None:
-    given = _study.read_flags("python -m koopmanrl_utils.koopman_prediction_validation", __doc__, _Settings, argv)
+    given = study.read_flags("python -m koopmanrl_utils.koopman_prediction_validation", __doc__, _Settings, argv)
     settings = settings_from(_Settings, given)
 
-    from koopmanrl.figures._tensor_studies import draw_validation
-    from koopmanrl.koopman_tensor._tensor import check_regressor
-    from koopmanrl_utils._study_jobs import run_jobs
-    from koopmanrl_utils._validation import TABLES, validate
+    from koopmanrl.figures.tensor_studies import draw_validation
+    from koopmanrl.koopman_tensor.tensor import check_regressor
+    from koopmanrl_utils.studies.jobs import run_jobs
+    from koopmanrl_utils.studies.validation import TABLES, validate
 
     check_regressor(settings.regressor, settings.regressor_setting)
     note_driver(settings.lstsq_driver)
-    folder = _study.output_folder(settings, "validation", settings.seed)
+    folder = study.output_folder(settings, "validation", settings.seed)
     seeds = range(settings.seed, settings.seed + settings.num_seeds)
     jobs = [
-        (env, _study.tuned(env, settings), seed, settings.horizon) for env in settings.environments for seed in seeds
+        (env, study.tuned(env, settings), seed, settings.horizon) for env in settings.environments for seed in seeds
     ]
     results = run_jobs("validating", validate, jobs, settings.num_workers)
 
@@ -41,24 +41,24 @@ def main(argv: list[str]) -> None:
     for name, keys in TABLES.items():
         rows = [row for result in results for row in result[name]]
         summaries[name] = [
-            dict(zip(keys, key, strict=True)) | _study.quartiles(row["error"] for row in group)
-            for key, group in _study.grouped(rows, *keys).items()
+            dict(zip(keys, key, strict=True)) | study.quartiles(row["error"] for row in group)
+            for key, group in study.grouped(rows, *keys).items()
         ]
-        _study.write_rows(folder / f"{name}_by_seed.csv", rows, (*keys, "seed", "error"))
-        _study.write_rows(folder / f"{name}.csv", summaries[name])
-    _study.write_settings(folder, settings, tuned=_study.tuned_protocol(settings))
+        study.write_rows(folder / f"{name}_by_seed.csv", rows, (*keys, "seed", "error"))
+        study.write_rows(folder / f"{name}.csv", summaries[name])
+    study.write_settings(folder, settings, tuned=study.tuned_protocol(settings))
     draw_validation(summaries, folder / "validation")
     print(f"Median held-out error over {len(seeds)} seed{'s' * (len(seeds) > 1)}\n")
     print(_overview(summaries, settings.horizon))
     print(f"\nTables and figures are in {folder}")
 
 
-def _overview(summaries: dict[str, list[_study.Row]], horizon: int) -> str:
+def _overview(summaries: dict[str, list[study.Row]], horizon: int) -> str:
     shown = [row for row in summaries["one_step"] if row["degree"] == "all"]
     shown += [row for row in summaries["horizon"] if row["horizon"] == horizon]
     rows = [
-        (_study.short_name(env), *(f"{row['median']:.3g}".replace("inf", "diverged") for row in group))
-        for (env,), group in _study.grouped(shown, "benchmark").items()
+        (study.short_name(env), *(f"{row['median']:.3g}".replace("inf", "diverged") for row in group))
+        for (env,), group in study.grouped(shown, "benchmark").items()
     ]
     return table(("system", "one step", "no change", f"{horizon} steps: lifted", "re-lifted", "no change"), rows)
 

@@ -3,13 +3,13 @@
 import sys
 from dataclasses import dataclass
 
-from koopmanrl._core.choices import REGRESSORS
-from koopmanrl._core.fields import setting
-from koopmanrl.control._settings import MAX_SEED
-from koopmanrl.runs._cli import note_driver, run_command, settings_from
-from koopmanrl.runs._display import table
-from koopmanrl_utils import _study
-from koopmanrl_utils._study import Row
+from koopmanrl.core.choices import REGRESSORS
+from koopmanrl.core.fields import setting
+from koopmanrl.core.settings import MAX_SEED
+from koopmanrl.runs.cli import note_driver, run_command, settings_from
+from koopmanrl.runs.display import table
+from koopmanrl_utils.studies import study
+from koopmanrl_utils.studies.study import Row
 
 __all__ = ["main"]
 
@@ -19,7 +19,7 @@ _MEASURES = ("seed", "status", "error", "no_change", "relative_error", "setting"
 
 
 @dataclass(frozen=True)
-class _Settings(_study.StudySettings):
+class _Settings(study.StudySettings):
     study: str = setting("all", "which comparison to make", choices=("accuracy", "budget", "all"))
     regressor: tuple[str, ...] = setting(_METHODS, "the regressors and foils to compare", choices=_METHODS)
     accuracy_seeds: int = setting(12, "data sets of the accuracy study", least=1, most=1000)
@@ -29,40 +29,40 @@ class _Settings(_study.StudySettings):
 
 
 def main(argv: list[str]) -> None:
-    given = _study.read_flags("python -m koopmanrl_utils.koopman_regressor_comparison", __doc__, _Settings, argv)
+    given = study.read_flags("python -m koopmanrl_utils.koopman_regressor_comparison", __doc__, _Settings, argv)
     settings = settings_from(_Settings, given)
     note_driver(settings.lstsq_driver)
 
-    from koopmanrl.figures._tensor_studies import draw_accuracy, draw_budget
+    from koopmanrl.figures.tensor_studies import draw_accuracy, draw_budget
 
-    folder = _study.output_folder(settings, "comparison", settings.seed)
-    plans = {"accuracy": (settings.accuracy_seeds, (100,)), "budget": (settings.budget_seeds, _study.PERCENTS)}
-    plans = {study: plan for study, plan in plans.items() if settings.study in (study, "all")}
+    folder = study.output_folder(settings, "comparison", settings.seed)
+    plans = {"accuracy": (settings.accuracy_seeds, (100,)), "budget": (settings.budget_seeds, study.PERCENTS)}
+    plans = {name: plan for name, plan in plans.items() if settings.study in (name, "all")}
     cells = _compare(settings, list(plans.values()))
-    for study, (seeds, percents) in plans.items():
+    for name, (seeds, percents) in plans.items():
         rows = [row for row in cells if row["seed"] < settings.seed + seeds and row["percent"] in percents]
         summary = _summarise(rows)
-        _study.write_rows(folder / f"{study}_by_seed.csv", rows, (*_CELL, *_MEASURES))
-        _study.write_rows(folder / f"{study}.csv", summary)
-        (draw_accuracy if study == "accuracy" else draw_budget)(summary, folder / study)
+        study.write_rows(folder / f"{name}_by_seed.csv", rows, (*_CELL, *_MEASURES))
+        study.write_rows(folder / f"{name}.csv", summary)
+        (draw_accuracy if name == "accuracy" else draw_budget)(summary, folder / name)
         amount = f"{percents[0]}% of the paths (at least two), {seeds} seed{'s' * (seeds > 1)}"
-        print(f"{study}: median held-out one-step error over that of no change, {amount}\n")
+        print(f"{name}: median held-out one-step error over that of no change, {amount}\n")
         print(_overview([row for row in summary if row["percent"] == percents[0]]), end="\n\n")
-    _study.write_rows(folder / "timings.csv", cells, (*_CELL, "seed", "seconds"))
-    _study.write_settings(folder, settings, tuned=_study.tuned_protocol(settings))
+    study.write_rows(folder / "timings.csv", cells, (*_CELL, "seed", "seconds"))
+    study.write_settings(folder, settings, tuned=study.tuned_protocol(settings))
     print(f"Tables and figures are in {folder}")
 
 
 def _compare(settings: _Settings, plans: list[tuple[int, tuple[int, ...]]]) -> list[Row]:
     """The cells of all plans. One that two plans share is fitted once."""
-    from koopmanrl_utils._comparison import compare
-    from koopmanrl_utils._study_jobs import run_jobs
+    from koopmanrl_utils.studies.comparison import compare
+    from koopmanrl_utils.studies.jobs import run_jobs
 
     methods, jobs = [name for name in _METHODS if name in settings.regressor], []
     for index in range(max(seeds for seeds, _ in plans)):
         percents = sorted({percent for seeds, percents in plans if index < seeds for percent in percents})
         for env in settings.environments:
-            tuned = _study.tuned(env, _study.StudySettings(lstsq_driver=settings.lstsq_driver))
+            tuned = study.tuned(env, study.StudySettings(lstsq_driver=settings.lstsq_driver))
             jobs.append((env, tuned, settings.system_seed, settings.seed + index, percents, methods))
     rows = [row for result in run_jobs("comparing", compare, jobs, settings.num_workers) for row in result]
     return sorted(rows, key=lambda row: (settings.environments.index(row["benchmark"]), row["percent"]))
@@ -71,10 +71,10 @@ def _compare(settings: _Settings, plans: list[tuple[int, tuple[int, ...]]]) -> l
 def _summarise(rows: list[Row]) -> list[Row]:
     return [
         dict(zip(_CELL, key, strict=True))
-        | _study.quartiles(row["relative_error"] for row in group)
+        | study.quartiles(row["relative_error"] for row in group)
         | {"seeds": len(group)}
         | {status: sum(row["status"] == status for row in group) for status in ("failed", "diverged")}
-        for key, group in _study.grouped(rows, *_CELL).items()
+        for key, group in study.grouped(rows, *_CELL).items()
     ]
 
 
@@ -83,8 +83,8 @@ def _overview(summary: list[Row]) -> str:
         lost = ", ".join(f"{row[status]} {status}" for status in ("failed", "diverged") if row[status])
         return lost if lost and row["median"] == float("inf") else f"{row['median']:.2e}" + (lost and f" ({lost})")
 
-    systems = [_study.short_name(env) for (env,) in _study.grouped(summary, "benchmark")]
-    rows = [(name, *map(cell, group)) for (name,), group in _study.grouped(summary, "regressor").items()]
+    systems = [study.short_name(env) for (env,) in study.grouped(summary, "benchmark")]
+    rows = [(name, *map(cell, group)) for (name,), group in study.grouped(summary, "regressor").items()]
     return table(("regressor", *systems), rows)
 
 

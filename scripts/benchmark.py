@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from koopmanrl._core.errors import InputError
-from koopmanrl._core.fields import setting
-from koopmanrl.environments._making import BENCHMARKS
-from koopmanrl.runs._cli import Parser, run_command, settings_from
-from koopmanrl.runs._display import progress, table
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.fields import setting
+from koopmanrl.environments import BENCHMARKS
+from koopmanrl.runs.cli import Parser, run_command, settings_from
+from koopmanrl.runs.display import progress, table
 
 PARTS = ("step", "act", "fit", "scale", "commands", "sweep")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1") | {

@@ -11,10 +11,10 @@ import gymnasium
 import numpy as np
 
 import koopmanrl
-from koopmanrl._agents import find_agent
-from koopmanrl.data._simulator import Simulator
+from koopmanrl.agents import find_agent
+from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.runs._config import resolve
+from koopmanrl.runs.config import resolve
 
 Work = tuple[Callable[[], object], int]  # what to time, and how many units that is
 STEPS = 100

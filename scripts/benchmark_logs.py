@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 import koopmanrl
-from koopmanrl._core.arrays import Array
-from koopmanrl.data._log_settings import LogSettings
-from koopmanrl.data._logs import read_logs
-from koopmanrl.koopman_tensor._forecast import ForecastModel
+from koopmanrl.core.arrays import Array
+from koopmanrl.data.logs.reading import read_logs
+from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.models.forecast import ForecastModel
 
 HORIZON, STRIDE = 50, 10
 QUBE_SKIPPED, FASTER_TRAINING = 500, 10_637

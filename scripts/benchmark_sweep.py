@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from koopmanrl.runs._config import as_config
-from koopmanrl_utils._sweep._campaign import read_campaign
-from koopmanrl_utils._sweep._plan import merge, seeded, write_plan
+from koopmanrl.runs.config import as_config
+from koopmanrl_utils.sweep.campaign import read_campaign
+from koopmanrl_utils.sweep.plan import merge, seeded, write_plan
 
 # Published SKVI as it is tuned, on the four systems.
 _SWEEP = "sweep --algorithms skvi --preset paper --environments LinearSystem FluidFlow Lorenz DoubleWell --seeds"

@@ -11,12 +11,12 @@ import gymnasium
 import numpy as np
 
 import koopmanrl
-from koopmanrl._core.fields import setting
-from koopmanrl.control._evaluation import episode_costs
-from koopmanrl.control._lqr import lqr_on_true_model
-from koopmanrl.control._policy import Policy
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.runs._cli import Parser, run_command, settings_from
+from koopmanrl.core.fields import setting
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.learning.evaluation import episode_costs
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.linear import lqr_on_true_model
+from koopmanrl.runs.cli import Parser, run_command, settings_from
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 PLANTS = ("TwoActions", "Tanks", "Upright", "Chain", "Quadrotor", "Cart", "Heater", "VanDerPol")
@@ -70,7 +70,7 @@ def main(argv: list[str]) -> None:
             episodes = 500 if pendulum else 50
             costs = np.array(
                 [
-                    [episode_costs(policy._controller(), simulator, episodes).mean() for policy in column]
+                    [episode_costs(policy.controller(), simulator, episodes).mean() for policy in column]
                     * (len(settings.seeds) // len(column))
                     for column in columns
                 ]

@@ -11,23 +11,24 @@ from pathlib import Path
 import numpy as np
 
 import koopmanrl
-from koopmanrl._core.arrays import Array
-from koopmanrl._core.errors import InputError
-from koopmanrl._core.fields import setting
-from koopmanrl._core.files import write_text
-from koopmanrl._core.seeds import stream
-from koopmanrl._core.threads import threads
-from koopmanrl.control._evaluation import episode_costs, known_costs
-from koopmanrl.control._policy import Policy
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.environments._making import BENCHMARKS, make_env
-from koopmanrl.runs._cli import Parser, run_command, settings_from
-from koopmanrl.runs._display import duration, progress
-from koopmanrl_utils import _sweep
-from koopmanrl_utils._best_known import best_known_costs
-from koopmanrl_utils._report._results import Pooled, Results
-from koopmanrl_utils._report._runs import Run, Variant, find_runs
-from koopmanrl_utils._report._tables import number
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.fields import setting
+from koopmanrl.core.files import write_text
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.threads import threads
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments import BENCHMARKS
+from koopmanrl.environments.making import make_env
+from koopmanrl.learning.evaluation import episode_costs, known_costs
+from koopmanrl.policies.base import Policy
+from koopmanrl.runs.cli import Parser, run_command, settings_from
+from koopmanrl.runs.display import duration, progress
+from koopmanrl_utils import sweep
+from koopmanrl_utils.report.results import Pooled, Results
+from koopmanrl_utils.report.runs import Run, Variant, find_runs
+from koopmanrl_utils.report.tables import number
+from koopmanrl_utils.studies.best_known import best_known_costs
 
 ROOT = Path(__file__).parent.parent
 SYSTEMS = dict(zip(BENCHMARKS, ("Linear", "Fluid flow", "Lorenz", "Double well"), strict=True))
@@ -99,7 +100,7 @@ def from_other_starts(folder: Path, run: Run) -> Array:
     env_id, policy = run.settings.env_id, koopmanrl.load(folder / run.folder)
     assert isinstance(policy, Policy)
     simulator, starts, best = yardstick(env_id, run.settings.seed if env_id == LINEAR else 1)
-    costs = episode_costs(policy._controller(), simulator, 0, starts)
+    costs = episode_costs(policy.controller(), simulator, 0, starts)
     return np.asarray(costs.reshape(SETS, -1).mean(axis=1) / best)
 
 
@@ -152,7 +153,7 @@ def main(argv: list[str]) -> None:
     parser = Parser("python scripts/results.py", __doc__)
     parser.add_settings(Settings)
     settings = settings_from(Settings, parser.read(argv))
-    if _sweep.main(["results", "--output_dir", settings.output_dir, "--num_workers", str(settings.num_workers)]):
+    if sweep.main(["results", "--output_dir", settings.output_dir, "--num_workers", str(settings.num_workers)]):
         raise InputError("the campaign is not complete, so the tables are left as they are.")
     for name, new in tables(Path(settings.output_dir)).items():
         page = ROOT / ("README.md" if name == "headline" else "docs/results.md")

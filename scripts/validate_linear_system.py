@@ -3,8 +3,8 @@
 
 import sys
 
-from koopmanrl.runs._cli import run_command
-from koopmanrl_utils._drivers import main
+from koopmanrl.runs.cli import run_command
+from koopmanrl_utils.studies.drivers import main
 
 if __name__ == "__main__":
     sys.exit(run_command(main, sys.argv[1:]))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from koopmanrl._core.threads import threads
+from koopmanrl.core.threads import threads
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -32,13 +32,13 @@ def shared():
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run `koopmanrl WORDS...` in this process, in a scratch folder: -> (status, stdout, stderr)."""
-    from koopmanrl.__main__ import _dispatch
-    from koopmanrl.runs._cli import run_command
+    from koopmanrl.__main__ import dispatch
+    from koopmanrl.runs.cli import run_command
 
     monkeypatch.chdir(tmp_path)
 
     def run(*words):
-        status = run_command(_dispatch, [str(word) for word in words])
+        status = run_command(dispatch, [str(word) for word in words])
         return status, *capsys.readouterr()
 
     return run

@@ -12,9 +12,9 @@ from conftest import ROOT
 from quick import words
 
 from koopmanrl import KoopmanWarning
-from koopmanrl.__main__ import _COMMANDS
-from koopmanrl._agents import AGENTS, find_agent
-from koopmanrl.runs._config import departures, resolve
+from koopmanrl.__main__ import COMMANDS
+from koopmanrl.agents import AGENTS, find_agent
+from koopmanrl.runs.config import departures, resolve
 
 SAKC = find_agent("sakc")
 
@@ -84,11 +84,11 @@ def test_cuda_without_a_gpu(cli, monkeypatch):
 def test_help_and_mistakes_import_nothing_heavy(spawn):
     script = f"""
 import sys
-from koopmanrl.__main__ import _dispatch, run_command
-for name in {[*AGENTS, *_COMMANDS]}:
-    assert run_command(_dispatch, [name, "--nonsense"]) == 2
+from koopmanrl.__main__ import dispatch, run_command
+for name in {[*AGENTS, *COMMANDS]}:
+    assert run_command(dispatch, [name, "--nonsense"]) == 2
     try:
-        _dispatch([name, "--help"])
+        dispatch([name, "--help"])
     except SystemExit as stop:
         assert stop.code == 0
 sys.exit(sorted({{"torch", "sklearn", "numba"}} & set(sys.modules)) or 0)

@@ -5,7 +5,7 @@ import pytest
 
 from koopmanrl import InputError
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, KoopmanTensor, Monomials
-from koopmanrl.koopman_tensor._polynomials import expansion, in_plain_monomials, linear_tensor
+from koopmanrl.koopman_tensor.polynomials import expansion, in_plain_monomials, linear_tensor
 
 POINTS = np.random.default_rng(0).normal([1, -20], [0.5, 8], (400, 2))
 UNITS = {"centre": [1.0, -18.0], "scale": [0.5, 9.0]}
@@ -62,7 +62,7 @@ def test_a_point_a_batch_and_a_stack_agree(dictionary):
 def test_the_taylor_step_leaves_an_error_of_third_order(dictionary):
     fitted, direction = dictionary.fit(POINTS), np.random.default_rng(2).standard_normal(POINTS.shape)
     errors = [
-        np.linalg.norm(fitted(POINTS + h * direction) - fitted(POINTS) - fitted._taylor(POINTS, h * direction))
+        np.linalg.norm(fitted(POINTS + h * direction) - fitted(POINTS) - fitted.taylor(POINTS, h * direction))
         for h in (0.04, 0.02)
     ]
     assert np.log2(errors[0] / errors[1]) == pytest.approx(3, abs=0.1)
@@ -105,7 +105,7 @@ def test_the_tensor_of_a_linear_system_in_any_units():
         (lambda: Gaussians(5).fit(np.ones((50, 2))), "distinct states"),
         (lambda: Fourier(1.5), "whole number"),
         (lambda: Fourier(1, scale=[1, 2, 3]).fit(POINTS), "2 columns"),
-        (lambda: Cubes()._state(), "cannot be saved"),
+        (lambda: Cubes().to_state(), "cannot be saved"),
     ],
 )
 def test_refusals(mistake, message):

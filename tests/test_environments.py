@@ -7,9 +7,8 @@ from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
 
 from koopmanrl import InputError
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.environments import Lorenz
-from koopmanrl.environments._making import BENCHMARKS
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments import BENCHMARKS, Lorenz
 
 
 @pytest.mark.parametrize("env_id", BENCHMARKS)

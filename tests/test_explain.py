@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import koopmanrl
-from koopmanrl.commands._formulas import variable
+from koopmanrl.commands.formulas import variable
 from koopmanrl.environments import LinearSystem
 from koopmanrl.koopman_tensor import Fourier, Gaussians, KoopmanTensor, Monomials
 
@@ -63,8 +63,8 @@ def test_lqrs_value_is_printed_in_the_original_units(cli):
     status, out, _ = cli("explain", "run", "--digits", 14)
     assert status == 0 and "without reading the value" in out and "Dynamics" not in out
     policy = koopmanrl.load("run")
-    assert evaluated(out, "V", x=1, y=-2, z=30) == pytest.approx(policy._value(np.array([1.0, -2, 30])))
-    np.testing.assert_allclose(numbers_after(out, "policy, u"), policy._gain[0], rtol=1e-4)
+    assert evaluated(out, "V", x=1, y=-2, z=30) == pytest.approx(policy.value(np.array([1.0, -2, 30])))
+    np.testing.assert_allclose(numbers_after(out, "policy, u"), policy.gain[0], rtol=1e-4)
     assert cli("explain", "run", "--action", 1)[0] == 2
 
 

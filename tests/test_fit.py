@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl._core.choices import REGRESSORS
-from koopmanrl.data._delays import delay_transitions, usable_rows
-from koopmanrl.data._log_settings import LogSettings
-from koopmanrl.data._logs import Log, read_logs
-from koopmanrl.koopman_tensor._held_out import Split
-from koopmanrl.koopman_tensor._model_settings import ModelSettings
-from koopmanrl.koopman_tensor._refinement import _Forecasts
-from koopmanrl.koopman_tensor._selection import select_model
-from koopmanrl.koopman_tensor._step_law import Features, Form, StepLaw
+from koopmanrl.core.choices import REGRESSORS
+from koopmanrl.data.delays import delay_transitions, usable_rows
+from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.models.held_out import Split
+from koopmanrl.models.refinement import _Forecasts
+from koopmanrl.models.selection import select_model
+from koopmanrl.models.settings import ModelSettings
+from koopmanrl.models.step_law import Features, Form, StepLaw
 
 A, B = np.array([[0.98, 0.1], [-0.2, 0.95]]), np.array([[0.0], [0.1]])
 LINEAR = {"state_order": 1, "action_order": 1, "extra_features": "nothing"}

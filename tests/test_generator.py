@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from koopmanrl.data._simulator import Simulator
+from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import DoubleWell, Lorenz
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 

@@ -11,20 +11,20 @@ import systems
 from hypothesis import given
 from hypothesis import strategies as st
 
-from koopmanrl._agents import find_agent
-from koopmanrl.control._action_search import minimise_quadratic, refine
-from koopmanrl.control._adam import Parameters
-from koopmanrl.control._evaluation import episode_costs
-from koopmanrl.control._policy import Value
-from koopmanrl.control.imagination._judging import judge
-from koopmanrl.control.imagination._noise import significant_fit
-from koopmanrl.control.imagination._pool import Pool
-from koopmanrl.control.imagination._value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
-from koopmanrl.data._simulator import Simulator
+from koopmanrl.agents import find_agent
+from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.runs._config import resolve
-from koopmanrl.soft_actor_koopman_critic._autograd import AutogradCritic
-from koopmanrl.soft_actor_koopman_critic._critic import Critic
+from koopmanrl.learning.evaluation import episode_costs
+from koopmanrl.learning.judging import judge
+from koopmanrl.learning.pool import Pool
+from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
+from koopmanrl.models.noise import significant_fit
+from koopmanrl.policies.action_search import minimise_quadratic, refine
+from koopmanrl.policies.base import Value
+from koopmanrl.runs.config import resolve
+from koopmanrl.sac.adam import Parameters
+from koopmanrl.soft_actor_koopman_critic.autograd import AutogradCritic
+from koopmanrl.soft_actor_koopman_critic.critic import Critic
 
 
 def first_model(agent, env_id, **given):
@@ -45,7 +45,7 @@ def test_the_critic_against_autograd(env_id):
     policy = learner._start(world, world.regulator, rng)
     dictionary = value_dictionary(learner._settings, world, world.visited, rng)
     value = ScaledValue(world, Value(dictionary, rng.normal(size=dictionary.size(world.n)) * world.objective.scale))
-    ours = Parameters(policy._parameters + 0.1 * rng.normal(size=len(policy._parameters)))
+    ours = Parameters(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
     theirs = copy.deepcopy(ours)
     fast, plain = Critic(world, policy, ours, 6, 24), AutogradCritic(world, policy, theirs, 6, 24, "cpu")
     for _ in range(10):
@@ -75,7 +75,7 @@ def test_the_policy_in_the_model_is_the_policy_that_the_user_gets(agent, env_id)
 def test_the_model_predicts_the_cost_of_an_episode(env_id):
     learner, world = first_model("sakc", env_id)
     policy = learner._start(world, world.regulator, np.random.default_rng(0))
-    real = episode_costs(policy._controller(), Simulator(gym.make(env_id)), 0, world.states.undo(world.starts.T))
+    real = episode_costs(policy.controller(), Simulator(gym.make(env_id)), 0, world.states.undo(world.starts.T))
     assert judge(world, learner._imagined(world, policy), world.starts).cost == pytest.approx(real.mean(), rel=0.02)
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from quick import QUICK, words
 
 import koopmanrl
-from koopmanrl.environments._making import BENCHMARKS
+from koopmanrl.environments import BENCHMARKS
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl.data import _table, _text_table
-from koopmanrl.data._cells import number, seconds
-from koopmanrl.data._delays import check_excitation, delay_names, delay_transitions
-from koopmanrl.data._log_settings import LogSettings
-from koopmanrl.data._logs import Log, read_logs
-from koopmanrl.data._time_stamps import regular_steps
+from koopmanrl.data.delays import check_excitation, delay_names, delay_transitions
+from koopmanrl.data.logs import table, text_table
+from koopmanrl.data.logs.cells import number, seconds
+from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.data.logs.time_stamps import regular_steps
 
 CLEAN = """run,t,angle,speed,volts
 1,0.0,0.5,-1200.25,1.5
@@ -85,7 +85,7 @@ def test_a_log_as_people_save_it_is_the_clean_log(read, name):
 
 @pytest.mark.parametrize("name", ["clean", "notes", "blank rows", "decimal commas"])
 def test_blocks_may_end_anywhere(read, monkeypatch, name):
-    monkeypatch.setattr(_text_table, "_BLOCK", 45)
+    monkeypatch.setattr(text_table, "_BLOCK", 45)
     assert_clean(read(SAVED[name]))
 
 
@@ -169,7 +169,7 @@ def test_several_files_must_be_distinct_and_share_a_time_step(tmp_path):
 
 
 def test_a_log_over_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(_table, "MAX_ROWS", 100)
+    monkeypatch.setattr(table, "MAX_ROWS", 100)
     assert len(read(table_text(range(100))).states) == 100
     for rows in (101, 1000):
         with pytest.raises(InputError, match="over the limit of 100 rows"):

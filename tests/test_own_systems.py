@@ -12,17 +12,17 @@ from quick import QUICK
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl.control._evaluation import episode_costs
-from koopmanrl.control._lqr import lqr_on_true_model
-from koopmanrl.data._simulator import Simulator
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.learning.evaluation import episode_costs
+from koopmanrl.policies.linear import lqr_on_true_model
 
 
 def against_lqr(policy, name, wrap=lambda env: env):
     simulator = Simulator(gym.make(f"{name}-v0"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", KoopmanWarning)
-        ours = episode_costs(policy._controller(), Simulator(wrap(gym.make(f"{name}-v0"))), 10)
-    return ours.mean() / episode_costs(lqr_on_true_model(simulator)._controller(), simulator, 10).mean()
+        ours = episode_costs(policy.controller(), Simulator(wrap(gym.make(f"{name}-v0"))), 10)
+    return ours.mean() / episode_costs(lqr_on_true_model(simulator).controller(), simulator, 10).mean()
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
@@ -33,7 +33,7 @@ def test_regulation(agent, name):
 
 def test_the_pendulum_swings_up():
     result = koopmanrl.train("sakc", "Pendulum-v1", total_timesteps=1000)
-    assert episode_costs(result.policy._controller(), Simulator(gym.make("Pendulum-v1")), 50).mean() < 170
+    assert episode_costs(result.policy.controller(), Simulator(gym.make("Pendulum-v1")), 50).mean() < 170
     assert result.summary["cost"]["source"] == "rewards" and 0 < result.summary["cost"]["relative_error"] < 0.1
 
 
@@ -161,7 +161,7 @@ def test_a_controller_that_measures_positions_only(cli):
     first = policy.act(x[:1])
     for _ in range(150):
         x, *_ = env.step(policy.act(x[:1]))
-    assert np.abs(x).max() < 0.05 and policy._history > 1
+    assert np.abs(x).max() < 0.05 and policy.history > 1
 
     with pytest.raises(InputError, match="reset"):
         policy.act([[1.0], [0.0]])

@@ -6,12 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from koopmanrl.control._cost import fit_cost
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.environments._making import BENCHMARKS
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.soft_koopman_value_iteration._published import ValueIteration
-from koopmanrl.soft_koopman_value_iteration._settings import SkviSettings
+from koopmanrl.soft_koopman_value_iteration.published import ValueIteration
+from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
+from koopmanrl.tasks.cost import fit_cost
 
 
 @pytest.fixture(params=BENCHMARKS)
@@ -49,4 +49,4 @@ def test_tensor_weights_and_policy(case, driver):
     for _ in range(20):
         iteration.epoch(np.arange(600))
     assert distance(iteration.weights, known["w"]) < 1e-8
-    assert distance(iteration.policy()._probabilities(x[:5]), known["pi"]) < 1e-8
+    assert distance(iteration.policy().probabilities(x[:5]), known["pi"]) < 1e-8

@@ -6,11 +6,11 @@ from sklearn.linear_model import Lasso, LinearRegression, MultiTaskLasso, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl._core.choices import REGRESSORS
+from koopmanrl.core.choices import REGRESSORS
 from koopmanrl.koopman_tensor import Fourier, KoopmanTensor, Monomials, ols
-from koopmanrl.koopman_tensor._least_squares import Problem
-from koopmanrl.koopman_tensor._polynomials import linear_tensor
-from koopmanrl.koopman_tensor._regressors import METHODS, Regression, training_rows
+from koopmanrl.koopman_tensor.least_squares import Problem
+from koopmanrl.koopman_tensor.polynomials import linear_tensor
+from koopmanrl.koopman_tensor.regressors import METHODS, Regression, training_rows
 
 A, B = np.array([[0.9, 0.2], [-0.1, 0.7]]), np.array([[0.0], [0.5]])
 

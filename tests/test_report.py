@@ -11,13 +11,13 @@ import pytest
 from scipy import stats
 
 from koopmanrl import InputError
-from koopmanrl_utils._report._ablations import find_grids
-from koopmanrl_utils._report._data_files import as_csv
-from koopmanrl_utils._report._figures import draw_all
-from koopmanrl_utils._report._publishing import publish
-from koopmanrl_utils._report._results import Results
-from koopmanrl_utils._report._runs import find_runs
-from koopmanrl_utils._report._statistics import (
+from koopmanrl_utils.report.ablations import find_grids
+from koopmanrl_utils.report.data_files import as_csv
+from koopmanrl_utils.report.figures import draw_all
+from koopmanrl_utils.report.publishing import publish
+from koopmanrl_utils.report.results import Results
+from koopmanrl_utils.report.runs import find_runs
+from koopmanrl_utils.report.statistics import (
     RESAMPLES,
     _resamples,
     bootstrap_band,
@@ -25,7 +25,7 @@ from koopmanrl_utils._report._statistics import (
     learning_curve,
     probability_of_improvement,
 )
-from koopmanrl_utils._report._tables import cost_table, markdown
+from koopmanrl_utils.report.tables import cost_table, markdown
 
 STORED = Path(__file__).parent / "fixtures" / "format_1"
 

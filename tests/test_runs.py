@@ -14,12 +14,12 @@ from quick import QUICK, words
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import koopmanrl
-from koopmanrl._agents import find_agent
-from koopmanrl.environments._making import BENCHMARKS
-from koopmanrl.runs._config import resolve
-from koopmanrl.runs._devices import numerical_state
-from koopmanrl.runs._folder import held, stored_returns
-from koopmanrl.runs._recording import resume_run, start_run
+from koopmanrl.agents import find_agent
+from koopmanrl.environments import BENCHMARKS
+from koopmanrl.runs.config import resolve
+from koopmanrl.runs.devices import numerical_state
+from koopmanrl.runs.folder import held, stored_returns
+from koopmanrl.runs.recording import resume_run, start_run
 
 
 def results(folder):
@@ -68,7 +68,7 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
     assert capsys.readouterr() == ("", "") and sorted(os.listdir()) == ["broken", "whole"]  # noqa: PTH208
 
     policy = koopmanrl.load("whole")
-    x = np.random.default_rng(0).normal(size=(5, policy._state_size))
+    x = np.random.default_rng(0).normal(size=(5, policy.state_size))
     assert np.array_equal(policy.act(x), result.policy.act(x))
     assert policy.act(x).shape == (5, 1) and policy.act(x[0].tolist()) == pytest.approx(policy.act(x)[0], abs=1e-4)
     drawn = [policy.act(x.repeat(20, 0), deterministic=False, rng=np.random.default_rng(1)) for _ in range(2)]

@@ -10,18 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from koopmanrl.baselines._reinforce import autograd_score_gradient, discounted_returns, score_gradient
-from koopmanrl.control._adam import Parameters
-from koopmanrl.control._layers import initial_parameters
-from koopmanrl.control._policy import box_units
-from koopmanrl.control._settings import ValueSacSettings
-from koopmanrl.control.sac._autograd import AutogradUpdate
-from koopmanrl.control.sac._model import Batch, SacModel
-from koopmanrl.control.sac._sparse_product import sparse_product
-from koopmanrl.control.sac._update import FastUpdate
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.soft_actor_koopman_critic._published import PublishedSakc
-from koopmanrl.soft_actor_koopman_critic._settings import SakcSettings
+from koopmanrl.baselines.reinforce import autograd_score_gradient, discounted_returns, score_gradient
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.policies.base import box_units
+from koopmanrl.policies.layers import initial_parameters
+from koopmanrl.sac.adam import Parameters
+from koopmanrl.sac.autograd import AutogradUpdate
+from koopmanrl.sac.model import Batch, SacModel
+from koopmanrl.sac.settings import ValueSacSettings
+from koopmanrl.sac.sparse_product import sparse_product
+from koopmanrl.sac.update import FastUpdate
+from koopmanrl.soft_actor_koopman_critic.published import PublishedSakc
+from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
 LOW, HIGH, FEATURES = np.array([-2.0, 0.0]), np.array([1.0, 5.0]), 6
 

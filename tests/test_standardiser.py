@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from koopmanrl._core.arrays import standardise
+from koopmanrl.core.arrays import standardise
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

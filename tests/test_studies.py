@@ -8,17 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from koopmanrl._core.choices import REGRESSORS
-from koopmanrl.data._simulator import Simulator
+from koopmanrl.core.choices import REGRESSORS
+from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import DoubleWell, LinearSystem, Lorenz
-from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.koopman_tensor import _measures as measures
-from koopmanrl.koopman_tensor._regressors import METHODS
-from koopmanrl.koopman_tensor._tensor import as_tensor
-from koopmanrl.runs._cli import run_command
-from koopmanrl_utils._comparison import Fits
-from koopmanrl_utils._drivers import _faults
-from koopmanrl_utils._study import quartiles
+from koopmanrl.koopman_tensor import KoopmanTensor, Monomials, measures
+from koopmanrl.koopman_tensor.regressors import METHODS
+from koopmanrl.koopman_tensor.tensor import as_tensor
+from koopmanrl.runs.cli import run_command
+from koopmanrl_utils.studies.comparison import Fits
+from koopmanrl_utils.studies.drivers import _faults
+from koopmanrl_utils.studies.study import quartiles
 
 VALIDATION, COMPARISON, TSNE = "koopman_prediction_validation", "koopman_regressor_comparison", "tsne_koopman_tensor"
 
@@ -160,7 +159,7 @@ def test_the_driver_verdict_needs_both_exactness_and_one_result():
         (TSNE, "--from_dir taken", "holds no tensors"),
         (TSNE, "--from_dir taken --layout orders", "no effect"),
         (TSNE, "--place absent", "no folder or file"),
-        ("_drivers", "--num_workers 0", "at least 1"),
+        ("studies.drivers", "--num_workers 0", "at least 1"),
     ],
 )
 def test_a_mistake_makes_no_folder(study, tmp_path, name, flags, message):
@@ -172,10 +171,10 @@ def test_a_mistake_makes_no_folder(study, tmp_path, name, flags, message):
 
 
 def test_flags_are_read_without_the_heavy_libraries(spawn):
-    modules = [f"koopmanrl_utils.{name}" for name in (VALIDATION, COMPARISON, TSNE, "_drivers")]
+    modules = [f"koopmanrl_utils.{name}" for name in (VALIDATION, COMPARISON, TSNE, "studies.drivers")]
     code = (
-        "import importlib, sys; from koopmanrl.runs._cli import run_command\n"
-        f"for name in {[*modules, 'koopmanrl.commands._explain']}:\n"
+        "import importlib, sys; from koopmanrl.runs.cli import run_command\n"
+        f"for name in {[*modules, 'koopmanrl.commands.explain']}:\n"
         "    assert run_command(importlib.import_module(name).main, ['--nonsense']) == 2\n"
         "print(sorted({'torch', 'sklearn', 'matplotlib', 'numba'} & set(sys.modules)))"
     )

@@ -9,16 +9,16 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.manifold import TSNE
 
 from koopmanrl import InputError
-from koopmanrl.control._settings import TensorSettings
-from koopmanrl.data._simulator import Simulator
+from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import DoubleWell, LinearSystem
 from koopmanrl.koopman_tensor import Fourier, KoopmanTensor, Monomials
-from koopmanrl.koopman_tensor._polynomials import linear_tensor
-from koopmanrl.runs._cli import run_command
-from koopmanrl_utils._exact_tsne import affinities
-from koopmanrl_utils._tsne_layouts import Fit, batches, fit_batch
-from koopmanrl_utils._tsne_map import common_vectors, embed, separation
-from koopmanrl_utils._tsne_tensors import TensorSet, read_own, read_saved
+from koopmanrl.koopman_tensor.polynomials import linear_tensor
+from koopmanrl.learning.settings import TensorSettings
+from koopmanrl.runs.cli import run_command
+from koopmanrl_utils.studies.exact_tsne import affinities
+from koopmanrl_utils.studies.tsne_layouts import Fit, batches, fit_batch
+from koopmanrl_utils.studies.tsne_map import common_vectors, embed, separation
+from koopmanrl_utils.studies.tsne_tensors import TensorSet, read_own, read_saved
 from koopmanrl_utils.tsne_koopman_tensor import main
 
 

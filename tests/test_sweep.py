@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from koopmanrl import InputError
-from koopmanrl.runs._folder import held
+from koopmanrl.runs.folder import held
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
@@ -235,7 +235,7 @@ def test_checkpoints_come_home_and_outlive_a_dask_worker_and_the_sweep(site, clu
     worker = add_worker(threads=1)
     # Tasks pause at every checkpoint here, and each sitting counts its steps anew.
     (site.folder / "plants.py").write_text(PLANTS.replace("self.steps == 125", "self.steps == 5"))
-    hasty = "from koopmanrl_utils._sweep import _cluster; _cluster._SECONDS_PER_TASK = 0"
+    hasty = "from koopmanrl_utils.sweep import _cluster; _cluster._SECONDS_PER_TASK = 0"
     hasty += "; from koopmanrl.__main__ import main; main()"
     words = f"{GATED} --scheduler {address}".split()
     (gate := site.folder / "gate").touch()

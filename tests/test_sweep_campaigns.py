@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl_utils._sweep._campaign import read_campaign, read_seeds, requests_of, shipped
-from koopmanrl_utils._sweep._plan import merge, read_plan, write_plan
+from koopmanrl_utils.sweep.campaign import read_campaign, read_seeds, requests_of, shipped
+from koopmanrl_utils.sweep.plan import merge, read_plan, write_plan
 
 STORED = Path(__file__).parent / "fixtures" / "format_1" / "sweep.json"
 
@@ -129,7 +129,7 @@ def test_a_folder_with_other_files_is_left_alone(cli, tmp_path, name):
 
 
 def test_a_missing_extra_is_named(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("koopmanrl_utils._sweep._pool.find_spec", lambda _: None)
+    monkeypatch.setattr("koopmanrl_utils.sweep.pool.find_spec", lambda _: None)
     for words, extra in (
         ("sweep --algorithms lqr --scheduler 127.0.0.1:1", "dask"),
         ("tune skvi --preset paper", "tune"),
@@ -160,7 +160,7 @@ def test_a_stored_sweep_goes_on_as_it_began_after_a_release_adds_a_setting(tmp_p
     stored = json.loads(Path(shutil.copy(STORED, tmp_path)).read_text())
     del stored["cells"][0]["config"]["refine_actions"]
     (tmp_path / "sweep.json").write_text(json.dumps(stored))
-    monkeypatch.setattr("koopmanrl.runs._config.preset_values", lambda *_: {"refine_actions": True})
+    monkeypatch.setattr("koopmanrl.runs.config.preset_values", lambda *_: {"refine_actions": True})
     with pytest.warns(KoopmanWarning, match="refine_actions was false and is now true"):
         (cell,), _ = merge(tmp_path, requests_of({"algorithms": "skvi", "preset": "paper", "seeds": "1-3"}))
     assert (cell.folder, cell.settings.refine_actions) == ("LinearSystem-v0/skvi__paper", False)
@@ -169,11 +169,11 @@ def test_a_stored_sweep_goes_on_as_it_began_after_a_release_adds_a_setting(tmp_p
 def test_help_and_mistakes_import_no_heavy_library(spawn):
     program = """
 import contextlib, sys
-from koopmanrl.__main__ import _dispatch, run_command
+from koopmanrl.__main__ import dispatch, run_command
 for command in ("sweep", "tune", "report"):
-    assert run_command(_dispatch, [command, "--wrong"]) == 2
+    assert run_command(dispatch, [command, "--wrong"]) == 2
     with contextlib.suppress(SystemExit):
-        _dispatch([command, "--help"])
+        dispatch([command, "--help"])
 print({"torch", "sklearn", "numba", "optuna", "distributed", "matplotlib"} & sys.modules.keys())
 """
     assert spawn("-c", program).communicate()[0].endswith("set()\n")

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl._agents import find_agent
-from koopmanrl._core.choices import DRIVERS
-from koopmanrl.control._identification import identify
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.environments._making import BENCHMARKS
+from koopmanrl.agents import find_agent
+from koopmanrl.core.choices import DRIVERS
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials, ols
-from koopmanrl.koopman_tensor._least_squares import RowSubsets
-from koopmanrl.koopman_tensor._measures import one_step_errors
-from koopmanrl.runs._config import resolve
+from koopmanrl.koopman_tensor.least_squares import RowSubsets
+from koopmanrl.koopman_tensor.measures import one_step_errors
+from koopmanrl.learning.identification import identify
+from koopmanrl.runs.config import resolve
 
 
 def paths(env_id, count, steps, seed=0):

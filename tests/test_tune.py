@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 
 import koopmanrl
-from koopmanrl._agents import find_agent
-from koopmanrl._core.seeds import stream
-from koopmanrl.control._evaluation import benchmark_starts, episode_costs
-from koopmanrl.data._simulator import Simulator
-from koopmanrl.environments._making import make_env
-from koopmanrl.runs._config import resolve
-from koopmanrl_utils._sweep._job import Result
-from koopmanrl_utils._tune._space import described, read_space, usual_space
-from koopmanrl_utils._tune._study import load_study
+from koopmanrl.agents import find_agent
+from koopmanrl.core.seeds import stream
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments.making import make_env
+from koopmanrl.learning.evaluation import benchmark_starts, episode_costs
+from koopmanrl.runs.config import resolve
+from koopmanrl_utils.sweep.job import Result
+from koopmanrl_utils.tune.space import described, read_space, usual_space
+from koopmanrl_utils.tune.study import load_study
 
 pytest.importorskip("optuna")
 
@@ -36,7 +36,7 @@ def invented(monkeypatch):
         return cost if isinstance(cost, Result) else Result("finished", score=cost)
 
     perform.jobs, perform.cost = [], lambda config: (math.log10(config["alpha"]) + 2) ** 2 + config["seed"]
-    monkeypatch.setattr("koopmanrl_utils._sweep._worker.Worker.perform", perform)
+    monkeypatch.setattr("koopmanrl_utils.sweep.worker.Worker.perform", perform)
     return perform
 
 
@@ -116,7 +116,7 @@ def test_a_real_study_scores_on_other_starts_and_its_file_repeats_the_winner(cli
     simulator = Simulator(make_env("LinearSystem-v0"))
     starts = simulator.starts(64, stream(0, "tuning"))
     assert not np.isin(starts, benchmark_starts(simulator.system)).any()
-    costs = episode_costs(koopmanrl.load(folder)._controller(), simulator, 64, starts)
+    costs = episode_costs(koopmanrl.load(folder).controller(), simulator, 64, starts)
     assert float(trials[0]["mean_cost"]) == pytest.approx(costs.mean(), rel=1e-12)
 
 

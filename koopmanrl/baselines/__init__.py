@@ -1,1 +1,38 @@
 """LQR, both soft actor-critics and REINFORCE. Train them with `koopmanrl.train`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from koopmanrl.baselines.settings import LqrSettings
+from koopmanrl.core.settings import ActorSettings, AgentSettings as AgentSettings
+from koopmanrl.runs.agent import Agent
+from koopmanrl.sac.settings import SacSettings, ValueSacSettings
+
+if TYPE_CHECKING:
+    from koopmanrl.data.simulator import Simulator
+    from koopmanrl.learning.learner import Learner
+
+
+def _lqr(settings: LqrSettings, simulator: Simulator) -> Learner:
+    from koopmanrl.baselines.lqr import Lqr
+
+    return Lqr(settings, simulator)
+
+
+def _sac(settings: SacSettings, simulator: Simulator) -> Learner:
+    from koopmanrl.learning.sac_learner import SacLearner
+
+    return SacLearner(settings, simulator, "network" if isinstance(settings, ValueSacSettings) else "critics")
+
+
+def _reinforce(settings: ActorSettings, simulator: Simulator) -> Learner:
+    from koopmanrl.baselines.reinforce import Reinforce
+
+    return Reinforce(settings, simulator)
+
+
+LQR = Agent("lqr", "The linear-quadratic regulator on the true model.", LqrSettings, _lqr)
+SAC_Q = Agent("sac_q", "Soft actor-critic with twin critics and their targets.", SacSettings, _sac)
+SAC_V = Agent("sac_v", "Soft actor-critic with a value network.", ValueSacSettings, _sac)
+REINFORCE = Agent("reinforce", "The Monte Carlo policy gradient, with standardised returns.", ActorSettings, _reinforce)

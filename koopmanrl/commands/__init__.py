@@ -1,1 +1,1 @@
-"""The commands: arguments in, library calls, printing. Private."""
+"""The commands: arguments in, library calls, printing."""

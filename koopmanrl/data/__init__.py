@@ -1,1 +1,1 @@
-"""Transitions and episodes, collected from an environment or read from logs. Private."""
+"""Transitions and episodes, collected from an environment or read from logs."""

@@ -1,1 +1,1 @@
-"""One style, and the plots that commands and studies share. Private."""
+"""One style, and the plots that commands and studies share."""

@@ -1,1 +1,1 @@
-"""Settings, the training loop, the run folder and what the terminal shows. Private."""
+"""Settings, the training loop, the run folder and what the terminal shows."""

@@ -1,1 +1,0 @@
-"""What every layer needs: errors, checks, storage, seeds and threads. Private."""

@@ -1,0 +1,93 @@
+"""REINFORCE: one step along the Monte Carlo policy gradient after each episode."""
+
+from itertools import accumulate
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, require_finite, standardise
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.settings import ActorSettings, discount
+from koopmanrl.core.storage import State
+from koopmanrl.data.episode import EpisodeStream
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.learning.learner import Episode, Learner, Report
+from koopmanrl.policies.gaussian import LOG_STD_HALF_RANGE, GaussianPolicy, log_std
+from koopmanrl.policies.layers import initial_parameters
+from koopmanrl.sac.adam import Parameters
+from koopmanrl.sac.network import Network, buffers
+
+Shape = tuple[int, int, int]
+
+
+def discounted_returns(rewards: list[float], gamma: float) -> Array:
+    return np.array(list(accumulate(reversed(rewards), lambda later, reward: reward + gamma * later))[::-1])
+
+
+def score_gradient(actor: Parameters, shape: Shape, x: Array, z: Array, advantage: Array) -> float:
+    """Fill the actor's gradient of −mean(advantage·log π), for draws z before squashing. Returns that loss.
+
+    The squashing's share of log π does not depend on the parameters, and is left out.
+    """
+    network = Network(actor.values, actor.gradient, shape, buffers(4, len(x), shape[1], x.dtype))
+    mean, spread = np.split(network.forward(x), 2, axis=1)
+    spread = np.tanh(spread)
+    sigma, weight = np.exp(log_std(spread)), -advantage[:, None] / len(x)
+    noise = (z - mean) / sigma
+    network.backward(weight * np.hstack([noise / sigma, (noise**2 - 1) * LOG_STD_HALF_RANGE * (1 - spread**2)]))
+    return float((weight * (-(noise**2) / 2 - log_std(spread) - np.log(2 * np.pi) / 2)).sum())
+
+
+def autograd_score_gradient(actor: Parameters, shape: Shape, *arrays: Array, device: str = "cuda") -> float:
+    """The same in torch, for `--cuda` and for the tests."""
+    import torch
+
+    from koopmanrl.sac.autograd import gaussian
+
+    flat, x, z, advantage = (torch.tensor(array, device=device) for array in (actor.values, *arrays))
+    loss = -(advantage * gaussian(flat.requires_grad_(), shape, x).log_prob(z).sum(dim=1)).mean()
+    actor.gradient[:] = torch.autograd.grad(loss, flat)[0].numpy(force=True)
+    return loss.item()
+
+
+class Reinforce(Learner):
+    def __init__(self, settings: ActorSettings, simulator: Simulator) -> None:
+        self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
+        self._shape = (simulator.state_size, settings.hidden_size, 2 * simulator.action_size)
+        self._actor = Parameters(
+            initial_parameters(*self._shape, stream(settings.seed, "networks")).astype(settings.dtype)
+        )
+        self._episodes = EpisodeStream(simulator, settings.seed)
+
+    def advance(self) -> Report:
+        settings, policy, rng = self._settings, self.policy(), stream(self._settings.seed, "actions", self.done)
+        states, draws, rewards, ended = [], [], [], None
+        while not ended and self.done < self.total:
+            states.append(self._episodes.x)
+            draws.append(policy.before_squashing(states[-1], rng))
+            require_finite("the actor's action", draws[-1])
+            _, reward, _, ended = self._episodes.step(policy.units.undo(np.tanh(draws[-1])))
+            rewards.append(reward)
+            self.done = self.env_steps = self.done + 1
+        if not ended:
+            return Report(self.done)
+        gamma = discount(settings.gamma, self._simulator.episode_steps)
+        advantage = standardise(discounted_returns(rewards, gamma).astype(settings.dtype))
+        gradient = autograd_score_gradient if settings.cuda else score_gradient
+        loss = gradient(
+            self._actor, self._shape, np.array(states, settings.dtype), np.array(draws, settings.dtype), advantage
+        )
+        self._actor.step(settings.policy_lr)
+        require_finite("the actor's loss or parameters", loss, self._actor.values)
+        return Report(self.done, [Episode(self.done, ended[1], ended[0])], {"actor_loss": loss})
+
+    def policy(self) -> GaussianPolicy:
+        n, hidden, _ = self._shape
+        return GaussianPolicy(n, self._simulator.low, self._simulator.high, None, hidden, self._actor.values.copy())
+
+    def state(self) -> State:
+        return super().state() | {"actor": self._actor.state(), "episodes": self._episodes.state()}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._actor.restore(state["actor"])
+        self._episodes.restore(state["episodes"])

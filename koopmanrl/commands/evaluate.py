@@ -1,0 +1,61 @@
+"""The mean episode cost of each run's deterministic policy, with its 95% interval. On the four benchmarks it is
+taken from their 64 fixed starts, and also shown as a ratio to the best known cost, beside no control and LQR."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+
+from koopmanrl.commands.costs import cost_ratios, mean_cost, number
+from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.fields import setting
+from koopmanrl.core.threads import threads
+from koopmanrl.runs.cli import Parser, settings_from
+from koopmanrl.runs.display import table
+from koopmanrl.runs.folder import stored_summary
+
+_RATIOS = ("cost ratio", "no control", "LQR", "ratio to")
+
+
+@dataclass(frozen=True)
+class EvaluateSettings:
+    episodes: int = setting(100, "episodes, on an environment that is not a benchmark", least=1, most=10**6)
+    env_id: str | None = setting(None, "evaluate on this environment (auto: the run's own)")
+    json: bool = setting(False, "print JSON in place of the table")
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("evaluate", __doc__)
+    parser.add_positional("run_dirs", "run folders", many=True)
+    parser.add_settings(EvaluateSettings)
+    given = parser.read(argv)
+    folders, settings = given.pop("run_dirs"), settings_from(EvaluateSettings, given)
+
+    from koopmanrl.commands.runs import StoredRun
+    from koopmanrl.learning.evaluation import evaluate
+    from koopmanrl.runs.training import simulator_for
+
+    runs, results, rows = [StoredRun.open(folder) for folder in folders], [], []
+    for run in runs:
+        if run.settings.logs and settings.env_id is None:
+            raise InputError(
+                f"{run.folder} was learnt from logs, so there is no simulator to measure its cost on: name one with "
+                "--env_id. The cost that its model predicts is in its summary.json."
+            )
+    for run in runs:
+        if (stored_summary(run.folder) or {}).get("status") != "finished":
+            warn(f"{run.folder} did not finish: this is its last saved policy.")
+        env_id = settings.env_id or run.settings.env_id
+        with threads(run.settings.threads), simulator_for(replace(run.settings, env_id=env_id)) as simulator:
+            run.check_fits(simulator, env_id)
+            if simulator.system and "episodes" in given:
+                warn(f"episodes has no effect on {env_id}, which is evaluated from its fixed starts.")
+            result = asdict(evaluate(run.policy, simulator, settings.episodes))
+        results.append({"run": str(run.folder), "algorithm": run.algorithm, "env_id": env_id, **result})
+        row = {"agent": run.label, "environment": env_id, "seed": run.settings.seed, "mean cost": mean_cost(result)}
+        if result["reference"]:
+            row |= zip(_RATIOS, (*cost_ratios(result), result["reference"]), strict=True)
+        else:
+            row["cost of no control"] = number(result["no_control_cost"])
+        rows.append(row | {"run": run.folder})
+    header = [*dict.fromkeys(name for row in rows for name in row if name != "run"), "run"]
+    cells = [[row.get(name, "") for name in header] for row in rows]
+    print(json.dumps(results, indent=2) if settings.json else table(header, cells))

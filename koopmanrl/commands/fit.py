@@ -1,0 +1,141 @@
+"""Fit a forecasting model to measured logs in CSV, TSV, NPZ or Parquet. What is left on auto is chosen by the
+multi-step error on held-out rows."""
+
+from __future__ import annotations
+
+import csv
+import io
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from koopmanrl.core.errors import warn
+from koopmanrl.core.fields import setting
+from koopmanrl.core.files import make_folder, write_json, write_text
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.storage import FORMAT_VERSION
+from koopmanrl.core.threads import threads
+from koopmanrl.core.version import VERSION
+from koopmanrl.data.delays import check_excitation
+from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.models.settings import ModelSettings
+from koopmanrl.runs.cli import Parser, command_line, note_driver, settings_from
+from koopmanrl.runs.display import progress, table
+from koopmanrl.runs.folder import MODEL, SUMMARY, held, new_folder, require_free
+
+if TYPE_CHECKING:
+    from koopmanrl.models.selection import Selection
+
+_ERRORS, _FIGURE = "errors.csv", "forecast.png"
+
+
+@dataclass(frozen=True)
+class FitSettings(ModelSettings, LogSettings):
+    threads: int = setting(1, "size of every numerical thread pool", least=1, most=256)
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("fit", __doc__)
+    parser.add_positional("logs", "a file with a row for each time step and a named column for each signal", many=True)
+    parser.usage = "%(prog)s LOG... --state COLUMN... --action COLUMN... [flags]"
+    parser.add_argument("--run_dir", "--output_dir", metavar="DIR", help="a new or empty folder [under runs/FIT]")
+    parser.add_settings(FitSettings)
+    given = parser.read(argv)
+    paths, run_dir = given.pop("logs"), given.pop("run_dir")
+    settings = settings_from(FitSettings, given)
+    if run_dir is not None:
+        require_free(run_dir)
+    note_driver(settings.lstsq_driver)
+
+    from koopmanrl.models.selection import select_model
+
+    with threads(settings.threads):
+        log = read_logs(paths, settings)
+        print(_about_log(log))
+        with progress("choosing a model") as update:
+            selection = select_model(log, settings, update)
+        check_excitation(log, selection.model.history)
+
+    from koopmanrl.figures.forecasts import draw_forecasts
+
+    source = Path(paths[0]).stem
+    folder = new_folder("fit", AgentSettings(exp_name="model"), source) if run_dir is None else make_folder(run_dir)
+    with held(folder):
+        require_free(folder)  # another command may have taken it during the fit
+        selection.model.save(folder / MODEL)
+        write_text(folder / _ERRORS, _errors_csv(selection))
+        write_json(folder / SUMMARY, _summary(paths, settings, log, selection))
+        draw_forecasts(selection, folder / _FIGURE)
+    print(f"{_about_model(selection)}\n\n{_error_table(selection)}")
+    _warn_if_poor(selection)
+    print(f"\nSaved in {folder}, with {_FIGURE} and {_ERRORS}. Next:\n  {command_line('explain', folder)}")
+    print(f"  in Python: koopmanrl.load({str(folder)!r}).simulate(states, actions)")
+
+
+def _about_log(log: Log) -> str:
+    count, step = len(log.lengths), "" if log.dt is None else f", time step {log.dt:.6g}"
+    return f"{len(log.states):,} rows in {count:,} unbroken stretch{'es' * (count > 1)}{step}"
+
+
+def _about_model(selection: Selection) -> str:
+    tensor, form = selection.model.tensor, selection.form
+    actions = f"{'times' if form.products else 'plus'} action {tensor.action_dictionary!r}"
+    method = selection.regressor + (f" {selection.regressor_setting:g}" if selection.regressor_setting else "")
+    refined = ", refined on the multi-step error" * selection.refined
+    return f"history {form.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"
+
+
+def _error_table(selection: Selection) -> str:
+    errors, horizon = selection.errors, len(selection.errors["model"])
+    steps = sorted({1, *(step for step in (10, 100) if step < horizon), horizon})
+    rows = [
+        (name, step, *(f"{values[step - 1, i]:.3g}" for values in errors.values()))
+        for i, name in enumerate(selection.model.state_names)
+        for step in steps
+    ]
+    header = ("state", "steps ahead", "model", f"linear (history {selection.linear_history})", "no change")
+    return f"RMS error of {selection.forecasts:,} held-out forecasts:\n{table(header, rows)}"
+
+
+def _warn_if_poor(selection: Selection) -> None:
+    model, still = (selection.errors[name] for name in ("model", "no_change"))
+    poor = (model.mean(axis=0) > 0.9 * still.mean(axis=0)) & still.any(axis=0)
+    if names := [repr(name) for name, bad in zip(selection.model.state_names, poor, strict=True) if bad]:
+        warn(
+            f"the model forecasts {', '.join(names)} hardly better than no change, or worse. Check that the columns "
+            "hold all that drives the system, and that --episode or --time marks every restart."
+        )
+
+
+def _errors_csv(selection: Selection) -> str:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["state", "step", *selection.errors])
+    for i, name in enumerate(selection.model.state_names):
+        cell = "'" * name.startswith(("=", "+", "-", "@", "\t", "\r")) + name  # or a spreadsheet would run it
+        columns = np.column_stack([values[:, i] for values in selection.errors.values()])
+        writer.writerows([cell, step, *row] for step, row in enumerate(columns.tolist(), 1))
+    return text.getvalue()
+
+
+def _summary(paths: list[str], settings: FitSettings, log: Log, selection: Selection) -> dict[str, Any]:
+    fitted = {name: getattr(selection, name) for name in ("regressor", "regressor_setting", "refined")}
+    last = {
+        name: [error if error < np.inf else None for error in values[-1].tolist()]
+        for name, values in selection.errors.items()
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "version": VERSION,
+        "logs": paths,
+        "settings": asdict(settings),
+        "rows": len(log.states),
+        "stretches": len(log.lengths),
+        "dt": log.dt,
+        "chosen": asdict(selection.form) | fitted,
+        "horizon": len(selection.errors["model"]),
+        "held_out_forecasts": selection.forecasts,
+        "rms_error_at_horizon": last,
+    }

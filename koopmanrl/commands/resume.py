@@ -1,0 +1,19 @@
+"""Go on with an interrupted run from its last checkpoint. It ends with the same bits as an undisturbed one."""
+
+from pathlib import Path
+
+from koopmanrl.agents import find_agent
+from koopmanrl.runs.cli import Parser
+from koopmanrl.runs.folder import stored_config
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("resume", __doc__)
+    parser.add_positional("run_dir", "the run's folder")
+    folder = Path(parser.read(argv)["run_dir"])
+    agent = find_agent(stored_config(folder)["algorithm"])
+
+    from koopmanrl.commands.watching import watched
+    from koopmanrl.runs.recording import resume_run, stored_settings
+
+    return watched(agent, stored_settings(agent, folder), lambda watch: resume_run(agent, folder, watch))

@@ -1,0 +1,62 @@
+"""Whatever a folder or a file holds of a tensor, a policy and the names of their variables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.files import read_json
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.policies.base import Policy
+from koopmanrl.runs.folder import CONFIG, MODEL, POLICY, SUMMARY, TENSOR
+from koopmanrl.runs.loading import load_stored
+
+
+@dataclass(frozen=True)
+class Subject:
+    tensor: KoopmanTensor | None
+    policy: Policy | None  # with delays, the one that reads all of the tensor's coordinates
+    model: Any  # that of measured logs, if any
+    settings: dict[str, Any]  # of the run or of generate_tensor; a lone file has none
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of states and of actions."""
+        if self.tensor is not None:
+            return len(self.tensor.decoder), self.tensor.action_size
+        assert self.policy is not None
+        return self.policy.state_size, len(self.policy.low)
+
+    @property
+    def names(self) -> tuple[list[str], list[str]]:
+        """Those of the states and of the actions."""
+        if self.model is not None:
+            return list(self.model.variable_names), list(self.model.action_names)
+        n, m = self.sizes
+        states = list("xyz"[:n]) if n <= 3 else [f"x{i + 1}" for i in range(n)]
+        return states, ["u"] if m == 1 else [f"u{i + 1}" for i in range(m)]
+
+
+def read_subject(place: str) -> Subject:
+    path = Path(place)
+    if not path.exists():
+        raise InputError(f"there is no folder or file {place}.")
+    files = [path / name for name in (POLICY, TENSOR, MODEL) if (path / name).exists()] if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{place} holds no {POLICY}, {TENSOR} or {MODEL}: name the folder of one run, tensor or fit.")
+    tensor = policy = model = None
+    for stored in map(load_stored, files):
+        if isinstance(stored, Policy):
+            policy = getattr(stored, "inner", stored)
+        elif isinstance(stored, KoopmanTensor):
+            tensor = stored
+        else:
+            model, tensor = stored, stored.tensor
+    return Subject(tensor, policy, model, _settings(path if path.name != TENSOR else path.parent))
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    if (folder / CONFIG).is_file():
+        return read_json(folder / CONFIG)
+    settings = read_json(folder / SUMMARY).get("settings") if (folder / SUMMARY).is_file() else None
+    return settings if isinstance(settings, dict) else {}

@@ -1,1 +1,0 @@
-"""Policies, costs, rollouts, evaluation, and the parts that agents share. Private."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, checks, storage, seeds and threads."""

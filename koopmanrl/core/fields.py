@@ -1,0 +1,119 @@
+"""Settings as documented dataclass fields, checked the same way whether they come from a flag, a file or Python."""
+
+import dataclasses
+import math
+import numbers
+import os
+import re
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.errors import InputError, unknown
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def setting(
+    default: Any,
+    text: str,
+    *,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+    choices: Sequence[str] = (),
+    only: tuple[str, Any] | None = None,
+) -> Any:
+    """A field with its help text and range. `only=(name, value)` says that it has an effect only when name == value."""
+    limits = {"least": least, "above": above, "most": most}
+    return dataclasses.field(default=default, metadata={"text": text, "choices": choices, "only": only, **limits})
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    name: str
+    kind: type  # of the value, or of each item if there are many
+    many: bool
+    optional: bool
+    default: Any
+    text: str
+    choices: Sequence[str]
+    only: tuple[str, Any] | None
+    least: float | None
+    above: float | None
+    most: float | None
+
+    def check(self, value: Any) -> Any:
+        """`value`, or its spelling as text, as the field's type."""
+        if self.optional and (value is None or (isinstance(value, str) and value.lower() in ("none", "null", "auto"))):
+            return None
+        if not self.many:
+            return self._check_item(value)
+        return tuple(map(self._check_item, value if isinstance(value, list | tuple | np.ndarray) else [value]))
+
+    def _check_item(self, value: Any) -> Any:
+        if self.kind is bool:
+            if (truth := _TRUTH.get(str(value).strip().lower())) is None:
+                raise InputError(f"{self.name} must be true or false, not {value!r}.")
+            return truth
+        if self.kind is not str:
+            return self._check_number(value)
+        if self.name == "regressor" and hasattr(value, "get_params"):
+            return value  # a scikit-learn estimator, from Python
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"{self.name} must be text, not {value!r}.")
+        if not self.choices:
+            return os.fspath(value)
+        if (choice := os.fspath(value).strip().lower()) not in self.choices:
+            raise InputError(unknown(self.name, value, self.choices))
+        return choice
+
+    def _check_number(self, value: Any) -> float:
+        what = "a whole number" if self.kind is int else "a finite number"
+        try:
+            if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+                raise ValueError
+            if self.kind is int and re.fullmatch(r"\d{1,3}\.\d{3}", str(value)):
+                raise ValueError  # 50.000 may mean fifty thousand
+            number = float(value)
+            if not math.isfinite(number) or (self.kind is int and not number.is_integer()):
+                raise ValueError
+        except (ValueError, OverflowError):
+            raise InputError(f"{self.name} must be {what}, not {value!r}.") from None
+        for words, limit, broken in (
+            ("at least", self.least, self.least is not None and number < self.least),
+            ("greater than", self.above, self.above is not None and number <= self.above),
+            ("at most", self.most, self.most is not None and number > self.most),
+        ):
+            if broken:
+                raise InputError(f"{self.name} must be {words} {limit:,}, not {value}.")
+        return int(number) if self.kind is int else number
+
+
+_KNOWN: dict[type, dict[str, Field]] = {}
+
+
+def fields_of(settings_class: type) -> dict[str, Field]:
+    if settings_class in _KNOWN:
+        return _KNOWN[settings_class]
+    hints, fields = typing.get_type_hints(settings_class), {}
+    for field in dataclasses.fields(settings_class):
+        kind = hints[field.name]
+        if optional := isinstance(kind, types.UnionType):
+            kind = typing.get_args(kind)[0]
+        if many := typing.get_origin(kind) is tuple:
+            kind = typing.get_args(kind)[0]
+        fields[field.name] = Field(field.name, kind, many, optional, field.default, **field.metadata)
+    return _KNOWN.setdefault(settings_class, fields)
+
+
+def checked(settings_class: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` as the types of the class's fields. An unknown name or a bad value is refused."""
+    fields = fields_of(settings_class)
+    for name in values:
+        if name not in fields:
+            raise InputError(unknown("setting", name, fields))
+    return {name: fields[name].check(value) for name, value in values.items()}

@@ -1,0 +1,51 @@
+"""The settings that every agent has.
+
+A field's default is the published, untuned behaviour, and what a `config.json` that lacks the field means. It must
+never change: better values belong in the `default` preset.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from koopmanrl.core.fields import setting
+
+PRESETS = ("default", "paper")
+MAX_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    preset: str = setting("default", "default: the best we know; paper: the published algorithm", choices=PRESETS)
+    env_id: str = setting("LinearSystem-v0", "a benchmark, any Gymnasium id, or module:Id-v0")
+    seed: int = setting(1, "fixes everything; -1 draws one (42 with torch_deterministic)", least=-1, most=MAX_SEED)
+    system_seed: int | None = setting(None, "draws the linear system's A (auto: the seed)", least=0, most=MAX_SEED)
+    total_timesteps: int = setting(
+        50_000, "logged steps; for an agent that learns in rounds, the cap on all simulator steps", least=1, most=10**9
+    )
+    exp_name: str | None = setting(None, "part of the run folder's name (auto: the algorithm)")
+    threads: int = setting(1, "size of every numerical thread pool", least=1, most=256)
+    cuda: bool = setting(False, "train the networks on the GPU; least squares stays on the CPU")
+    torch_deterministic: bool = setting(False, "make CUDA repeat, at some cost in speed; the CPU repeats anyway")
+    checkpoint_seconds: float = setting(10.0, "time between checkpoints", least=0)
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        """The logs that stand in for an environment, if any."""
+        return ()
+
+    @property
+    def source(self) -> str:
+        """What the run learns from, by name."""
+        return Path(self.logs[0]).name if self.logs else self.env_id
+
+
+@dataclass(frozen=True)
+class ActorSettings(AgentSettings):
+    gamma: float | None = setting(0.99, "discount per step (auto: from the episode length)", above=0, most=1)
+    policy_lr: float = setting(3e-4, "the actor's learning rate", above=0)
+    hidden_size: int = setting(256, "width of the two hidden layers", least=1, most=4096)
+    dtype: str = setting("float32", "precision of the networks", choices=("float32", "float64"))
+
+
+def discount(gamma: float | None, horizon: float) -> float:
+    return 1 - 1 / max(horizon, 10) if gamma is None else gamma

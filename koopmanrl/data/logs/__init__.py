@@ -1,0 +1,1 @@
+"""Measured logs: a reader for each format, and the episodes that they hold."""

@@ -1,0 +1,147 @@
+"""NPZ and Parquet logs. An array or a list column of width k stands for the k columns name_0, name_1 ..."""
+
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.parquet
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.logs.cells import number, seconds
+from koopmanrl.data.logs.settings import LogSettings, column_names
+from koopmanrl.data.logs.table import Table, check_size, find_columns
+
+
+def read_npz_table(path: Path, settings: LogSettings) -> Table:
+    """Arrays of shape (rows,) or (rows, k), or (episodes, steps, k) where the first state has three axes."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            members = [name for name in archive.zip.namelist() if name.endswith(".npy")]
+            if not members:
+                raise InputError(f"{path} is a workbook or an archive, not a log. Save the table as CSV.")
+            arrays = []
+            for position in find_columns(str(path), [name.removesuffix(".npy") for name in members], settings):
+                with archive.zip.open(members[position]) as member:
+                    first_version = np.lib.format.read_magic(member) == (1, 0)
+                    read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+                    shape, _, dtype = read(member)
+                if dtype.hasobject or dtype.names or not 1 <= len(shape) <= 3 or 0 in shape:
+                    raise InputError(
+                        f"{path}: {members[position][:-4]!r} has shape {shape} and type {dtype}. "
+                        "Save it as plain numbers, with a row for each step."
+                    )
+                check_size(path, int(np.prod(shape[:-1] or shape)), shape[-1] if len(shape) > 1 else 1)
+                arrays.append(archive[members[position]])
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise InputError(f"{path} is damaged or is not an NPZ file ({error}). Save it again.") from None
+    leading = arrays[0].shape[: 2 if arrays[0].ndim == 3 else 1]
+    actions = range(len(settings.state), len(settings.state) + len(settings.action))
+    for index, (name, array) in enumerate(zip(column_names(settings), arrays, strict=True)):
+        shape = array.shape
+        if index in actions and shape[: len(leading)] == (*leading[:-1], leading[-1] - 1):  # no last action
+            array = np.insert(_numbers(path, name, array, number), leading[-1] - 1, np.nan, axis=len(leading) - 1)
+        if array.shape[: len(leading)] != leading or array.ndim > len(leading) + 1:
+            raise InputError(
+                f"{path}: {name!r} has shape {shape} and {settings.state[0]!r} has {arrays[0].shape}. "
+                "Give every array a row for each step."
+            )
+        arrays[index] = array.reshape(int(np.prod(leading)), -1)
+
+    def place(row: int) -> str:
+        return f"{path}, index {', '.join(str(i) for i in np.unravel_index(row, leading))}"
+
+    return _table(path, arrays, settings, place, np.arange(0, len(arrays[0]), leading[-1]))
+
+
+def read_parquet_table(path: Path, settings: LogSettings) -> Table:
+    try:
+        with path.open("rb") as raw, pyarrow.parquet.ParquetFile(raw) as file:
+            header = file.schema_arrow.names
+            names = [header[position] for position in find_columns(str(path), header, settings)]
+            check_size(path, file.metadata.num_rows, len(names))
+            if not file.metadata.num_rows:
+                raise InputError(f"{path} has no data rows.")
+            arrays = [_from_arrow(path, name, file.read([name], use_threads=False).column(name)) for name in names]
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is damaged or is not a Parquet file ({error}). Save it again.") from None
+    return _table(path, arrays, settings, lambda row: f"{path}, row {row + 1}", np.zeros(0, int))
+
+
+def _from_arrow(path: Path, name: str, column: pa.ChunkedArray) -> Array:
+    """(rows, k)."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if hasattr(column.type, "value_type"):
+        lengths = pyarrow.compute.list_value_length(column).fill_null(0).to_numpy()
+        width = max(1, int(lengths.max()))
+        if len(odd := np.flatnonzero((lengths != width) & (lengths > 0))):
+            raise InputError(
+                f"{path}, row {odd[0] + 1}: column {name!r} has {lengths[odd[0]]} entries where other rows have "
+                f"{width}. Give every row the same number."
+            )
+        check_size(path, len(column), width)
+        values = np.full((len(column), width), np.nan)
+        values[lengths > 0] = pyarrow.compute.list_flatten(column).cast(pa.float64()).to_numpy().reshape(-1, width)
+        return values
+    if pa.types.is_decimal(column.type) or pa.types.is_time(column.type):
+        column = column.cast(pa.string())
+    return column.to_numpy()[:, None]
+
+
+def _numbers(path: Path, name: str, array: Array, parse: Callable[[str, str], float]) -> Array:
+    if array.dtype.kind in "mM" and parse is seconds:
+        known = array[~np.isnat(array)]
+        return (array - known.min() if len(known) else array - array) / np.timedelta64(1, "s")
+    if array.dtype.kind in "OUS":
+        cells = (_text(cell) for cell in array.flat)
+        return np.fromiter((parse(cell, ".") for cell in cells), float, array.size).reshape(array.shape)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{path}: column {name!r} holds {array.dtype}. Save it as real numbers.")
+    return array.astype(np.float64, copy=False)
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+
+
+def _labels(array: Array) -> Array:
+    """A number for each distinct label, and NaN for a missing one."""
+    if array.dtype.kind in "OUS":
+        codes: dict[str, int] = {}
+        labels = (_text(cell).strip().casefold() for cell in array)
+        return np.fromiter((codes.setdefault(label, len(codes)) if label else np.nan for label in labels), float)
+    return np.where(array == array, np.unique(array, return_inverse=True)[1], np.nan)
+
+
+def _table(
+    path: Path, arrays: Sequence[Array], settings: LogSettings, place: Callable[[int], str], restarts: Array
+) -> Table:
+    """From an array (rows, k) for each of `column_names(settings)`."""
+    names, n = column_names(settings), len(settings.state)
+    count = n + len(settings.action)
+    check_size(path, len(arrays[0]), sum(array.shape[1] for array in arrays))
+    for name, array in zip(names[count:], arrays[count:], strict=True):
+        if array.shape[1] > 1:
+            raise InputError(f"{path}: {name!r} has {array.shape[1]} columns. Give it one value for each step.")
+    spread = [
+        [name] if array.shape[1] == 1 else [f"{name}_{i}" for i in range(array.shape[1])]
+        for name, array in zip(names, arrays, strict=True)
+    ]
+    columns = [column for array in arrays for column in array.T]
+    return Table(
+        tuple(name for group in spread[:n] for name in group),
+        tuple(name for group in spread[n:count] for name in group),
+        np.hstack([_numbers(path, name, array, number) for name, array in zip(names[:count], arrays, strict=False)]),
+        None if settings.time is None else _numbers(path, settings.time, arrays[count][:, 0], seconds),
+        None if settings.episode is None else _labels(arrays[-1][:, 0]),
+        place,
+        lambda row, column: _text(columns[column][row]).strip(),
+        restarts,
+    )

@@ -1,0 +1,33 @@
+"""Which columns of a log mean what, and how its rows are read."""
+
+from dataclasses import dataclass
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.fields import setting
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    state: tuple[str, ...] = setting((), "the log's columns that hold the measured state")
+    action: tuple[str, ...] = setting((), "its columns that hold the action, applied from that row to the next")
+    episode: str | None = setting(None, "its column that names each row's episode (auto: an episode a file)")
+    time: str | None = setting(None, "its column of time stamps, to find gaps and restarts (auto: evenly spaced rows)")
+    skip_rows: int = setting(0, "data rows to drop at the start of each episode", least=0, most=10**9)
+    gaps: str = setting("refuse", "at an empty cell, refuse the log or split the episode", choices=("refuse", "split"))
+    decimal: str | None = setting(
+        None, "the decimal mark of a text log (auto: from its numbers)", choices=("point", "comma")
+    )
+
+
+def column_names(settings: LogSettings) -> list[str]:
+    """Every column that is read: states, actions, then the time and the episode where they are given."""
+    for flag in ("state", "action"):
+        if not getattr(settings, flag):
+            raise InputError(f"name the log's {flag} columns: --{flag} COLUMN [COLUMN ...].")
+    names = [*settings.state, *settings.action, *(n for n in (settings.time, settings.episode) if n is not None)]
+    for index, name in enumerate(names):
+        if not name.strip():
+            raise InputError("a column's name is empty. Check --state, --action, --time and --episode.")
+        if name in names[:index]:
+            raise InputError(f"the column {name!r} is named twice. Give each column one role.")
+    return names

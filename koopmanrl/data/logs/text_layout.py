@@ -1,0 +1,120 @@
+"""How a text log is laid out, judged from its first lines: delimiter, header, rows of units and decimal mark."""
+
+import csv
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.logs.cells import decimal_mark, number, seconds
+from koopmanrl.data.logs.settings import LogSettings, column_names
+from koopmanrl.data.logs.table import find_columns, matches
+
+_DELIMITERS = (",", ";", "\t", "|", " ")
+_TITLE_LINES = 200
+_UNIT_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    decimal: str
+    header: list[str]
+    positions: list[int]  # of the wanted columns
+    preamble: int  # lines before the first data row
+    captions: list[list[str]]  # the header and the rows of units, which come again where files were joined
+
+
+def records(path: object, lines: Iterable[str], delimiter: str, before: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """The last line and the cells of each row, given the number of lines `before` these."""
+    if delimiter == " ":
+        lines = (line.strip() for line in lines)
+    reader, done = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            # A quotation mark that is never closed would swallow the rows after it.
+            if reader.line_num > done + 1 and any(c.count(delimiter) > 2 * c.count("\n") > 4 for c in cells):
+                raise csv.Error
+            done = reader.line_num
+            yield before + done, cells
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {before + done + 1}: a quotation mark is not closed, or a cell is too long. Mend the line."
+        ) from None
+
+
+def is_comment(cells: list[str]) -> bool:
+    """Blank, or a remark. A spreadsheet's errors, such as #DIV/0!, are neither."""
+    first = cells[0].lstrip() if cells else ""
+    if first.startswith("#"):
+        return not (first == "#N/A" or (first.isupper() and first.endswith(("!", "?"))))
+    return not any(cell.strip(" \t\u00a0\x00\x1a\ufeff") for cell in cells)
+
+
+def _is_numeric(cell: str) -> bool:
+    return any(math.isfinite(seconds(cell, mark)) for mark in ".,")
+
+
+def _find_header(path: object, lines: list[str], names: list[str]) -> tuple[int, str, list[str]]:
+    """The line, delimiter and cells of the row that holds most of the names, or else most looks like a header."""
+    best, numeric_lines = ((0, False, 0), (0, ",", [""])), 0
+    for index, line in enumerate(lines[:_TITLE_LINES]):
+        numeric = False
+        for delimiter in _DELIMITERS:
+            text = line.strip().removeprefix("#").lstrip() if delimiter == " " else line
+            cells = next(records(path, [text], delimiter, index))[1]
+            if len(cells) < 2:
+                continue
+            numbers = sum(map(_is_numeric, cells))
+            numeric |= numbers > len(cells) / 2
+            found = sum(bool(matches(name, cells)) for name in names)
+            # A title may mention the columns too, but its words are not lined up with the rows below it.
+            below = [row for row in lines[index + 1 : index + 12] if row.strip()][-1:] or [""]
+            aligned = len(next(records(path, below, delimiter, index))[1])
+            if delimiter == " " and (aligned < 2 or any(mark in text for mark in ";\t")):
+                continue
+            rank = (found, aligned == len(cells), len(cells) - 2 * numbers)
+            if (found or not numbers) and rank > best[0]:
+                best = (rank, (index + 1, delimiter, cells))
+        numeric_lines = numeric_lines + 1 if numeric else 0
+        if numeric_lines >= 3 and best[0][0] == len(names):
+            break
+    if not best[1][0]:
+        raise InputError(
+            f"{path}, line 1: found no header. Put a row with the columns' names above the numbers, "
+            "separated like them by commas, semicolons or tabs."
+        )
+    return best[1]
+
+
+def _is_units(cells: list[str]) -> bool:
+    """Words in place of all the numbers, but for the unit 1."""
+    words = sum(math.isinf(number(cell, ".")) and not _is_numeric(cell) for cell in cells)
+    numbers = [cell.strip() for cell in cells if _is_numeric(cell)]
+    return (words > 0 or "-" in cells) and set(numbers) <= {"1"} and words >= len(numbers)
+
+
+def find_layout(path: object, lines: list[str], settings: LogSettings) -> Layout:
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{path} is empty.")
+    preamble, delimiter, header = _find_header(path, lines, column_names(settings))
+    positions = find_columns(f"{path}, line {preamble}", header, settings)
+    numeric = positions[:-1] if settings.episode is not None else positions
+    rows = [row for row in records(path, lines[preamble:], delimiter, preamble) if not is_comment(row[1])]
+    captions = [header]
+    for line, cells in rows[:_UNIT_ROWS]:
+        if not _is_units([cells[position] for position in numeric if position < len(cells)]):
+            break
+        preamble = line
+        captions.append(cells)
+    if settings.decimal is not None:
+        decimal = "," if settings.decimal == "comma" else "."
+    else:
+        sample = (
+            (f"{path}, line {line}, column {header[position].strip()!r}", cells[position])
+            for line, cells in rows[:: 1 + len(rows) // 1000]
+            for position in numeric
+            if position < len(cells)
+        )
+        decimal = decimal_mark(sample, delimiter)
+    return Layout(delimiter, decimal, header, positions, preamble, captions)

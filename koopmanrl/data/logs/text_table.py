@@ -1,0 +1,183 @@
+"""CSV and TSV logs, a block of lines at a time. Arrow parses regular blocks, and the rest are read cell by cell."""
+
+import codecs
+import io
+import math
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.files import text_encoding
+from koopmanrl.data.logs.cells import MISSING, number, seconds
+from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.data.logs.table import Table, check_size
+from koopmanrl.data.logs.text_layout import Layout, find_layout, is_comment, records
+
+_HEAD = 1 << 18  # characters that the layout is judged from
+_BLOCK = 1 << 20
+_FOOTER = re.compile(r"""[\s,;"]*(```|(grand )?totals?\b|sum\b|mean\b|average\b|end of\b|$)""", re.IGNORECASE)
+_FOOTER_LINES = 5
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+# A file may look like UTF-8 until its first accent, far below the head.
+codecs.register_error("koopmanrl.cp1252", _as_windows_text)
+
+
+def read_text_table(path: Path, settings: LogSettings) -> Table:
+    with path.open("rb") as raw:
+        start = raw.read(_HEAD)
+    encoding = text_encoding(start)
+
+    def opened() -> TextIO:
+        return path.open(encoding=encoding, errors="koopmanrl.cp1252")
+
+    with opened() as file:
+        head = file.read(_HEAD)
+        if len(re.findall(r"[\x00-\x08]", head[:1024].rstrip("\x00"))) > 8:
+            raise InputError(f"{path} is not a table that can be read. Save it as CSV, TSV, NPZ or Parquet.")
+        lines = io.StringIO(head).readlines()
+        layout = find_layout(path, lines[: -1 if len(head) == _HEAD and len(lines) > 1 else None], settings)
+        # The first rows may be shorter than the later ones, so only an estimate far beyond the limit is trusted.
+        estimate = path.stat().st_size * len(lines) // len(head.encode(encoding, "replace"))
+        check_size(path, estimate, len(layout.positions), slack=1.5)
+    with opened() as file:
+        body = _Body(path, layout, settings)
+        values, line_of = body.read(file)
+
+    def text(row: int, column: int) -> str:
+        with opened() as file:
+            cells = next(records(path, islice(file, line_of[row] - 1, None), layout.delimiter))[1]
+        return "".join(cells[layout.positions[column] :][:1]).strip()
+
+    width = len(settings.state) + len(settings.action)
+    return Table(
+        settings.state,
+        settings.action,
+        values[:, :width],
+        None if settings.time is None else values[:, width],
+        None if settings.episode is None else values[:, -1],
+        lambda row: f"{path}, line {line_of[row]}",
+        text,
+        np.searchsorted(line_of, body.repeated_headers),
+    )
+
+
+def _blocks(file: TextIO) -> Iterator[str]:
+    """Whole lines, and where possible whole quoted cells."""
+    while block := file.read(_BLOCK) + file.readline(_BLOCK):
+        quotes, rest = block.count('"'), list[str]()
+        while quotes % 2 and len(rest) < 100:
+            rest.append(file.readline(_BLOCK))
+            quotes += rest[-1].count('"')
+        yield block + "".join(rest) if len(block) >= _BLOCK else _without_footer(block)
+
+
+def _without_footer(block: str) -> str:
+    """A row of totals under the data holds numbers, but is no step."""
+    lines = block.rstrip("\n").rsplit("\n", _FOOTER_LINES)
+    while len(lines) > 1 and _FOOTER.match(lines[-1]):
+        lines.pop()
+    return "\n".join(lines) + "\n"
+
+
+class _Body:
+    """The rows below the header."""
+
+    def __init__(self, path: Path, layout: Layout, settings: LogSettings) -> None:
+        self._path, self._layout, self._labelled = path, layout, settings.episode is not None
+        self._parsers = [number] * (len(settings.state) + len(settings.action))
+        self._parsers += [seconds] * (settings.time is not None)
+        self._labels: dict[str, int] = {}
+        self._captions = [_bare(cells) for cells in layout.captions]
+        self.repeated_headers: list[int] = []
+
+    def read(self, file: TextIO) -> tuple[Array, Array]:
+        """The wanted columns (rows, columns), and the line of each row."""
+        before, rows = self._layout.preamble, 0
+        for _ in range(before):
+            file.readline()
+        parts = [(np.zeros((0, len(self._layout.positions))), np.zeros(0, np.int32))]
+        for block in _blocks(file):
+            count = block.count("\n") + (not block.endswith("\n"))
+            parts.append(self._regular(block, before, count) or self._irregular(block, before))
+            before, rows = before + count, rows + len(parts[-1][1])
+            check_size(self._path, rows, len(self._layout.positions))
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def _label(self, cell: str) -> float:
+        label = cell.strip()
+        if math.isfinite(value := number(label, self._layout.decimal)) and value.is_integer() and abs(value) < 2**53:
+            label = str(int(value))  # 1 and 1.0 are one episode
+        return self._labels.setdefault(label.casefold(), len(self._labels)) if label else math.nan
+
+    def _regular(self, block: str, before: int, count: int) -> tuple[Array, Array] | None:
+        """None unless every line is a row of the header's width with plain numbers."""
+        layout = self._layout
+        if block.startswith("#") or "\n#" in block:
+            return None
+        wanted = [str(position) for position in layout.positions]
+        types = dict.fromkeys(wanted, pa.float64()) | ({wanted[-1]: pa.string()} if self._labelled else {})
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(block.encode(errors="replace")),
+                pyarrow.csv.ReadOptions(
+                    column_names=[str(i) for i in range(len(layout.header))], use_threads=False, block_size=16 * _BLOCK
+                ),
+                pyarrow.csv.ParseOptions(delimiter=layout.delimiter),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types, include_columns=wanted, null_values=MISSING, decimal_point=layout.decimal
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != count:
+            return None
+        columns = [column.to_numpy() for column in table.columns[: len(self._parsers)]]
+        if np.isnan(columns).all(axis=0).any():  # perhaps a blank row
+            return None
+        if self._labelled:
+            labels = table.columns[-1].combine_chunks().dictionary_encode()
+            columns.append(np.array([*map(self._label, labels.dictionary.to_pylist())])[labels.indices.to_numpy()])
+        return np.column_stack(columns), np.arange(before + 1, before + count + 1, dtype=np.int32)
+
+    def _irregular(self, block: str, before: int) -> tuple[Array, Array]:
+        layout, rows, lines, last = self._layout, [], [], before
+        width = len(layout.header)
+        for end, cells in records(self._path, io.StringIO(block), layout.delimiter, before):
+            line, last = last + 1, end
+            padded = cells + [""] * (width - len(cells))
+            row = [parse(padded[i], layout.decimal) for parse, i in zip(self._parsers, layout.positions, strict=False)]
+            if not math.isfinite(sum(row)) or "#" in padded[0]:
+                if _bare(cells) in self._captions:
+                    self.repeated_headers.append(line)
+                    continue
+                if is_comment(cells):
+                    continue
+            if len(cells) > width and any(cell.strip() for cell in cells[width:]):
+                hint = "With decimal commas, separate cells by semicolons. Otherwise name" * (layout.delimiter == ",")
+                raise InputError(
+                    f"{self._path}, line {line}, column {width + 1}: the row has {len(cells)} cells and the header "
+                    f"{width}. {hint or 'Name'} every column, or mend the row."
+                )
+            if self._labelled:
+                row.append(self._label(padded[layout.positions[-1]]))
+            rows.append(row)
+            lines.append(line)
+        return np.array(rows).reshape(-1, len(layout.positions)), np.array(lines, np.int32)
+
+
+def _bare(cells: list[str]) -> list[str]:
+    return [text for cell in cells if (text := cell.strip('#\ufeff" ').casefold())]

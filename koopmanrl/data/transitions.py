@@ -1,0 +1,42 @@
+"""Transitions, as agents and tensors see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """A row is one step. The rows of a path are consecutive, and paths follow one another."""
+
+    x: Array  # (rows, n)
+    u: Array  # (rows, m)
+    x_next: Array  # (rows, n)
+    cost: Array  # (rows,): minus the reward
+    terminated: Array  # (rows,): a true termination, never a time limit
+    first: Array  # (rows,): the row starts a path
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Any) -> "Transitions":
+        return Transitions(**{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def join(cls, parts: Sequence["Transitions"]) -> "Transitions":
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+    @property
+    def path(self) -> Array:
+        """The number of each row's path, from 0."""
+        return np.cumsum(self.first) - 1
+
+    def episodes(self) -> list[tuple[int, float]]:
+        """The length and the return of each path."""
+        starts = np.flatnonzero(self.first)
+        lengths, returns = np.diff(starts, append=len(self)), -np.add.reduceat(self.cost, starts)
+        return list(zip(lengths.tolist(), returns.tolist(), strict=True))

@@ -1,0 +1,48 @@
+"""From an id as a user types it to an environment."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from koopmanrl.core.errors import InputError, unknown
+from koopmanrl.environments import BENCHMARKS, LinearSystem
+
+
+def full_id(env_id: str) -> str:
+    """A benchmark may be named as `Lorenz`, `lorenz` or `Lorenz-v0`. Other ids pass unchanged."""
+    for known, system in BENCHMARKS.items():
+        if env_id.casefold() in (known.casefold(), system.__name__.casefold(), system.slug):
+            return known
+    return env_id
+
+
+def make_env(env_id: str, system_seed: int = 1, dt: float | None = None) -> gymnasium.Env:
+    """`Id-v0`, or `module:Id-v0` where importing the module registers the id."""
+    module, _, name = full_id(env_id).rpartition(":")
+    if module:
+        _import_from_working_folder(module)
+    if name not in gymnasium.registry:
+        hint = "" if module else " Your own environment is named as module:Id-v0."
+        raise InputError(unknown("environment", name, gymnasium.registry) + hint)
+    arguments: dict[str, Any] = {"system_seed": system_seed} if BENCHMARKS.get(name) is LinearSystem else {}
+    if dt is not None:
+        if BENCHMARKS.get(name) in (None, LinearSystem):
+            raise InputError(f"dt can be set on the fluid flow, Lorenz and the double well, not on {name}.")
+        arguments["dt"] = dt
+    try:
+        return gymnasium.make(name, disable_env_checker=True, **arguments)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"cannot make the environment {env_id}: {error}") from None
+
+
+def _import_from_working_folder(module: str) -> None:
+    # `python -m` looks in the working folder and an installed command does not; both should find the user's file.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        importlib.import_module(module.removesuffix(".py"))
+    except (ImportError, SyntaxError, TypeError) as error:
+        raise InputError(f"cannot import {module!r} from the working folder or PYTHONPATH: {error}.") from None

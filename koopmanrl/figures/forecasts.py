@@ -1,0 +1,52 @@
+"""A model's held-out forecasts: their error against the horizon, and some of them against the measurements."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from koopmanrl.figures.style import COLOURS, GREY, literal, save, styled
+from koopmanrl.models.selection import Selection
+
+_MAX_STATES = 12
+_LINES = {"no_change": (GREY, ":"), "linear": (COLOURS[1], "--"), "model": (COLOURS[0], "-")}
+
+
+def draw_forecasts(selection: Selection, path: Path) -> None:
+    """A row for each state: examples on the left, side by side, and the RMS error on the right."""
+    names, dt = selection.model.state_names[:_MAX_STATES], selection.model.dt
+    count, length, states = selection.measured.shape
+    steps, stride = np.arange(length), length + max(1, length // 8)
+    dots = "o" if length <= 6 else None
+    with styled(0.8 + 1.35 * len(names)) as figure:
+        rows = figure.subplots(len(names), 2, squeeze=False, sharex="col", width_ratios=(2.4, 1))
+        for i, (name, (examples, errors)) in enumerate(zip(names, rows, strict=True)):
+            for k in range(count):
+                examples.plot(
+                    k * stride + steps, selection.measured[k, :, i], "k", linewidth=2, alpha=0.35, marker=dots
+                )
+            low, high = examples.get_ylim()
+            for k in range(count):  # a forecast that diverges must not flatten the rest
+                shown = np.clip(selection.forecast[k, :, i], 2 * low - high, 2 * high - low)
+                examples.plot(k * stride + steps, shown, color=COLOURS[0], linewidth=1, marker="o", markevery=[0])
+            examples.set_ylabel(literal(name if len(name) <= 24 else name[:23] + "…"))
+            examples.relim()
+            examples.autoscale()
+            drawn = {key: selection.errors[key][:, i] for key in _LINES}
+            ceiling = 100 * drawn["no_change"].max()
+            for key, (colour, style) in _LINES.items():
+                values = np.where(drawn[key] <= ceiling, drawn[key], np.nan)
+                errors.plot(steps[1:], values, color=colour, linestyle=style, marker=dots, zorder=2 + (key == "linear"))
+            if ceiling > 0:
+                errors.set_yscale("log", nonpositive="mask")
+        (examples, errors), (last_examples, last_errors) = rows[0], rows[-1]
+        more = f" (the first {len(names)} of {states} states)" if states > len(names) else ""
+        examples.set_title(f"Held-out forecasts of {length - 1} step{'s' * (length > 2)}{more}")
+        errors.set_title("RMS error")
+        last_examples.set_xticks(stride * np.arange(count) + (length - 1) / 2, [str(k + 1) for k in range(count)])
+        last_examples.set_xlabel("example")
+        last_errors.set_xlabel("steps ahead" + (f", each {dt:.3g} long" if dt else ""))
+        last_errors.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        handles = [examples.lines[0], *errors.lines[::-1]]
+        figure.legend(handles, ["measured", "model", "linear model", "no change"], loc="outside lower center", ncols=4)
+        save(figure, path)

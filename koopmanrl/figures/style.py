@@ -1,0 +1,62 @@
+"""The one look of all figures, and files whose bytes repeat."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+from koopmanrl.core.files import PathLike, atomic
+
+# Okabe and Ito's palette, which survives the common kinds of colour blindness, and two more.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255", "#999933")
+GREY = "#8C8C8C"  # for references: no control, no change
+PAGE_WIDTH = 7.0  # inches, across two columns
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "svg.hashsalt": "koopmanrl",
+}
+_NO_DATES: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+@contextmanager
+def styled(height: float, width: float = PAGE_WIDTH) -> Iterator[Figure]:
+    """A figure to draw on and save inside the block. It needs no display, and ignores the user's matplotlibrc."""
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a user's name in a script that the font lacks
+        yield Figure(figsize=(width, height))
+
+
+def save(figure: Figure, path: PathLike) -> None:
+    """As PNG, SVG or PDF, by the file's ending."""
+    kind = Path(path).suffix.removeprefix(".")
+    with atomic(path) as scratch:
+        figure.savefig(scratch, format=kind, metadata=_NO_DATES[kind])
+
+
+def save_each(figure: Figure, files: list[Path]) -> None:
+    for file in files:
+        save(figure, file)
+
+
+def literal(text: str) -> str:
+    """A user's text as a label: not read as mathematics, and not hidden from a legend for its leading underscore."""
+    return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")

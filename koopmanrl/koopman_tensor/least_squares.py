@@ -1,0 +1,161 @@
+"""Ordinary least squares, accurate and repeatable, in memory that does not grow with the number of rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import ArrayLike
+
+from koopmanrl.core.arrays import Array, as_floats, as_rows
+from koopmanrl.core.choices import DRIVERS
+from koopmanrl.core.errors import InputError, unknown, warn
+
+# Singular values of the scaled design below this fraction of the largest count as zero, whatever the number of rows.
+RCOND = 1e-12
+# Up to this condition number the Cholesky factor of ZᵀZ, refined once, is as accurate as Householder QR, and quicker.
+_CHOLESKY_CONDITION = 1e5
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise |Z·M − Y|, where Z (rows, unknowns) and Y (rows, outputs) are made a block of rows at a time."""
+
+    rows: int
+    unknowns: int
+    block: Callable[[slice], tuple[Array, Array]]
+
+    @classmethod
+    def of(cls, design: Array, targets: Array) -> "Problem":
+        return cls(*design.shape, lambda rows: (design[rows], targets[rows]))  # type: ignore[call-arg]
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[Array, Array]]:
+        # Small enough to stay in the cache, and tall beside the triangle that QR stacks on it.
+        size, stop = max(2048, min(4 * self.unknowns, 8192)), self.rows if stop is None else stop
+        for first in range(start, stop, size):
+            yield self.block(slice(first, min(first + size, stop)))
+
+    def head(self, rows: int) -> "Problem":
+        return Problem(rows, self.unknowns, self.block)
+
+
+@dataclass(frozen=True)
+class Factorisation:
+    """Z/scale = QR, and all that a regressor needs to know of Y."""
+
+    r: Array  # (unknowns, unknowns), upper triangular
+    projected: Array  # QᵀY: (unknowns, outputs)
+    scale: Array  # (unknowns,): the power of two nearest to each column's RMS
+    target_gram: Array  # YᵀY
+    rows: int
+    rank: int
+
+
+def factorise(problem: Problem) -> Factorisation:
+    if problem.rows < problem.unknowns:
+        raise InputError(f"there are fewer rows ({problem.rows:,}) than unknowns ({problem.unknowns:,}).")
+    gram = moment = target_gram = np.zeros(())
+    with np.errstate(over="ignore", invalid="ignore"):
+        for design, targets in problem.blocks():
+            gram, moment = gram + design.T @ design, moment + design.T @ targets
+            target_gram = target_gram + targets.T @ targets
+    if not (np.isfinite(gram).all() and np.isfinite(target_gram).all()):
+        raise InputError("the features overflow float64. Rescale the data, or lower the order of the dictionary.")
+    rms = np.sqrt(np.diag(gram) / problem.rows)
+    # Powers of two rescale without rounding, so the scaled problem is exactly the original one.
+    scale = np.exp2(np.log2(np.where(rms > 0, rms, 1.0)).round())
+    r, failed = scipy.linalg.lapack.dpotrf(gram / scale / scale[:, None])
+    singular = np.ones(1) if failed else scipy.linalg.svdvals(r)
+    if failed or singular[0] > _CHOLESKY_CONDITION * singular[-1]:
+        r, projected = _householder(problem, scale)
+        singular = scipy.linalg.svdvals(r)
+    else:
+        projected = scipy.linalg.solve_triangular(r, moment / scale[:, None], trans="T")
+    return Factorisation(r, projected, scale, target_gram, problem.rows, int((singular > RCOND * singular[0]).sum()))
+
+
+def _householder(problem: Problem, scale: Array) -> tuple[Array, Array]:
+    """R and QᵀY, from the triangle of [Z/scale, Y] updated block by block."""
+    triangle = None
+    for design, targets in problem.blocks():
+        block = np.asfortranarray(np.hstack([design / scale, targets]))
+        width = block.shape[1]
+        if triangle is None:
+            triangle = np.zeros((width, width), order="F")
+        triangle = scipy.linalg.lapack.dtpqrt(0, min(16, width), triangle, block, overwrite_a=1, overwrite_b=1)[0]
+    assert triangle is not None
+    return np.triu(triangle[: len(scale), : len(scale)]), triangle[: len(scale), len(scale) :]
+
+
+def check_driver(driver: str) -> str:
+    if driver not in DRIVERS:
+        raise InputError(unknown("lstsq_driver", driver, DRIVERS))
+    return driver
+
+
+def lapack_solve(matrix: Array, targets: Array, driver: str, full_rank: bool = True) -> Array:
+    """One call of a LAPACK driver. gels cannot cope with a deficient rank, so gelsd stands in for it there."""
+    if driver == "gels" and full_rank:
+        return scipy.linalg.lapack.dgels(matrix, targets)[1][: matrix.shape[1]]
+    driver = "gelsd" if driver == "gels" else driver
+    return scipy.linalg.lstsq(matrix, targets, cond=RCOND, lapack_driver=driver, check_finite=False)[0]
+
+
+def solve(problem: Problem, factors: Factorisation, driver: str) -> Array:
+    """The driver's solution on the small factor R, corrected once against the data: RᵀR·δ = Zᵀ(Y − ZM)."""
+    scale, full_rank = factors.scale[:, None], factors.rank == problem.unknowns
+    solution = lapack_solve(factors.r, factors.projected, driver, full_rank) / scale
+    gradient = np.zeros_like(solution)
+    for design, targets in problem.blocks():
+        gradient += design.T @ (targets - design @ solution)
+    if full_rank:
+        return solution + scipy.linalg.cho_solve((factors.r, False), gradient / scale) / scale
+    half = lapack_solve(factors.r.T, gradient / scale, driver, full_rank)
+    return solution + lapack_solve(factors.r, half, driver, full_rank) / scale
+
+
+def warn_of_rank(factors: Factorisation, driver: str, cause: str) -> None:
+    instead = ", from gelsd since gels needs full rank" if driver == "gels" else ""
+    warn(
+        f"the design is rank-deficient (rank {factors.rank} of {len(factors.r)}): {cause}. "
+        f"The fit is the one of least norm{instead}."
+    )
+
+
+def ols(design: ArrayLike, targets: ArrayLike, lstsq_driver: str = "gelsd") -> Array:
+    """M that minimises |design·M − targets|: (rows, p) and (rows, k) or (rows,) -> (p, k) or (p,).
+
+    Columns are scaled by powers of two, and the driver's solution is refined once.
+    """
+    design, targets = as_rows("design", design), as_floats("targets", targets)
+    problem = Problem.of(design, as_rows("targets", targets[:, None] if targets.ndim == 1 else targets, len(design)))
+    factors = factorise(problem)
+    if factors.rank < problem.unknowns:
+        warn_of_rank(factors, lstsq_driver, "some columns are zero, repeated, or combinations of others")
+    solution = solve(problem, factors, check_driver(lstsq_driver))
+    return solution[:, 0] if targets.ndim == 1 else solution
+
+
+class RowSubsets:
+    """`ols` on many subsets of one design's rows, from a single factorisation.
+
+    In the basis that is orthonormal over all rows, a large subset is nearly orthonormal too. Its normal equations then
+    lose nothing, and they are far cheaper than a factorisation of the subset.
+    """
+
+    def __init__(self, design: Array, driver: str) -> None:
+        factors = factorise(Problem.of(design, design[:, :1]))
+        _, singular, right = scipy.linalg.svd(factors.r)
+        self._to_weights = (right[: factors.rank] / singular[: factors.rank, None]).T / factors.scale[:, None]
+        self._design, self._driver = np.ascontiguousarray(design), driver
+        self._basis = np.ascontiguousarray(design @ self._to_weights)
+
+    def solve(self, rows: Array, targets: Array) -> Array:
+        """(count,) row numbers and (count,) targets -> (unknowns,)."""
+        basis, design = self._basis[rows], self._design[rows]
+        gram, weights = basis.T @ basis, np.zeros(design.shape[1])
+        full_rank = self._driver != "gels" or np.linalg.cond(gram) < 1 / RCOND
+        for _ in range(2):  # the solution, and one refinement
+            moment = basis.T @ (targets - design @ weights)
+            weights = weights + self._to_weights @ lapack_solve(gram, moment[:, None], self._driver, full_rank)[:, 0]
+        return weights

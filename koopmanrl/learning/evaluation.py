@@ -1,0 +1,80 @@
+"""The cost of a deterministic policy, beside the references that exist for its system."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import DivergedError
+from koopmanrl.core.seeds import stream
+from koopmanrl.data.simulator import Controller, Simulator, run_side_by_side
+from koopmanrl.environments import LinearSystem
+from koopmanrl.environments.references import benchmark_starts, shipped_costs
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.linear import lqr_on_true_model
+
+_NOISY_REPEATS, _NOISE_SEED = 16, 8
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Mean undiscounted episode costs. None is a cost that is not finite, or a reference that does not exist."""
+
+    episodes: int
+    mean_cost: float | None
+    interval: tuple[float, float] | None  # 95%, Student's t over the starts
+    no_control_cost: float | None
+    lqr_cost: float | None = None
+    reference: str | None = None  # what the ratio divides by: "best known" or "LQR"
+    reference_cost: float | None = None
+    cost_ratio: float | None = None
+
+
+def known_costs(simulator: Simulator) -> dict[str, float] | None:
+    """The shipped costs, if this is a benchmark as registered."""
+    system = simulator.system
+    return shipped_costs(system) if system and simulator.episode_steps == system.episode_steps else None
+
+
+def no_control(low: Array, high: Array) -> Controller:
+    """Zero, or the nearest action to it."""
+    action = np.clip(0.0, low, high)
+    return lambda x, _: np.tile(action, (len(x), 1))
+
+
+def episode_costs(controller: Controller, simulator: Simulator, episodes: int, starts: Array | None = None) -> Array:
+    """The cost from each start: a benchmark's shipped ones or `starts`, else those of `episodes` seeded resets."""
+    try:
+        if (system := simulator.system) is None:
+            runs = (simulator.episodes(controller, 1, stream(0, "evaluation", i)) for i in range(episodes))
+            return np.array([run.cost.sum() for run in runs])
+        starts = benchmark_starts(system) if starts is None else starts
+        repeated = np.repeat(starts, _NOISY_REPEATS if system.noise_size else 1, axis=0)
+        paths = run_side_by_side(
+            system, controller, repeated, simulator.episode_steps, np.random.default_rng(_NOISE_SEED)
+        )
+        return paths.cost.reshape(len(repeated), -1).sum(axis=1).reshape(len(starts), -1).mean(axis=1)
+    except DivergedError:
+        return np.full(episodes if starts is None else len(starts), np.inf)
+
+
+def _mean(costs: Array) -> float | None:
+    return float(costs.mean()) if np.isfinite(costs).all() else None
+
+
+def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evaluation:
+    from scipy.special import stdtrit
+
+    costs = episode_costs(policy.controller(), simulator, episodes)
+    mean, interval = _mean(costs), None
+    if mean is not None and len(costs) > 1:
+        half = float(stdtrit(len(costs) - 1, 0.975) * costs.std(ddof=1) / np.sqrt(len(costs)))
+        interval = (mean - half, mean + half) if np.isfinite(half) else None
+    if known := known_costs(simulator):
+        references = (known["no_control"], known["lqr"], "best known", known["best_known"])
+        return Evaluation(len(costs), mean, interval, *references, mean and mean / known["best_known"])
+    uncontrolled = _mean(episode_costs(no_control(simulator.low, simulator.high), simulator, episodes))
+    if not isinstance(simulator.system, LinearSystem):
+        return Evaluation(len(costs), mean, interval, uncontrolled)
+    lqr = float(episode_costs(lqr_on_true_model(simulator).controller(), simulator, episodes).mean())
+    return Evaluation(len(costs), mean, interval, uncontrolled, lqr, "LQR", lqr, mean and mean / lqr)

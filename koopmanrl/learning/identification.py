@@ -1,0 +1,45 @@
+"""The published identification: monomials of fixed orders, fitted on uniformly random paths."""
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import stream
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor, Monomials
+from koopmanrl.koopman_tensor.tensor import check_regressor, check_size
+from koopmanrl.learning.settings import TensorSettings
+
+_MAX_NUMBERS = 400_000_000  # 3.2 GB of float64
+
+
+def new_tensor(settings: TensorSettings, phi: Dictionary, psi: Dictionary, dt: float | None = None) -> KoopmanTensor:
+    options = {"regressor_setting": settings.regressor_setting, "lstsq_driver": settings.lstsq_driver}
+    return KoopmanTensor(phi, psi, settings.regressor, generator_dt=dt, **options)  # type: ignore[arg-type]
+
+
+def check_identification(settings: TensorSettings, n: int, m: int, transitions: int) -> None:
+    """Refuse settings that cannot work, before any data is collected. An order left open is at least 1."""
+    check_regressor(settings.regressor, settings.regressor_setting)
+    check_size(Monomials(settings.state_order or 1).size(n), Monomials(settings.action_order or 1).size(m), transitions)
+    if transitions > (limit := _MAX_NUMBERS // (2 * n + m + 1)):
+        raise InputError(
+            f"{transitions:,} transitions would not fit in memory: the limit for this system is {limit:,}. "
+            "Lower num_paths or num_steps_per_path."
+        )
+
+
+def published_dictionaries(settings: TensorSettings, simulator: Simulator) -> tuple[Monomials, Monomials]:
+    if settings.state_order is None or settings.action_order is None:
+        raise InputError("the published algorithm does not choose its orders: give state_order and action_order.")
+    transitions = settings.num_paths * settings.num_steps_per_path
+    check_identification(settings, simulator.state_size, simulator.action_size, transitions)
+    return Monomials(settings.state_order), Monomials(settings.action_order)
+
+
+def identification_data(settings: TensorSettings, simulator: Simulator, seed: int) -> Transitions:
+    return simulator.random_paths(settings.num_paths, settings.num_steps_per_path, stream(seed, "identification"))
+
+
+def identify(settings: TensorSettings, simulator: Simulator, seed: int) -> tuple[KoopmanTensor, Transitions]:
+    tensor = new_tensor(settings, *published_dictionaries(settings, simulator))
+    data = identification_data(settings, simulator, seed)
+    return tensor.fit(data.x, data.u, data.x_next), data

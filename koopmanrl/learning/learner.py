@@ -1,0 +1,80 @@
+"""What the training loop asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.storage import State
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.policies.base import Policy
+
+_STEPS_SIDE_BY_SIDE = 100_000
+
+
+class Episode(NamedTuple):
+    step: int
+    episodic_return: float
+    length: int
+
+
+@dataclass
+class Report:
+    """What one call of `advance` has to log. Losses are logged against `step`."""
+
+    step: int
+    episodes: list[Episode] = field(default_factory=list)
+    losses: dict[str, float] = field(default_factory=dict)
+
+
+class Learner(ABC):
+    """An algorithm, cut into short pieces of work between which it can be saved. It neither prints nor writes files."""
+
+    done = 0  # the run is over when `done` reaches `total`
+    total: int
+    unit = "steps"
+    env_steps = 0  # simulator steps spent on identifying, learning and choosing
+    tensor: KoopmanTensor | None = None
+
+    @abstractmethod
+    def advance(self) -> Report:
+        """Do the next piece of work, or raise DivergedError."""
+
+    @abstractmethod
+    def policy(self) -> Policy:
+        """A snapshot of the current policy, which later work leaves alone."""
+
+    def model(self) -> ForecastModel | None:
+        """The tensor with the names of the columns, for a run on logs."""
+        return None
+
+    def facts(self) -> dict[str, Any]:
+        """What else belongs in the run's summary."""
+        return {}
+
+    def state(self) -> State:
+        """All that `restore` needs to go on with the same bits. Subclasses extend both."""
+        return {"done": self.done, "env_steps": self.env_steps, "tensor": self.tensor and self.tensor.to_state()}
+
+    def restore(self, state: State) -> None:
+        self.done, self.env_steps = state["done"], state["env_steps"]
+        self.tensor = state["tensor"] and KoopmanTensor.from_state(state["tensor"])
+
+
+def log_episodes(simulator: Simulator, policy: Policy, seed: int, logged: int, total: int) -> tuple[list[Episode], int]:
+    """The next episodes of a finished policy that samples for `total` steps, and the new count of logged steps.
+
+    Nothing is learnt from them, so a benchmark's run side by side. One that would end after `total` is not logged.
+    """
+    count = 1
+    if simulator.system is not None:
+        count = max(1, min(total - logged, _STEPS_SIDE_BY_SIDE) // simulator.episode_steps)
+    controller = policy.controller(stream(seed, "logged actions", logged))
+    episodes = []
+    for length, episodic_return in simulator.episodes(controller, count, stream(seed, "logged", logged)).episodes():
+        logged += length
+        if logged <= total:
+            episodes.append(Episode(logged, episodic_return, length))
+    return episodes, min(logged, total)

@@ -1,0 +1,108 @@
+"""The soft actor-critic's loop: act, remember, update."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.core.errors import warn
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.settings import discount
+from koopmanrl.core.storage import State
+from koopmanrl.data.episode import EpisodeStream
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.learning.learner import Episode, Learner, Report
+from koopmanrl.policies.base import Value, box_units
+from koopmanrl.policies.gaussian import GaussianPolicy
+from koopmanrl.sac.model import SacModel, ValueKind
+from koopmanrl.sac.replay import Replay
+from koopmanrl.sac.settings import SacSettings
+from koopmanrl.sac.update import FastUpdate
+
+_STEPS_AT_A_TIME = 50
+_NAMES = {"vf_loss": "the value loss", "qf_loss": "the critics' loss", "actor_loss": "the actor's loss"}
+
+
+class SacLearner(Learner):
+    def __init__(
+        self, settings: SacSettings, simulator: Simulator, kind: ValueKind, features: int | None = None
+    ) -> None:
+        settings = replace(settings, gamma=discount(settings.gamma, simulator.episode_steps))
+        if settings.total_timesteps <= settings.learning_starts:
+            warn(
+                f"nothing will be learnt: total_timesteps ({settings.total_timesteps:,}) must exceed learning_starts "
+                f"({settings.learning_starts:,})."
+            )
+        self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
+        n, m = simulator.state_size, simulator.action_size
+        actions = box_units(simulator.low, simulator.high)
+        self._model = SacModel(settings, kind, n, actions, features or n, stream(settings.seed, "networks"))
+        self._replay = Replay(min(settings.buffer_size, self.total), n, m, features or n, settings.dtype)
+        self._actor = self._policy_over(self._model.groups["actor"].values, None)
+        self._rng = stream(settings.seed, "training")
+
+    # Both are made on first use: after any identification, which resets the environment, and after `restore`.
+    @cached_property
+    def _episodes(self) -> EpisodeStream:
+        return EpisodeStream(self._simulator, self._settings.seed)
+
+    @cached_property
+    def _update(self) -> Any:
+        if not self._settings.cuda:
+            return FastUpdate(self._model)
+        from koopmanrl.sac.autograd import AutogradUpdate
+
+        return AutogradUpdate(self._model, "cuda")
+
+    def _value_inputs(self, x: Array, u: Array, x_next: Array) -> tuple[Array, Array]:
+        """What the value and its target read of a transition."""
+        return x, x_next
+
+    def _value(self) -> Value | None:
+        return None
+
+    def advance(self) -> Report:
+        settings, simulator, rng = self._settings, self._simulator, self._rng
+        report = Report(min(self.done + _STEPS_AT_A_TIME, self.total))
+        for step in range(self.done, report.step):
+            x, learning = self._episodes.x, step >= settings.learning_starts
+            u = self._actor.action(x, rng) if learning else rng.uniform(simulator.low, simulator.high)
+            require_finite("the actor's action", u)
+            x_next, reward, terminated, ended = self._episodes.step(u)
+            self._replay.add(x, u, reward, terminated, *self._value_inputs(x, u, x_next))
+            self.done, self.env_steps = self.done + 1, self.env_steps + 1
+            if ended:
+                report.episodes.append(Episode(self.done, ended[1], ended[0]))
+            if learning:
+                actor_updates = 0 if step % settings.policy_frequency else settings.policy_frequency
+                noise = rng.standard_normal(
+                    (1 + 2 * actor_updates, settings.batch_size, len(u)), self._model.target.dtype
+                )
+                losses = self._update(self._replay.sample(settings.batch_size, rng), noise)
+                for name, loss in losses.items():
+                    require_finite(_NAMES.get(name, "the temperature"), loss)
+                report.losses |= losses
+        self._update.store()
+        for name, group in self._model.groups.items():
+            require_finite(f"the parameters of the {name}", group.values)
+        return report
+
+    def _policy_over(self, parameters: Array, value: Value | None) -> GaussianPolicy:
+        simulator = self._simulator
+        return GaussianPolicy(
+            simulator.state_size, simulator.low, simulator.high, value, self._settings.hidden_size, parameters
+        )
+
+    def policy(self) -> GaussianPolicy:
+        return self._policy_over(self._model.groups["actor"].values.copy(), self._value())
+
+    def state(self) -> State:
+        parts = {"model": self._model.state(), "replay": self._replay.state(), "episodes": self._episodes.state()}
+        return super().state() | parts | {"rng": self._rng.bit_generator.state}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._model.restore(state["model"])
+        self._replay.restore(state["replay"])
+        self._episodes.restore(state["episodes"])
+        self._rng.bit_generator.state = state["rng"]

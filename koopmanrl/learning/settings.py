@@ -1,0 +1,77 @@
+"""The settings of the agents that learn in rounds."""
+
+from dataclasses import dataclass
+
+from koopmanrl.core.choices import DRIVERS, REGRESSORS
+from koopmanrl.core.fields import fields_of, setting
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.data.logs.settings import LogSettings
+
+
+@dataclass(frozen=True)
+class TensorSettings:
+    num_paths: int = setting(100, "random paths that identify the tensor", least=1, most=10**7)
+    num_steps_per_path: int = setting(300, "steps in each of them", least=1, most=10**7)
+    state_order: int | None = setting(2, "degree of the state monomials (auto: by held-out error)", least=1, most=1000)
+    action_order: int | None = setting(
+        2, "degree of the action monomials (auto: by held-out error)", least=1, most=1000
+    )
+    regressor: str = setting("ols", "how the tensor is fitted", choices=REGRESSORS)
+    regressor_setting: float | None = setting(None, "its penalty, threshold or rank (auto: by held-out error)", above=0)
+    lstsq_driver: str = setting("gelsd", "LAPACK's least-squares driver", choices=DRIVERS)
+
+
+_IMAGINED = ("critic or backup", "imagined")
+
+
+@dataclass(frozen=True)
+class ImaginationSettings(TensorSettings):
+    """How the default SKVI and SAKC learn inside the tensor. The published algorithms read none of these."""
+
+    num_rounds: int = setting(6, "most rounds of gathering data, refitting and improving", least=1, only=_IMAGINED)
+    round_iterations: int = setting(6, "fits of the value in a round", least=1, only=_IMAGINED)
+    tolerance: float = setting(
+        1e-4, "stop once a round gains less than this share of the cost", least=0, only=_IMAGINED
+    )
+    num_starts: int = setting(
+        1000, "resets, with no step, that show where episodes begin", least=0, most=10**5, only=_IMAGINED
+    )
+    scale_states: bool = setting(True, "centre states on the cheapest one, and scale them", only=_IMAGINED)
+    on_policy_data: bool = setting(True, "refit the tensor on the policy's own paths", only=_IMAGINED)
+    prune_terms: bool = setting(
+        False, "under noise, drop the insignificant terms of a tensor fitted by automatic ridge", only=_IMAGINED
+    )
+    linear_start: bool = setting(True, "start from the regulator of the linearised tensor, if better", only=_IMAGINED)
+    local_features: int = setting(
+        150, "most Gaussians in the value, beside quadratics", least=0, most=2000, only=_IMAGINED
+    )
+    local_width: float = setting(1.0, "their width, over the spacing of their centres", above=0, only=_IMAGINED)
+    return_steps: int = setting(100, "imagined steps in each target of the value", least=1, most=5000, only=_IMAGINED)
+    slope_weight: float = setting(
+        3.0, "weight of the value's slopes in its fit, beside its levels", least=0, only=_IMAGINED
+    )
+    keep_best: bool = setting(True, "keep the iterate that the model judges best, not the last", only=_IMAGINED)
+
+
+@dataclass(frozen=True)
+class RoundSettings(ImaginationSettings, AgentSettings):
+    pass
+
+
+@dataclass(frozen=True)
+class LogControlSettings(LogSettings, RoundSettings):
+    data: tuple[str, ...] = setting((), "logs to learn from, in place of an environment")
+    target: tuple[float, ...] = setting((), "with data: the state to hold")
+    action_low: tuple[float, ...] = setting((), "with data: the least value of each action")
+    action_high: tuple[float, ...] = setting((), "with data: the greatest")
+    state_weights: tuple[float, ...] = setting((1.0,), "with data: the price of each squared error", least=0)
+    action_weights: tuple[float, ...] = setting((1.0,), "with data: the price of each squared action", least=0)
+    history: int | None = setting(None, "with data: states that the policy reads (auto: as `fit` chooses)", least=1)
+    episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        return self.data
+
+
+LOG_FIELDS = tuple(name for name in fields_of(LogControlSettings) if name not in fields_of(RoundSettings))

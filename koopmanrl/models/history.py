@@ -1,0 +1,57 @@
+"""Whether a history is long enough already.
+
+Delays can lower an error without revealing anything of the state: by chance, by averaging out the rounding of the
+numbers, or by making up for terms that the dictionary lacks. None of these earns a longer history.
+"""
+
+import numpy as np
+
+from koopmanrl.data.delays import delay_rows
+from koopmanrl.models.candidates import MARGIN, TRAINING_ROWS, Candidate
+from koopmanrl.models.held_out import FLOOR, some
+from koopmanrl.models.step_law import units_of
+
+_ROWS = 2000
+_NEGLIGIBLE = 3e-3  # of a state's spread
+_DECISIVE = 10.0
+_STANDARD_ERRORS = 3.0
+_MAX_WIDTH = 12  # in more dimensions no neighbour is near
+
+
+def needed(best: list[Candidate]) -> list[Candidate]:
+    """Candidates by rising history, up to the first whose history determines the next state."""
+    for index, candidate in enumerate(best[:-1]):
+        longer = best[index + 1 :]
+        if candidate.form.history == 1 and not any(_improves_single_steps(candidate, other) for other in longer):
+            return best[:1]
+        if any(candidate.errors.over(other.errors) > _DECISIVE for other in longer):
+            continue
+        if candidate.errors.rms().max() < _NEGLIGIBLE or _misses_follow_state(candidate):
+            return best[: index + 1]
+    return best
+
+
+def _improves_single_steps(short: Candidate, long: Candidate) -> bool:
+    """Whether the longer history lowers the one-step error of some state, by the margin and beyond chance."""
+    rows = some(short.split.rows(long.form.history, held=True), _ROWS)
+    before, after = (candidate.misses(rows) ** 2 + FLOOR**2 / 100 for candidate in (short, long))
+    gain, change = np.sqrt(before.mean(axis=0) / after.mean(axis=0)), before - after
+    sure = change.mean(axis=0) > _STANDARD_ERRORS * change.std(axis=0) / np.sqrt(len(rows))
+    return bool((((gain > MARGIN) & sure) | (gain > 2)).any())
+
+
+def _misses_follow_state(candidate: Candidate) -> bool:
+    """Whether the one-step misses recur wherever z and u do. Noise and hidden states make them differ."""
+    from scipy.spatial import KDTree
+
+    log, history = candidate.split.log, candidate.form.history
+    if history * (len(log.state_names) + len(log.action_names)) > _MAX_WIDTH:
+        return False
+    rows = some(candidate.split.rows(history, held=True), _ROWS)
+    others = some(candidate.split.rows(history, held=False), TRAINING_ROWS)
+    here, there = (np.hstack([delay_rows(log, part, history), log.actions[part]]) for part in (rows, others))
+    units = units_of(there)
+    neighbours = others[KDTree(units(there)).query(units(here), eps=0.5)[1]]
+    misses, nearby = candidate.misses(rows), candidate.misses(neighbours)
+    size = np.sqrt(np.mean(misses**2, axis=0) * np.mean(nearby**2, axis=0))
+    return bool(((np.mean(misses * nearby, axis=0) > 0.5 * size) | (size < FLOOR**2 / 100)).all())

@@ -1,0 +1,116 @@
+"""Adjust a step law to its multi-step error, by Levenberg–Marquardt steps through the forecasts.
+
+Least squares on single steps is biased by noise on the measurements and by whatever the features miss, and forecasts
+compound that bias.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.data.delays import delay_rows, delay_state
+from koopmanrl.data.logs.reading import Log
+from koopmanrl.models.forecast import roll_out
+from koopmanrl.models.held_out import FLOOR, bounded, some, windows
+from koopmanrl.models.step_law import StepLaw
+
+MAX_COEFFICIENTS = 600
+
+_WORK = 4e8  # multiplications in one pass over the forecasts, which sets how many there are
+_JUDGED_STEPS = 10
+_ROUNDS = 12
+_TOLERANCE = 3e-3
+_BUFFER = 1 << 20  # numbers
+
+
+def refined(law: StepLaw, log: Log, starts: Array, horizon: int, scale: Array, effort: float = 1.0) -> StepLaw:
+    """The law that lowers the geometric mean of the RMS errors of forecasts from the rows `starts`."""
+    features, h, count = law.features, law.features.form.history, law.weights.size
+    work = features.n * count * (horizon * features.n * h + _JUDGED_STEPS * count / 4) + 300 * horizon * count
+    starts = some(starts, int(effort * np.clip(_WORK / work, 200, 600)))
+    rows = some(np.unique(starts[:, None] + np.arange(horizon)), 3000)
+    _, singular, right = scipy.linalg.svd(features(delay_rows(log, rows, h), log.actions[rows]), full_matrices=False)
+    # Steps are measured by how much they change single-step predictions, whatever the features' correlations.
+    keep = singular > 1e-7 * singular[0]
+    basis = right[keep].T / singular[keep]
+    whole = _Forecasts(log, starts, h, horizon, scale)
+    if whole.run(law)[2].max() > 1:  # too far off for a local step to see the way: work up from shorter forecasts
+        for steps in (horizon // 9, horizon // 3):
+            law = _descend(law, _Forecasts(log, starts, h, max(1, steps), scale), basis, _ROUNDS // 3)
+    return _descend(law, whole, basis, _ROUNDS)
+
+
+class _Forecasts:
+    def __init__(self, log: Log, starts: Array, history: int, horizon: int, scale: Array) -> None:
+        self.states, self.actions = windows(log, starts, history, horizon)
+        self.history, self.horizon, self.scale = history, horizon, scale
+        # Neighbouring steps say much the same, so a few stand for all.
+        self.judged = history + np.unique(np.linspace(0, horizon - 1, _JUDGED_STEPS + 1).round().astype(int))
+
+    def run(self, law: StepLaw) -> tuple[Array, Array, Array]:
+        """The paths, the misses at the judged steps (count, steps, n), and their RMS (steps, n)."""
+        paths = roll_out(law, self.states[:, : self.history], self.actions)
+        misses = bounded((paths - self.states)[:, self.judged], self.scale)
+        return paths, misses, np.hypot(np.sqrt(np.mean(misses**2, axis=0)), FLOOR)
+
+    def jacobian(self, law: StepLaw, paths: Array, actions: Array, basis: Array) -> Array:
+        """Of the judged states by the weights of each state in `basis`: (count, steps, n, n·rank)."""
+        h, count, n, rank = self.history, len(paths), paths.shape[2], basis.shape[1]
+        past = np.arange(self.horizon)[:, None] + np.arange(h)
+        z = delay_state(paths[:, past], actions[:, past[:, :-1]]).reshape(count * self.horizon, -1)
+        u = actions[:, h - 1 :].reshape(len(z), -1)
+        direct = (law.features(z, u) @ basis).reshape(count, self.horizon, rank)
+        slopes = _slopes(law, z[:1], u[:1]) if law.features.form.linear else _slopes(law, z, u)
+        slopes = np.broadcast_to(slopes, (len(z), n, h * n)).reshape(count, self.horizon, n, h * n)
+        effect = np.zeros((count, h + self.horizon, n, n * rank))
+        for step in range(self.horizon):
+            np.matmul(slopes[:, step], effect[:, step : step + h].reshape(count, h * n, -1), out=effect[:, step + h])
+            for i in range(n):
+                effect[:, step + h, i, i * rank : (i + 1) * rank] += direct[:, step] * self.scale[i]
+        return effect[:, self.judged]
+
+
+def _slopes(law: StepLaw, z: Array, u: Array) -> Array:
+    """∂x′ by the past states, oldest first: (rows, n, h·n)."""
+    n, h = law.features.n, law.features.form.history
+    here, slopes = law(z, u), np.empty((len(z), n, h * n))
+    for column in range(h * n):
+        moved, nudge = z.copy(), 1e-6 * law.features.scale[column]
+        moved[:, column] += nudge
+        slopes[:, :, (h - 1 - column // n) * n + column % n] = (law(moved, u) - here) / nudge
+    return slopes
+
+
+def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> StepLaw:
+    n, scale = law.features.n, forecasts.scale
+    size, damping = n * basis.shape[1], 1e-5
+    batch = max(4, _BUFFER // ((forecasts.history + forecasts.horizon) * n * size))
+    paths, misses, rms = forecasts.run(law)
+    for _ in range(rounds):
+        gram, gradient = np.zeros((size, size)), np.zeros(size)
+        sound = np.flatnonzero(np.abs(misses).max(axis=(1, 2)) < 100)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for first in range(0, len(sound), batch):
+                part = sound[first : first + batch]
+                jacobian = forecasts.jacobian(law, paths[part], forecasts.actions[part], basis)
+                jacobian = (jacobian / (rms * scale)[:, :, None]).reshape(-1, size)
+                gram += jacobian.T @ jacobian
+                gradient += jacobian.T @ (misses[part] / rms).ravel()
+        if not (np.isfinite(gram).all() and gram.any()):
+            break
+        # Each state's block is damped by its own size, since one state may be far more predictable than another.
+        weight = np.repeat(np.diag(gram).reshape(n, -1).mean(axis=1), basis.shape[1]) + 1e-12 * np.diag(gram).mean()
+        gain = 0.0
+        while gain <= 0 and damping < 1e3:
+            change = np.linalg.solve(gram + np.diag(damping * weight), -gradient).reshape(n, -1)
+            trial = replace(law, weights=law.weights + basis @ change.T * scale)
+            result = forecasts.run(trial)
+            gain = np.log(rms / result[2]).mean()
+            damping = max(damping / 10, 1e-9) if gain > 0 else damping * 10
+        if gain > 0:
+            law, (paths, misses, rms) = trial, result
+        if gain < _TOLERANCE:
+            break
+    return law

@@ -1,0 +1,24 @@
+"""The choices behind a forecasting model. Whatever is left open is chosen by held-out error."""
+
+from dataclasses import dataclass
+
+from koopmanrl.core.choices import DRIVERS, REGRESSORS
+from koopmanrl.core.fields import setting
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    history: int | None = setting(None, "consecutive states that a forecast starts from", least=1, most=200)
+    state_order: int | None = setting(None, "degree of the state monomials", least=1, most=20)
+    action_order: int | None = setting(None, "degree of the action monomials", least=1, most=20)
+    extra_features: str | None = setting(
+        None, "features beside the state monomials", choices=("nothing", "sines", "waves", "gaussians")
+    )
+    regressor: str | None = setting(None, "how the model is fitted (auto: ols or ridge)", choices=REGRESSORS)
+    regressor_setting: float | None = setting(None, "its penalty, threshold or rank", above=0)
+    lstsq_driver: str = setting("gelsd", "LAPACK's least-squares driver", choices=DRIVERS)
+    refine: bool | None = setting(
+        None, "adjust the coefficients to the multi-step error (auto: if that helps and no regressor is named)"
+    )
+    horizon: int = setting(50, "steps over which forecasts are judged; fewer if episodes are short", least=1, most=1000)
+    tolerance: float = setting(1.03, "take a shorter history unless its error is this many times the least", least=1)

@@ -1,0 +1,1 @@
+"""The kinds of policy. Each acts, and saves itself."""

@@ -1,0 +1,65 @@
+"""Minimising a polynomial of the action over a box, for many states at once."""
+
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.koopman_tensor import Dictionary
+
+_MAX_GRID = 16_384
+_SCATTERED_ACTIONS = 4096
+_MAX_SWEEPS = 100
+
+
+def action_set(low: Array, high: Array, per_action: int) -> Array:
+    """The product grid while it is small; beyond that, evenly scattered (Sobol) points. Shape (actions, m)."""
+    if is_grid(len(low), per_action):
+        axes = np.meshgrid(*np.linspace(low, high, per_action).T, indexing="ij")
+        return np.stack(axes, axis=-1).reshape(-1, len(low))
+    from scipy.stats import qmc
+
+    return low + (high - low) * qmc.Sobol(len(low), scramble=False).random(_SCATTERED_ACTIONS)
+
+
+def is_grid(m: int, per_action: int) -> bool:
+    return m == 1 or per_action**m <= _MAX_GRID
+
+
+def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], tolerance: float = 1e-9) -> list[Any]:
+    """The minimiser of a quadratic over a box: in closed form for one action, by exact coordinate steps for several.
+
+    `coefficients` has one entry per monomial of degree up to 2, and the result one per action. The entries are floats
+    for a single state, or arrays for a batch.
+    """
+    m, single = len(low), isinstance(coefficients[0], float)
+    pairs = ((i, j) for i in range(m) for j in range(i, m))
+    square = dict(zip(pairs, coefficients[1 + m :], strict=True))
+    action: list[Any] = [(a + b) / 2 for a, b in zip(low, high, strict=True)]
+    for _ in range(_MAX_SWEEPS if m > 1 else 1):
+        before = list(action)
+        for i in range(m):
+            slope = sum((square[min(i, j), max(i, j)] * action[j] for j in range(m) if j != i), coefficients[1 + i])
+            # Without upward curvature the better end wins, which a tiny curvature about the middle also gives.
+            middle, curvature = (low[i] + high[i]) / 2, square[i, i]
+            slope = slope + 2 * curvature * middle
+            if single:
+                action[i] = min(max(middle - slope / (2 * max(curvature, 1e-20)), low[i]), high[i])
+            else:
+                action[i] = (middle - slope / (2 * np.maximum(curvature, 1e-20))).clip(low[i], high[i])
+        moves = (abs(a - b) / (top - bottom) for a, b, bottom, top in zip(action, before, low, high, strict=True))
+        if m > 1 and all((move if single else move.max()) <= tolerance for move in moves):
+            break
+    return action
+
+
+def refine(coefficients: Array, psi: Dictionary, action: Array, low: Array, high: Array, reach: float) -> Array:
+    """Improve actions (rows, m) by ever finer searches along each axis, starting at `reach` of the range."""
+    offsets, rows = np.linspace(-1, 1, 9), np.arange(len(action))
+    while reach > 1e-7:
+        for i in range(len(low)):
+            trials = np.repeat(action[:, None], len(offsets), axis=1)
+            trials[:, :, i] = (action[:, i, None] + reach * (high[i] - low[i]) * offsets).clip(low[i], high[i])
+            action = trials[rows, np.vecdot(psi(trials), coefficients[:, None]).argmin(axis=1)]
+        reach /= 4 if len(low) == 1 else 1.25  # coupled actions need many sweeps
+    return action

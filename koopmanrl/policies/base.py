@@ -1,0 +1,114 @@
+"""What every policy offers, and the value function that some carry."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from koopmanrl.core import storage
+from koopmanrl.core.arrays import Array, Standardiser, as_points
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.files import PathLike
+from koopmanrl.core.storage import State
+from koopmanrl.data.simulator import Controller
+from koopmanrl.koopman_tensor import Dictionary
+from koopmanrl.koopman_tensor.dictionaries import dictionary_from_state
+
+
+@dataclass(frozen=True)
+class Value:
+    """The cost-to-go weights·φ(x), up to a constant."""
+
+    dictionary: Dictionary
+    weights: Array
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray(self.dictionary(x) @ self.weights)
+
+    def state(self) -> State:
+        return {"dictionary": self.dictionary.to_state(), "weights": self.weights}
+
+    @classmethod
+    def from_state(cls, state: State) -> Value:
+        return cls(dictionary_from_state(state["dictionary"]), state["weights"])
+
+
+def box_units(low: Array, high: Array) -> Standardiser:
+    """Maps the box onto [−1, 1]."""
+    return Standardiser((high + low) / 2, (high - low) / 2)
+
+
+class Policy(ABC):
+    """A trained controller. It needs neither the environment nor the training data."""
+
+    kind: ClassVar[str]
+    observation_shape: tuple[int, ...] = ()  # of an observation that is not flat
+
+    def __init__(self, state_size: int, low: Array, high: Array, value: Value | None) -> None:
+        self.state_size, self.low, self.high, self.value = state_size, low, high, value
+        self._rng: np.random.Generator | None = None
+
+    def act(
+        self, observations: ArrayLike, deterministic: bool = True, *, rng: np.random.Generator | None = None
+    ) -> Array:
+        """(n,) -> (m,), or (batch, n) -> (batch, m), within the action bounds.
+
+        With `deterministic=False` the action is sampled, from `rng` or else from the policy's own seeded stream.
+        """
+        if self.observation_shape and np.shape(observations)[-len(self.observation_shape) :] == self.observation_shape:
+            observations = np.reshape(observations, (*np.shape(observations)[: -len(self.observation_shape)], -1))
+        x = as_points("observations", observations, self.state_size)
+        if not deterministic:
+            if rng is None:
+                rng = self._rng = self._rng or np.random.default_rng(0)
+            elif not isinstance(rng, np.random.Generator):
+                raise InputError(f"rng must be a generator, such as numpy.random.default_rng(1), not {rng!r}.")
+        action = self.action(x, None if deterministic else rng)
+        if np.count_nonzero(np.isnan(action)):
+            row = int(np.isnan(action.reshape(-1, len(self.low))).any(axis=1).argmax())
+            raise InputError(f"observations is so large in row {row} that the policy overflows.")
+        return action
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget the past, before a new episode. Only a policy with delays has any."""
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `koopmanrl.load` opens."""
+        storage.save(path, "policy", self.to_state())
+
+    def action(self, x: Array, rng: np.random.Generator | None) -> Array:
+        return np.minimum(np.maximum(self.raw_action(x, rng), self.low), self.high)
+
+    def controller(self, rng: np.random.Generator | None = None) -> Controller:
+        """The policy as a simulator drives it: deterministic without `rng`."""
+
+        def controller(x: Array, step: int) -> Array:
+            if step == 0:
+                self.reset()
+            return self.action(x, rng)
+
+        return controller
+
+    @abstractmethod
+    def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
+        """(..., n) -> (..., m), unchecked."""
+
+    @abstractmethod
+    def arguments(self) -> State:
+        """What the subclass's `from_state` needs, beyond what every policy has."""
+
+    def to_state(self) -> State:
+        common = {"state_size": self.state_size, "low": self.low, "high": self.high, "shape": self.observation_shape}
+        return {"kind": self.kind, "value": self.value and self.value.state(), **common, **self.arguments()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Policy:
+        """`state` holds the constructor's arguments, with `value` already rebuilt."""
+        return cls(**state)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} policy: {self.state_size} states -> {len(self.low)} actions>"

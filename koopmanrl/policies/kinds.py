@@ -1,0 +1,23 @@
+"""The kinds of policy that a file may hold."""
+
+from koopmanrl.core.storage import State
+from koopmanrl.policies.base import Policy, Value
+from koopmanrl.policies.gaussian import GaussianPolicy
+from koopmanrl.policies.linear import LinearPolicy
+from koopmanrl.policies.logged import LoggedPolicy
+from koopmanrl.policies.residual import ResidualPolicy
+from koopmanrl.policies.value import ValuePolicy
+
+_KINDS: dict[str, type[Policy]] = {
+    kind.kind: kind for kind in (GaussianPolicy, LinearPolicy, LoggedPolicy, ResidualPolicy, ValuePolicy)
+}
+
+
+def policy_from_state(state: State) -> Policy:
+    arguments: State = state | {"value": state["value"] and Value.from_state(state["value"])}
+    if "inner" in state:
+        arguments["inner"] = policy_from_state(state["inner"])
+    kind, shape = arguments.pop("kind"), arguments.pop("shape", ())
+    policy = _KINDS[kind].from_state(arguments)
+    policy.observation_shape = tuple(shape)
+    return policy

@@ -1,0 +1,102 @@
+"""The linear-quadratic regulator."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+from koopmanrl.core.arrays import Array, as_floats
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.storage import State
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.policies.base import Policy, Value
+from koopmanrl.tasks.cost import monomial_coefficients
+
+
+class LinearPolicy(Policy):
+    """u = action − gain·(x − target), clipped."""
+
+    kind = "linear"
+
+    def __init__(
+        self, state_size: int, low: Array, high: Array, value: Value | None, gain: Array, target: Array, action: Array
+    ) -> None:
+        super().__init__(state_size, low, high, value)
+        self.gain, self._target, self._action = gain, target, action
+
+    def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
+        return self._action - (x - self._target) @ self.gain.T
+
+    def arguments(self) -> State:
+        return {"gain": self.gain, "target": self._target, "action": self._action}
+
+
+def riccati(jacobian: Array, curvature: Array, discount: float = 1.0) -> tuple[Array, Array]:
+    """The gain (m, n) and cost-to-go matrix (n, n) for x′ = jacobian·(x, u) and the cost (x, u)ᵀ·curvature·(x, u)."""
+    n = len(jacobian)
+    a, b = np.sqrt(discount) * jacobian[:, :n], np.sqrt(discount) * jacobian[:, n:]
+    curvature = (curvature + curvature.T) / 2
+    q, r, cross = curvature[:n, :n], curvature[n:, n:], curvature[:n, n:]
+    p = scipy.linalg.solve_discrete_are(a, b, q, r, s=cross)
+    return np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a + cross.T), p
+
+
+def differentiate(function: Callable[[Array], Array], point: Array, steps: Array) -> Array:
+    """The Jacobian (outputs, inputs) by central differences, of a function batched over rows."""
+    return ((function(point + np.diag(steps)) - function(point - np.diag(steps))) / (2 * steps[:, None])).T
+
+
+def half_hessian(function: Callable[[Array], Array], point: Array, steps: Array) -> Array:
+    """Half the Hessian of a scalar function batched over rows: exact for a quadratic."""
+    a, b = np.diag(steps)[:, None], np.diag(steps)[None]
+    corners = [function((point + offset).reshape(-1, len(point))) for offset in (a + b, a - b, b - a, -a - b)]
+    return (corners[0] - corners[1] - corners[2] + corners[3]).reshape(len(point), -1) / (8 * np.outer(steps, steps))
+
+
+def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | None = None) -> LinearPolicy:
+    """Undiscounted LQR about the reference point, on the noise-free step's Jacobians there or at `linearize_at`."""
+    n, m = simulator.state_size, simulator.action_size
+    reference = simulator.attribute("reference_point")
+    target = np.zeros(n) if reference is None else as_floats("the environment's reference_point", reference).ravel()
+    point = target if linearize_at is None else np.array(linearize_at)
+    for name, state in (("the environment's reference_point", target), ("linearize_at", point)):
+        if len(state) != n:
+            raise InputError(f"{name} has {len(state)} coordinates, but the state has {n}.")
+
+    def step(rows: Array) -> Array:
+        return np.array([_true_step(simulator, row[:n], row[n:])[0] for row in rows])
+
+    def cost(rows: Array) -> Array:
+        offered = None if simulator.wrapped else simulator.offered_cost(rows[:, :n], rows[:, n:])
+        return np.array([_true_step(simulator, row[:n], row[n:])[1] for row in rows]) if offered is None else offered
+
+    # Steps wide enough for float32 observations; and a steady action, where the target needs one to stay put.
+    width = 1e-5 if simulator.env.observation_space.dtype == np.float64 else 1e-2
+    steps = np.concatenate([np.maximum(1, np.abs(point) / 100), (simulator.high - simulator.low) / 2])
+    action = np.zeros(m).clip(simulator.low + 0.03 * steps[n:], simulator.high - 0.03 * steps[n:])
+    for _ in range(5):
+        rest = np.concatenate([target, action])
+        push = differentiate(step, rest, width * steps)[:, n:]
+        action = (action + np.linalg.lstsq(push, target - step(rest[None])[0])[0]).clip(simulator.low, simulator.high)
+    inside = action.clip(simulator.low + 0.03 * steps[n:], simulator.high - 0.03 * steps[n:])
+    jacobian = differentiate(step, np.concatenate([point, inside]), width * steps)
+    try:
+        gain, p = riccati(jacobian, half_hessian(cost, np.concatenate([target, inside]), 0.01 * steps))
+    except (np.linalg.LinAlgError, ValueError) as error:
+        raise InputError(f"LQR has no stabilising solution at {point.tolist()} ({error}). Try linearize_at.") from None
+    value = Value(Monomials(2, centre=target), monomial_coefficients(scipy.linalg.block_diag(0, p)))
+    return LinearPolicy(n, simulator.low, simulator.high, value, gain, target, action)
+
+
+def _true_step(simulator: Simulator, x: Array, u: Array) -> tuple[Array, float]:
+    if simulator.system is not None:
+        return simulator.system.dynamics(x, u), float(simulator.system.cost(x, u))
+    # The same seed each time, so that noise cancels in the differences.
+    if not np.allclose(simulator.reset(0, x), x, rtol=1e-6, atol=1e-9):
+        raise InputError(
+            "LQR needs the true model: the environment must start where it is told, by reset(options={'state': x}). "
+            "SKVI and SAKC learn from data and need no such thing."
+        )
+    x_next, reward, _, _ = simulator.step(u)
+    return x_next, -reward

@@ -1,0 +1,83 @@
+"""A policy learnt from logs, as its user meets it: raw states in, with a memory of its own."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.storage import State
+from koopmanrl.data.delays import delay_state
+from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.policies.base import Policy, Value, box_units
+
+
+class LoggedPolicy(Policy):
+    """Feeds `inner` the delay state of the last `history` states, and warns once outside the box `covered` (2, n).
+
+    Each batch row has its own history. It starts as the first state repeated, under `idle_action`.
+    """
+
+    kind = "logged"
+
+    def __init__(
+        self,
+        state_size: int,
+        low: Array,
+        high: Array,
+        value: Value | None,
+        inner: Policy,
+        history: int,
+        idle_action: Array,
+        covered: Array,
+        names: list[str],
+    ) -> None:
+        super().__init__(state_size, low, high, value)
+        self.inner, self.history, self.idle_action = inner, history, idle_action
+        self.covered, self._names = covered, names
+        self.reset()
+
+    def reset(self) -> None:
+        self._past: tuple[Array, Array] | None = None  # states and actions, oldest first
+        self._warned = False
+
+    def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
+        if not self._warned and (outside := (x < self.covered[0]) | (x > self.covered[1])).any():
+            self._warned, column = True, int(np.argwhere(outside)[0][-1])
+            warn(
+                f"{self._names[column]!r} has left the region that the logs cover ({self.covered[0, column]:.4g} to "
+                f"{self.covered[1, column]:.4g}): the controller is extrapolating."
+            )
+        if self.history == 1:
+            return self.inner.raw_action(x, rng)
+        if self._past is None:
+            lags = (*x.shape[:-1], self.history - 1)
+            self._past = np.broadcast_to(x[..., None, :], (*lags, x.shape[-1])), np.tile(self.idle_action, (*lags, 1))
+        states, actions = self._past
+        if states.shape[:-2] != x.shape[:-1]:
+            raise InputError(
+                f"observations has shape {x.shape}, but this policy remembers a past of shape "
+                f"{(*states.shape[:-2], x.shape[-1])}. Call reset() before it starts on other episodes."
+            )
+        states = np.concatenate([states, x[..., None, :]], axis=-2)
+        u = self.inner.action(delay_state(states, actions), rng)
+        self._past = states[..., 1:, :], np.concatenate([actions[..., 1:, :], u[..., None, :]], axis=-2)
+        return u
+
+    def arguments(self) -> State:
+        memory = {"history": self.history, "idle_action": self.idle_action}
+        return {"inner": self.inner.to_state(), "covered": self.covered, "names": self._names, **memory}
+
+
+def predicted_paths(
+    policy: LoggedPolicy, model: ForecastModel, count: int, steps: int, controlled: bool
+) -> list[tuple[Array, Array]]:
+    """States and actions of paths in the model, from within the logs. Each ends where it leaves them far behind."""
+    box, h = box_units(*policy.covered), policy.history
+    states = np.repeat(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, 1, len(box.scale)))), h + steps, axis=1)
+    actions = np.tile(policy.idle_action, (count, h + steps, 1))
+    for t in range(h - 1, h - 1 + steps):
+        z = delay_state(states[:, t - h + 1 : t + 1], actions[:, t - h + 1 : t])
+        actions[:, t] = policy.inner.action(z, None) if controlled else np.clip(0, policy.low, policy.high)
+        states[:, t + 1] = box.undo(box(model.tensor.predict(z, actions[:, t])[:, : len(box.scale)]).clip(-3, 3))
+    lengths = (np.abs(box(states[:, h - 1 : -1])) < 2).all(axis=2).cumprod(axis=1).sum(axis=1)
+    return [(x[h - 1 :][:length], u[h - 1 :][:length]) for x, u, length in zip(states, actions, lengths, strict=True)]

@@ -1,0 +1,119 @@
+"""SKVI's policy: π(u | x) ∝ exp(−Q(x, u)/α), with Q(x, u) = c(x, u) + β·wᵀKᵘφ(x)."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.storage import State
+from koopmanrl.koopman_tensor import Dictionary, Monomials
+from koopmanrl.koopman_tensor.dictionaries import dictionary_from_state
+from koopmanrl.policies.action_search import action_set, is_grid, minimise_quadratic, refine
+from koopmanrl.policies.base import Policy, Value
+from koopmanrl.tasks.cost import Cost, monomial_coefficients
+
+_CACHE_NUMBERS = 32_768
+
+
+def units_of(dictionary: Dictionary, size: int) -> Standardiser:
+    """The centre and scale of the monomials that a dictionary starts with."""
+    first = dictionary.split()[0]
+    assert isinstance(first, Monomials)
+    centre, scale = (default if part is None else part for part, default in ((first.centre, 0.0), (first.scale, 1.0)))
+    return Standardiser(np.zeros(size) + centre, np.ones(size) * scale)
+
+
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    """Blocks of rows of a (rows, columns) array that stay in the cache."""
+    size = max(1, _CACHE_NUMBERS // columns)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+class ValuePolicy(Policy):
+    """`transition` is β·K, and `backup` is w contracted with it, of shape (|φ|, |ψ|): all that acting needs of it."""
+
+    kind = "value"
+    value: Value
+
+    def __init__(
+        self,
+        state_size: int,
+        low: Array,
+        high: Array,
+        value: Value,
+        psi: Monomials,
+        backup: Array,
+        cost: Cost,
+        alpha: float,
+        num_actions: int,
+        refine_actions: bool,
+        transition: Array,
+    ) -> None:
+        super().__init__(state_size, low, high, value)
+        self._psi, self.backup, self._cost, self._transition = psi, backup, cost, transition
+        self.alpha, self._num_actions, self._refine_actions = alpha, num_actions, refine_actions
+        # The cost is quadratic in the action, so Q is φ(x)·gain·ψ(u), less a part that the action does not change.
+        n, m = state_size, len(low)
+        self.units = units_of(psi, m)
+        self._powers = Monomials(max(2, psi.order), centre=psi.centre, scale=psi.scale)
+        self.gain = np.zeros((len(backup), self._powers.size(m)))
+        self.gain[:, 1 : backup.shape[1]] = backup[:, 1:]
+        matrix = cost.matrix_in(units_of(value.dictionary, n), self.units)
+        self.gain[: 1 + n, 1 : 1 + m] += 2 * matrix[: 1 + n, 1 + n :]
+        squares = monomial_coefficients(matrix[1 + n :, 1 + n :])
+        self.gain[0, 1 + m : 1 + m + len(squares)] += squares
+        self._box = self.units(low).tolist(), self.units(high).tolist()
+        self._between = refine_actions or not is_grid(m, num_actions)
+
+    def with_weights(self, weights: Array) -> ValuePolicy:
+        """The policy of another value on the same features."""
+        value, backup = Value(self.value.dictionary, weights), np.tensordot(weights, self._transition, 1)
+        rest = (self._cost, self.alpha, self._num_actions, self._refine_actions, self._transition)
+        return ValuePolicy(self.state_size, self.low, self.high, value, self._psi, backup, *rest)
+
+    @cached_property
+    def actions(self) -> Array:
+        return action_set(self.low, self.high, self._num_actions)
+
+    @cached_property
+    def table(self) -> Array:
+        """ψ(u) of every action of the grid: (|ψ|, actions)."""
+        return np.ascontiguousarray(self._powers(self.actions).T)
+
+    def probabilities(self, x: Array) -> Array:
+        """π over the grid: (..., n) -> (..., actions)."""
+        q = self.value.dictionary(x) @ self.gain @ self.table
+        weights = np.exp(np.maximum((q.min(axis=-1, keepdims=True) - q) / self.alpha, -700))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
+        if rng is not None:
+            cumulative = self.probabilities(x).cumsum(axis=-1)
+            return self.actions[(cumulative[..., :-1] < rng.random((*x.shape[:-1], 1))).sum(axis=-1)]
+        coefficients, shape = self.value.dictionary(x) @ self.gain, (*x.shape[:-1], -1)
+        rows = coefficients.reshape(-1, coefficients.shape[-1])
+        if self._between and self._powers.order == 2:
+            best = minimise_quadratic(rows[0].tolist() if len(rows) == 1 else rows.T, *self._box)
+            return self.units.undo(np.array(best).T.reshape(shape))
+        blocks = row_blocks(len(rows), len(self.actions))
+        action = self.actions[np.concatenate([(rows[block] @ self.table).argmin(axis=1) for block in blocks])]
+        if self._between:
+            reach = 1 / (len(self.actions) ** (1 / len(self.low)) - 1)
+            action = refine(rows, self._powers, action, self.low, self.high, reach)
+        return action.reshape(shape)
+
+    def arguments(self) -> State:
+        parts = {
+            "psi": self._psi.to_state(),
+            "backup": self.backup,
+            "transition": self._transition,
+            "cost": self._cost.state(),
+        }
+        return parts | {"alpha": self.alpha, "num_actions": self._num_actions, "refine_actions": self._refine_actions}
+
+    @classmethod
+    def from_state(cls, state: State) -> ValuePolicy:
+        parts: State = {"psi": dictionary_from_state(state["psi"]), "cost": Cost.from_state(state["cost"])}
+        return cls(**state | parts)

@@ -1,0 +1,110 @@
+"""What all commands share: flags from settings classes, and errors as one message and an exit status."""
+
+import argparse
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning, unknown
+from koopmanrl.core.fields import checked, fields_of
+
+T = TypeVar("T")
+
+
+class Parser(argparse.ArgumentParser):
+    """Flags take hyphens or underscores, and a mistake is an InputError that suggests the nearest flag."""
+
+    def __init__(self, command: str, description: str | None) -> None:
+        prog = command if " " in command else f"koopmanrl {command}"
+        super().__init__(prog, description=description, allow_abbrev=False, usage="%(prog)s [flags]")
+        self._negative_number_matcher = re.compile(r"^-(\.?\d|inf$|nan$)")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}{'' if message.endswith('?') else '.'} See `{self.prog} --help`.")
+
+    def add_positional(self, name: str, text: str, many: bool = False) -> None:
+        self.add_argument(name, nargs="+" if many else None, metavar=name.upper().removesuffix("S"), help=text)
+        self.usage = f"%(prog)s {name.upper().removesuffix('S')}{'...' if many else ''} [flags]"
+
+    def add_settings(self, settings_class: type, show: Callable[[str], str] | None = None) -> None:
+        """A flag for each field. Only the flags that are given appear in the result. `show` words a field's default."""
+        for name, field in fields_of(settings_class).items():
+            shown = show(name) if show else spelled(field.default)
+            text = f"{field.text} [{shown}]".replace("%", "%%") if shown else field.text.replace("%", "%%")
+            options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name}
+            if field.kind is bool:
+                self.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **options)
+                self.add_argument(f"--no_{name}", action="store_false", help=argparse.SUPPRESS, **options)
+                continue
+            metavar = "|".join(field.choices) or {int: "N", float: "X", str: "TEXT"}[field.kind]
+            self.add_argument(f"--{name}", nargs="+" if field.many else None, metavar=metavar, help=text, **options)
+
+    def read(self, argv: Sequence[str]) -> dict[str, Any]:
+        words = [re.sub(r"^--[^=]+", lambda flag: "--" + flag[0][2:].replace("-", "_"), word) for word in argv]
+        for word in words[: words.index("--") if "--" in words else None]:
+            if word.startswith("--") and (flag := word.partition("=")[0]) not in self._option_string_actions:
+                self.error(unknown("flag", flag, self._option_string_actions).rstrip("."))
+        return vars(self.parse_args(words))
+
+
+def spelled(value: Any) -> str:
+    """A value as it is typed after a flag."""
+    if isinstance(value, tuple | list):
+        return " ".join(map(spelled, value))
+    return "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def spelled_settings(settings: dict[str, Any]) -> str:
+    """As in "alpha 1.0, keep_best false"."""
+    return ", ".join(f"{name} {spelled(value)}" for name, value in settings.items())
+
+
+def settings_from(settings_class: Callable[..., T], values: Mapping[str, Any]) -> T:
+    return settings_class(**checked(settings_class, values))  # type: ignore[arg-type]
+
+
+def command_line(*words: object) -> str:
+    """A command as this user would type it."""
+    return shlex.join([*shlex.split(os.environ.get("KOOPMANRL_COMMAND", "koopmanrl")), *map(str, words)])
+
+
+def note_driver(driver: str) -> None:
+    if driver == "gelsy":
+        note = (
+            "gelsy cannot repeat when called through torch.linalg.lstsq, which leaves its pivots uninitialised. It is "
+            "called through SciPy here and does repeat, so its last bits will not match those of code that uses torch."
+        )
+        print(f"note: {note}", file=sys.stderr)
+
+
+def run_command(main: Callable[[list[str]], int | None], argv: list[str]) -> int:
+    """Call a command and return its exit status: 2 for a mistake in the input, 1 for work that failed."""
+    show, seen = warnings.showwarning, set()
+
+    def show_plainly(message: Any, category: type[Warning], *rest: Any, **options: Any) -> None:
+        if not issubclass(category, KoopmanWarning):
+            show(message, category, *rest, **options)
+        elif str(message) not in seen:
+            seen.add(str(message))
+            print(f"warning: {message}", file=sys.stderr)
+
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace", line_buffering=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_plainly
+            return main(argv) or 0
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, DivergedError, OSError, MemoryError) as error:
+        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,106 @@
+"""The run folder: where it is, who may write to it, and how its files are read."""
+
+import csv
+import io
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.files import PathLike, make_folder, read_json, read_text
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.storage import check_version
+
+CONFIG, RETURNS, SUMMARY = "config.json", "returns.csv", "summary.json"
+POLICY, TENSOR, CHECKPOINT, MODEL = (f"{name}.safetensors" for name in ("policy", "tensor", "checkpoint", "model"))
+_LOCK = ".lock"
+
+
+def require_free(path: PathLike) -> None:
+    """Nothing is ever written over: a new folder, or an empty one, is needed."""
+    path = Path(path)
+    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not existing.is_dir():
+        raise InputError(f"cannot make the folder {path}: {existing} is a file.")
+    if existing == path and any(not _is_scratch(entry) for entry in path.iterdir()):
+        hint = f", or go on with that run: koopmanrl resume {path}" if (path / CHECKPOINT).exists() else ""
+        raise InputError(f"{path} is not empty, and nothing is written over. Choose another folder{hint}.")
+
+
+def _is_scratch(path: Path) -> bool:
+    return path.name == _LOCK or (path.name.startswith(".") and path.suffix == ".partial")
+
+
+def new_folder(algorithm: str, settings: AgentSettings, source: str) -> Path:
+    """runs/<ALGORITHM>/<source>__<exp_name>__<seed>__<time>, with a number added if that is taken."""
+    parts = (source.rpartition(":")[2], settings.exp_name, settings.seed, time.strftime("%Y%m%d-%H%M%S"))
+    name = "__".join(re.sub(r"[^\w.+-]+", "-", str(part))[:50] for part in parts)
+    parent = make_folder(Path("runs") / algorithm.upper())
+    for attempt in itertools.count(1):
+        try:
+            (path := parent / (name if attempt == 1 else f"{name}-{attempt}")).mkdir()
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The system frees the lock when its holder dies."""
+    from filelock import FileLock, Timeout
+
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{folder} is in use by another koopmanrl process.") from None
+    with lock:
+        for leftover in folder.glob(".*.partial"):
+            leftover.unlink()
+        yield
+
+
+def stored_config(folder: PathLike) -> dict[str, Any]:
+    """The content of a run's `config.json`."""
+    path = Path(folder) / CONFIG
+    if not path.is_file():
+        reason = f"it has no {CONFIG}" if Path(folder).is_dir() else "there is no such folder"
+        if (Path(folder) / MODEL).exists() or (Path(folder) / TENSOR).exists():
+            reason = "it holds a model and no policy. `koopmanrl explain` reads it"
+        raise InputError(f"{folder} is not a run folder: {reason}.")
+    config = read_json(path)
+    if "format_version" not in config or "algorithm" not in config:
+        raise InputError(f"{path} was not written by a koopmanrl run: it names no algorithm and format version.")
+    check_version(path, config["format_version"])
+    return config
+
+
+def stored_summary(folder: PathLike) -> dict[str, Any] | None:
+    """The summary of a run that finished or failed."""
+    path = Path(folder) / SUMMARY
+    if not path.is_file():
+        return None
+    summary = read_json(path)
+    if summary.get("status") not in ("finished", "failed"):
+        raise InputError(f"{path} was not written by a koopmanrl run: it has no status.")
+    check_version(path, summary.get("format_version"))
+    return summary
+
+
+def stored_returns(folder: PathLike) -> Array:
+    """(episodes, 2): step and return."""
+    path = Path(folder) / RETURNS
+    reader = csv.reader(io.StringIO(read_text(path), newline=None))
+    if next(reader, None) != ["step", "episodic_return"]:
+        raise InputError(f"{path}, line 1: the header should be step,episodic_return.")
+    try:
+        return np.array([(float(step), float(value)) for step, value in filter(None, reader)]).reshape(-1, 2)
+    except (ValueError, csv.Error):
+        raise InputError(f"{path}, line {reader.line_num}: expected a step and a return.") from None

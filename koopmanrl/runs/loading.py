@@ -1,0 +1,31 @@
+"""`koopmanrl.load`."""
+
+from pathlib import Path
+from typing import Any
+
+from koopmanrl.core import storage
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.files import PathLike
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.runs.folder import CONFIG, MODEL, POLICY, TENSOR
+
+_BUILDERS: dict[str, Any] = {
+    "policy": policy_from_state,
+    "model": ForecastModel.from_state,
+    "tensor": KoopmanTensor.from_state,
+}
+_FILES = {POLICY: "policy", MODEL: "model", TENSOR: "tensor"}
+
+
+def load_stored(path: PathLike) -> Any:
+    path = Path(path)
+    if not path.is_dir():
+        return storage.load(path, _BUILDERS)
+    # A run's tensor is no stand-in for its policy.
+    names = [POLICY] if (path / CONFIG).exists() else list(_FILES)
+    for name in names:
+        if (path / name).exists():
+            return storage.load(path / name, {_FILES[name]: _BUILDERS[_FILES[name]]})
+    raise InputError(f"{path} holds no {' or '.join(names)}.")

@@ -1,0 +1,154 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import DivergedError, InputError
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.storage import FORMAT_VERSION, State
+from koopmanrl.core.version import VERSION
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments.making import make_env
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.learning.evaluation import evaluate
+from koopmanrl.learning.learner import Episode, Report
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.config import resolve
+from koopmanrl.runs.devices import numerical_state
+
+
+@dataclass(frozen=True)
+class Result:
+    policy: Policy
+    returns: Array  # (episodes, 2): the rows of returns.csv
+    tensor: KoopmanTensor | None
+    summary: dict[str, Any]  # the content of summary.json
+
+
+class Training:
+    """A learner, with the episodes that it has logged and its last good policy."""
+
+    def __init__(self, agent: Agent, settings: AgentSettings, simulator: Simulator | None) -> None:
+        self._started = time.perf_counter()
+        self.agent, self.settings, self.simulator = agent, settings, simulator
+        self.learner = agent.build(settings, simulator)
+        self.episodes: list[Episode] = []
+        self.policy: Policy | None = None
+        self.failure: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Over all sittings."""
+        return time.perf_counter() - self._started
+
+    def run(self) -> Iterator[Report]:
+        """Advance until the learner is done or diverges. It can be saved, or left, after each report."""
+        learner = self.learner
+        while learner.done < learner.total:
+            try:
+                report = learner.advance()
+            except DivergedError as error:
+                self.failure = f"{error} after {learner.done:,} of {learner.total:,} {learner.unit}"
+                return
+            self.episodes += report.episodes
+            self.policy = copy.copy(learner.policy())
+            if self.simulator is not None and len(shape := self.simulator.env.observation_space.shape or ()) > 1:
+                self.policy.observation_shape = shape
+            yield report
+
+    def summary(self) -> dict[str, Any]:
+        """Evaluates the policy, if the run went well."""
+        evaluation = None
+        if self.policy is not None and self.simulator is not None and not self.failure:
+            evaluation = dataclasses.asdict(evaluate(self.policy, self.simulator))
+        libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
+        return {
+            "format_version": FORMAT_VERSION,
+            "status": "failed" if self.failure else "finished",
+            "failure": self.failure,
+            "algorithm": self.agent.name,
+            "preset": self.settings.preset,
+            "env_id": self.settings.source,
+            "seed": self.settings.seed,
+            "env_steps": self.learner.env_steps,
+            "episodes": len(self.episodes),
+            **(self.learner.facts() if self.policy is not None else {}),
+            "evaluation": evaluation,
+            "seconds": round(self.seconds, 3),
+            "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
+        }
+
+    def state(self) -> State:
+        assert self.policy is not None
+        episodes = np.array(self.episodes, np.float64).reshape(-1, 3)
+        return {
+            "learner": self.learner.state(),
+            "episodes": episodes,
+            "policy": self.policy.to_state(),
+            "seconds": self.seconds,
+        }
+
+    def restore(self, state: State) -> None:
+        self.learner.restore(state["learner"])
+        self.episodes = [Episode(int(step), value, int(length)) for step, value, length in state["episodes"].tolist()]
+        self.policy = policy_from_state(state["policy"])
+        self._started -= state["seconds"]
+
+
+@contextmanager
+def simulator_for(settings: AgentSettings) -> Iterator[Simulator]:
+    """The environment that the settings name, closed afterwards."""
+    assert settings.system_seed is not None
+    with make_env(settings.env_id, settings.system_seed) as env:
+        yield Simulator(env)
+
+
+@contextmanager
+def prepared(agent: Agent, settings: AgentSettings, env: gymnasium.Env | None = None) -> Iterator[Training]:
+    """A training that is ready to run, on `env` or on what the settings name."""
+    with numerical_state(settings):
+        if settings.logs:
+            if env is not None:
+                raise InputError("give an environment or data, not both.")
+            yield Training(agent, settings, None)
+        elif env is not None:
+            yield Training(agent, settings, Simulator(env))
+        else:
+            with simulator_for(settings) as simulator:
+                yield Training(agent, settings, simulator)
+
+
+def train_in_memory(agent: Agent, env: gymnasium.Env | str | None, given: Mapping[str, Any]) -> Result:
+    if isinstance(env, str):
+        env, given = None, {**given, "env_id": env}
+    elif env is not None:
+        if "system_seed" in given or "env_id" in given:
+            raise InputError("env_id and system_seed say how to make an environment, but env is already made.")
+        system = Simulator(env).system  # a benchmark gets its tuned settings, however it was made
+        name = f"{type(system).__name__}-v0" if system else env.spec.id if env.spec else type(env.unwrapped).__name__
+        given = {**given, "env_id": name}
+    with prepared(agent, resolve(agent, given), env) as training:
+        for _ in training.run():
+            pass
+        if training.failure:
+            error = DivergedError(f"{training.failure}. The last good policy, if any, is this error's `policy`.")
+            error.policy = training.policy
+            raise error
+        assert training.policy is not None
+        returns = np.array([episode[:2] for episode in training.episodes]).reshape(-1, 2)
+        return Result(training.policy, returns, training.learner.tensor, training.summary())

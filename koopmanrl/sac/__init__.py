@@ -1,0 +1,1 @@
+"""The soft actor-critic that the published SAKC and both SAC baselines share."""

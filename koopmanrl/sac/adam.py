@@ -1,0 +1,52 @@
+"""Adam as one fused pass over a flat buffer."""
+
+import math
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.compiled import kernel
+from koopmanrl.core.storage import State
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # torch's defaults
+
+
+class Parameters:
+    """Values, the place for their gradient, and Adam's moments."""
+
+    def __init__(self, values: Array) -> None:
+        self.values, self.steps = values, 0
+        self.gradient, self.mean, self.square = (np.zeros_like(values) for _ in range(3))
+
+    def step(self, rate: float) -> None:
+        self.steps += 1
+        root = math.sqrt(1 - _BETA2**self.steps)
+        # The moments of an idle unit decay into denormal numbers, which are slow: far below any effect they become 0.
+        negligible = np.finfo(self.values.dtype).tiny * 1e4
+        numbers = [1 - _BETA1, 1 - _BETA2, rate * root / (1 - _BETA1**self.steps), _EPSILON * root, negligible, 0]
+        _adam(self.values, self.gradient, self.mean, self.square, np.array(numbers, self.values.dtype))
+
+    def state(self) -> State:
+        return {"values": self.values, "mean": self.mean, "square": self.square, "steps": self.steps}
+
+    def restore(self, state: State) -> None:
+        self.values[:], self.mean[:], self.square[:] = state["values"], state["mean"], state["square"]
+        self.steps = state["steps"]
+
+
+@kernel
+def _adam(values: Array, gradient: Array, mean: Array, square: Array, numbers: Array) -> None:
+    first, second, rate, epsilon, negligible, zero = (
+        numbers[0],
+        numbers[1],
+        numbers[2],
+        numbers[3],
+        numbers[4],
+        numbers[5],
+    )
+    for i in range(len(values)):
+        m = mean[i] + first * (gradient[i] - mean[i])
+        v = square[i] + second * (gradient[i] * gradient[i] - square[i])
+        mean[i] = zero if abs(m) < negligible else m
+        square[i] = zero if v < negligible else v
+        values[i] -= rate * m / (np.sqrt(v) + epsilon)

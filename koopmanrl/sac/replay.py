@@ -1,0 +1,38 @@
+"""The replay buffer."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.storage import State
+from koopmanrl.sac.model import Batch
+
+_MAX_BYTES = 4 * 2**30
+
+
+class Replay:
+    """A ring of transitions, each with its features worked out once."""
+
+    def __init__(self, capacity: int, n: int, m: int, features: int, dtype: str) -> None:
+        edges = np.cumsum([0, n, m, 1, 1, features, features]).tolist()
+        if capacity > (limit := _MAX_BYTES // (edges[-1] * np.dtype(dtype).itemsize)):
+            raise InputError(
+                f"the replay buffer would not fit in memory: the limit is a buffer_size of {limit:,} (4 GB)."
+            )
+        self._columns = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+        self._rows, self._added = np.empty((capacity, edges[-1]), dtype), 0
+
+    def add(self, x: Array, u: Array, reward: float, terminated: bool, now: Array, then: Array) -> None:
+        self._rows[self._added % len(self._rows)] = np.concatenate([x, u, (reward, not terminated), now, then])
+        self._added += 1
+
+    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+        rows = self._rows.take(rng.integers(min(self._added, len(self._rows)), size=size), axis=0)
+        x, u, reward, alive, now, then = (np.ascontiguousarray(rows[:, columns]) for columns in self._columns)
+        return Batch(x, u, reward[:, 0], alive[:, 0], now, then)
+
+    def state(self) -> State:
+        return {"rows": self._rows[: self._added], "added": self._added}
+
+    def restore(self, state: State) -> None:
+        self._rows[: len(state["rows"])], self._added = state["rows"], state["added"]

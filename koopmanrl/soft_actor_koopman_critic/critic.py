@@ -1,0 +1,51 @@
+"""The default critic: the soft cost of steps imagined through the tensor, plus the value at their end."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.learning.value_fit import ScaledValue
+from koopmanrl.learning.world import World
+from koopmanrl.models.dynamics import Tape
+from koopmanrl.policies.residual import ResidualPolicy
+from koopmanrl.sac.adam import Parameters
+from koopmanrl.soft_actor_koopman_critic.actor import Actor
+
+
+class Critic:
+    """Its gradient is derived by hand. `_autograd.py` is the plain statement of the same loss."""
+
+    def __init__(self, world: World, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
+        self._world, self._parameters = world, parameters
+        self._actor = Actor(world, policy, parameters.values, steps, batch)
+        self.tape = Tape(world.dynamics, steps, batch, keep=True)
+
+    def __call__(self, value: ScaledValue, z: Array, weight: Array, noise: Array, alpha: float) -> float:
+        """Fill the gradient of Σ weight·Q from the states z (n, batch), under the tape's noise. Returns that loss."""
+        world, actor, tape, objective = self._world, self._actor, self.tape, self._world.objective
+        steps, n, discount = len(tape.actions), world.n, world.discount
+        actor.begin(noise)
+        tape.states[0] = z
+        for t in range(steps):
+            actor(tape.states[t], tape.actions[t], t)
+            world.dynamics.step(tape, t)
+
+        costs, slopes = objective.costs(tape.states[:-1], tape.actions, gradient=True)
+        last, d_z = value.with_gradient(tape.states[-1])
+        alive, d_alive = (None, None) if objective.hazard is None else objective.survival(tape.states[1:])
+        returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount, alive)
+        # How much each step counts in the loss.
+        share = np.empty((steps + 1, len(weight)), world.dtype)
+        share[0], share[1:] = weight, discount if alive is None else discount * alive
+        share = share.cumprod(axis=0)
+        slopes *= share[:-1, None]
+        d_z *= share[-1]
+
+        for t in reversed(range(steps)):
+            if d_alive is not None:
+                d_z += d_alive[t] * (share[t] * (discount * returns[t + 1] - objective.ending))
+            d_a = slopes[t, n:]
+            world.dynamics.backward(tape, t, d_z, d_a)
+            actor.backward(t, d_a, share[t], alpha, d_z)
+            d_z += slopes[t, :n]
+        actor.gradient(self._parameters.gradient, -alpha * float(share[:-1].sum()))
+        return float(weight @ returns[0])

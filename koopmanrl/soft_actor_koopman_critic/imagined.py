@@ -1,0 +1,103 @@
+"""The default SAKC: a stochastic actor that descends a critic made of the tensor and a value linear in features."""
+
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.core.storage import State
+from koopmanrl.learning.pool import POOL_SIZE
+from koopmanrl.learning.rounds import RoundLearner, annealed
+from koopmanrl.learning.sources import Source
+from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
+from koopmanrl.learning.world import Act, World
+from koopmanrl.models.resting import Regulator
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.layers import initial_parameters
+from koopmanrl.policies.residual import ResidualPolicy, Weights
+from koopmanrl.sac.adam import Parameters
+from koopmanrl.soft_actor_koopman_critic.actor import Actor
+from koopmanrl.soft_actor_koopman_critic.critic import Critic
+from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
+
+_FIRST_LOG_STD = -1.2
+_VALUE_STEP = 0.7  # how far the value moves towards each new fit
+_WARM_UP_STEPS = 20
+
+
+class ImaginedSakc(RoundLearner):
+    _settings: SakcSettings
+    _latest: ResidualPolicy
+
+    def __init__(self, settings: SakcSettings, source: Source) -> None:
+        super().__init__(settings, source, settings.gamma, settings.dtype)
+
+    def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
+        n, m, hidden = world.n, world.m, self._settings.hidden_size
+        flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(world.dtype)
+        layers, _, log_std = Weights.of(flat, n, hidden, m)
+        # Larger than usual, so that the units bend within the data; but the correction starts at zero.
+        for part, factor in zip(layers, (3, 3, 2, 1, 0, 0), strict=True):
+            part *= factor
+        log_std[:] = _FIRST_LOG_STD
+        # The network's steps are sized to the actions that the task needs, which may be a small part of their range.
+        reach = np.ones(m)
+        if world.regulator is not None:
+            needed = world.regulator.gain @ (world.starts - world.rest[:n, None])
+            reach = np.sqrt(np.mean(needed**2, axis=1)).clip(0.02, 1)
+        gain = np.zeros((m, n)) if regulator is None else regulator.gain
+        action = world.rest[n:].clip(-0.95, 0.95)
+        law = (world.states.undo(world.rest[:n]), world.states.scale, gain, action / (1 - action**8) ** 0.125, reach)
+        return ResidualPolicy(
+            n, self._source.low, self._source.high, quadratic_value(world, regulator), *law, hidden, flat
+        )
+
+    def _go_on_from(self, policy: Policy) -> None:
+        assert isinstance(policy, ResidualPolicy)
+        self._latest, self._adam = policy, Parameters(policy.parameters.copy())
+
+    def _imagined(self, world: World, policy: Policy) -> Act:
+        assert isinstance(policy, ResidualPolicy)
+        actors: dict[int, Actor] = {}
+
+        def act(z: Array, a: Array, t: int) -> None:
+            if (batch := z.shape[1]) not in actors:
+                actors[batch] = Actor(world, policy, policy.parameters, 1, batch)
+            actors[batch](z, a, t)
+
+        return act
+
+    def _improve(self, world: World, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
+        settings, adam, value = self._settings, self._adam, self._latest.value
+        assert value is not None
+        dictionary = value_dictionary(settings, world, self._pool.draw(world, POOL_SIZE, rng), rng)
+        kind: Any = Critic
+        if settings.cuda:
+            from koopmanrl.soft_actor_koopman_critic.autograd import AutogradCritic as kind
+        critic = kind(world, self._latest, adam, settings.imagined_steps, settings.batch_size)
+        for progress in schedule.tolist():
+            starts, act = self._pool.draw(world, 3 * settings.batch_size, rng), self._imagined(world, self._latest)
+            value, paths = refit_value(settings, world, act, value, dictionary, starts, _VALUE_STEP, rng)
+            self._pool.follow(paths, rng)
+            terminal = ScaledValue(world, value)
+            rate = settings.policy_lr * (0.03 + (1 + np.cos(np.pi * progress)) / 2)
+            alpha = annealed(settings.alpha, progress)
+            for _ in range(settings.actor_steps):
+                z = self._pool.draw(world, settings.batch_size, rng)
+                weight = (world.excess(z) + 0.1) ** -0.5  # or the far states would swamp those near the target
+                world.dynamics.draw_noise(critic.tape, rng)
+                noise = rng.standard_normal(critic.tape.actions.shape, world.dtype)
+                loss = critic(terminal, z, weight / weight.sum(), noise, alpha)
+                # Gradients through chaotic paths vary wildly in size, so only their direction is used.
+                adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
+                adam.step(rate * min(1, (adam.steps + 1) / _WARM_UP_STEPS))
+            require_finite("the actor's loss or parameters", loss, adam.values)
+            self._latest = self._latest.updated(value, adam.values.copy())
+        return {"actor_loss": loss, "alpha": alpha}
+
+    def state(self) -> State:
+        return super().state() | {"adam": self._adam.state()}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._adam.restore(state["adam"])

@@ -1,0 +1,139 @@
+"""SKVI as published: one-step soft backups on random identification states, then episodes that are only logged."""
+
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.settings import discount
+from koopmanrl.core.storage import State
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.koopman_tensor.least_squares import RowSubsets
+from koopmanrl.learning.identification import identify, published_dictionaries
+from koopmanrl.learning.learner import Learner, Report, log_episodes
+from koopmanrl.policies.base import Value
+from koopmanrl.policies.value import ValuePolicy, row_blocks
+from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
+from koopmanrl.tasks.cost import Cost, learn_cost, warn_if_poor
+
+_NEGLIGIBLE_EXPONENT = -50.0  # exp of less is lost in a sum whose largest term is 1
+
+
+def soft_minimum(coefficients: Array, table: Array, alpha: float) -> Array:
+    """−α·log Σ_u exp(−Q/α) for Q = coefficients·table: (states, |ψ|) and (|ψ|, actions) -> (states,)."""
+    result, table = np.empty(len(coefficients)), np.ascontiguousarray(table.T / -alpha)
+    for rows in row_blocks(len(coefficients), len(table)):
+        logits = table @ coefficients[rows].T
+        peak = logits.max(axis=0)
+        logits -= peak
+        # Most actions are far from the best, and exp is the dearest part of an epoch.
+        near = logits.max(axis=1) > _NEGLIGIBLE_EXPONENT
+        logits = np.maximum(logits[near], _NEGLIGIBLE_EXPONENT)
+        result[rows] = -alpha * (peak + np.log(np.exp(logits, out=logits).sum(axis=0)))
+    return result
+
+
+class ValueIteration:
+    """w ← least squares of the soft minimum of c(x, u) + β·wᵀKᵘφ(x) on φ(x), over the states x."""
+
+    def __init__(
+        self, settings: SkviSettings, simulator: Simulator, tensor: KoopmanTensor, cost: Cost, x: Array, alive: Array
+    ) -> None:
+        self._settings, self._simulator, self._tensor, self.cost, self.x = settings, simulator, tensor, cost, x
+        self.alive = alive
+        self._discount = discount(settings.gamma and settings.gamma**simulator.dt, simulator.episode_steps)
+        self._features = np.ascontiguousarray(tensor.state_dictionary(x))
+        self._idle_cost = cost(x, np.zeros((len(x), simulator.action_size)))
+        self._least_squares = RowSubsets(self._features, settings.lstsq_driver)
+        self.weights = np.zeros(self._features.shape[1])
+        self._table = self.policy().table
+        self._cost_gain = self.policy().gain  # with w = 0, the cost alone
+
+    def policy(self) -> ValuePolicy:
+        settings, simulator, tensor = self._settings, self._simulator, self._tensor
+        return ValuePolicy(
+            simulator.state_size,
+            simulator.low,
+            simulator.high,
+            Value(tensor.state_dictionary, self.weights),
+            tensor.action_dictionary,  # type: ignore[arg-type]
+            self._discount * np.tensordot(self.weights, tensor.K, 1),
+            self.cost,
+            settings.alpha,
+            settings.num_actions,
+            settings.refine_actions,
+            self._discount * tensor.K,
+        )
+
+    def epoch(self, rows: Array) -> float:
+        """One backup on these states. Returns the mean squared Bellman error that the weights had before it."""
+        features, backup = self._features[rows], self.policy().backup
+        coefficients = features @ self._cost_gain
+        coefficients[:, 0] = self._idle_cost[rows]
+        coefficients[:, : backup.shape[1]] += self.alive[rows, None] * (features @ backup)
+        targets = soft_minimum(coefficients, self._table, self._settings.alpha)
+        error = float(np.mean((features @ self.weights - targets) ** 2))
+        require_finite("the Bellman error", error)
+        self.weights = self._least_squares.solve(rows, targets)
+        require_finite("the value weights", self.weights)
+        return error
+
+
+class PublishedSkvi(Learner):
+    unit = "epochs"
+
+    def __init__(self, settings: SkviSettings, simulator: Simulator) -> None:
+        size = published_dictionaries(settings, simulator)[0].size(simulator.state_size)
+        if settings.batch_size < size:
+            raise InputError(f"batch_size is {settings.batch_size}, fewer states than the value's {size} unknowns.")
+        self._settings, self._simulator = settings, simulator
+        self.total = settings.num_training_epochs + 1  # the logged episodes are the last piece
+        self._epochs = self._logged = 0
+
+    def advance(self) -> Report:
+        settings = self._settings
+        if self.tensor is None:
+            self.tensor, data = identify(settings, self._simulator, settings.seed)
+            cost, self.env_steps = learn_cost(self._simulator, data), len(data)
+            warn_if_poor(cost)
+            self._iteration = ValueIteration(settings, self._simulator, self.tensor, cost, data.x, ~data.terminated)
+        if self.done < settings.num_training_epochs:
+            return self._train()
+        episodes, self._logged = log_episodes(
+            self._simulator, self.policy(), settings.seed, self._logged, settings.total_timesteps
+        )
+        self.done += self._logged == settings.total_timesteps
+        return Report(self._logged, episodes)
+
+    def _train(self) -> Report:
+        settings, iteration = self._settings, self._iteration
+        states, before = len(iteration.x), iteration.weights
+        rng = stream(settings.seed, "epoch", self.done)
+        error = iteration.epoch(np.sort(rng.choice(states, min(states, settings.batch_size), replace=False)))
+        report = Report(self.done, losses={"bellman_error": error})
+        if self.done and error <= settings.bellman_tolerance:
+            iteration.weights, self.done = before, settings.num_training_epochs
+        else:
+            self.done = self._epochs = self.done + 1
+        return report
+
+    def policy(self) -> ValuePolicy:
+        return self._iteration.policy()
+
+    def facts(self) -> dict[str, Any]:
+        return {"epochs": self._epochs, "cost": self._iteration.cost.describe()}
+
+    def state(self) -> State:
+        iteration = self._iteration
+        learnt = {"x": iteration.x, "alive": iteration.alive, "cost": iteration.cost.state(), "w": iteration.weights}
+        return super().state() | learnt | {"epochs": self._epochs, "logged": self._logged}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        assert self.tensor is not None
+        cost = Cost.from_state(state["cost"])
+        self._iteration = ValueIteration(self._settings, self._simulator, self.tensor, cost, state["x"], state["alive"])
+        self._iteration.weights, self._epochs, self._logged = state["w"], state["epochs"], state["logged"]

@@ -1,5 +1,0 @@
-"""`koopmanrl tune`: a search of an agent's settings with Optuna."""
-
-from koopmanrl_utils._tune._command import main
-
-__all__ = ["main"]

@@ -1,0 +1,127 @@
+"""Learning curves and final costs, a panel for each environment."""
+
+import math
+import re
+import textwrap
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator, SymmetricalLogLocator
+
+from koopmanrl.figures.style import COLOURS, GREY, literal
+from koopmanrl_utils.report.results import Results
+from koopmanrl_utils.report.runs import Variant
+from koopmanrl_utils.report.tables import number, one_line, span
+
+_WIDE = 10  # a ratio of largest to smallest, from which an axis is logarithmic
+
+
+def label(text: object, width: int = 36) -> str:
+    glued = re.sub(r"(?<!,) (?=[-\d])", "\N{NO-BREAK SPACE}", one_line(str(text)))  # a setting and its number
+    lines = textwrap.wrap(glued, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    return "\n".join(map(literal, lines))
+
+
+def labels(variants: list[Variant], width: int) -> list[str]:
+    """A long name is cut down to the settings that tell it from its relatives. The tables have it in full."""
+    names = []
+    for variant in variants:
+        relatives = [set(other.changes) for other in variants if other.family == variant.family]
+        own = tuple(change for change in variant.changes if change not in set.intersection(*relatives))
+        long = any(len(str(other)) > 2 * width for other in variants if other.family == variant.family)
+        names.append(
+            label(f"{replace(variant, changes=own)}, …" if long and own != variant.changes else variant, width)
+        )
+    return names
+
+
+def panels(figure: Figure, environments: list[str], columns: int, height: float, extra: float = 0) -> list[Axes]:
+    """Size the figure for rows of `height` inches, and give each environment its titled axes."""
+    columns = min(columns, len(environments))
+    rows = math.ceil(len(environments) / columns)
+    figure.set_figheight(rows * height + extra)
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(environments))]
+    for panel, env_id in zip(axes, environments, strict=True):
+        panel.set_title(label(env_id, 72 // columns))
+    return axes
+
+
+def _colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def curves(figure: Figure, results: Results, variants: list[Variant], environments: list[str]) -> None:
+    seeds: dict[int, list[int]] = {}
+    names = labels(variants, 28)
+    styles: list[dict[str, Any]] = [
+        {"color": _colour(i), "linestyle": "-" if i < len(COLOURS) else "--"} for i in range(len(variants))
+    ]
+    axes = panels(figure, environments, 2, 2.2, 0.3 * math.ceil(len(variants) / 3))
+    for panel, env_id in zip(axes, environments, strict=True):
+        drawn = {i: pool.curve for i, v in enumerate(variants) if (pool := results.finished(v, env_id)) and pool.curve}
+        for index, curve in drawn.items():
+            few = len(curve.steps) <= 12
+            panel.plot(
+                curve.steps, curve.centre, marker="o" if few else "", markersize=2, zorder=2 + few, **styles[index]
+            )
+            if curve.band is not None:
+                panel.fill_between(curve.steps, *curve.band, color=_colour(index), alpha=0.18, linewidth=0)
+            seeds.setdefault(index, []).append(curve.runs)
+        values = np.concatenate(
+            [curve.centre if curve.band is None else curve.band.ravel() for curve in drawn.values()]
+        )
+        if values.max() < 0 and values.min() < _WIDE * values.max():
+            threshold = 10 ** math.floor(math.log10(-values.max()) - 1)
+            panel.set_yscale("symlog", linthresh=threshold)
+            panel.set_ylim(1.2 * values.min(), values.max() / 1.2)
+            ticks = (1, 3) if values.min() > 1000 * values.max() else (1,)
+            panel.yaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=threshold, subs=ticks))
+        ends = [curve.steps[-1] for curve in drawn.values()]
+        if max(ends) > _WIDE / 2 * min(ends) and all(curve.steps[0] > 0 for curve in drawn.values()):
+            panel.set_xscale("log")
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value).replace("-", "−")))
+        panel.set(xlabel="steps", ylabel="episodic return")
+    figure.legend(
+        [Line2D([], [], **styles[index]) for index in sorted(seeds)],
+        [f"{names[index]} ({span(seeds[index])})" for index in sorted(seeds)],
+        loc="outside lower center",
+        ncols=3,
+    )
+
+
+def costs(figure: Figure, results: Results, variants: list[Variant], environments: list[str]) -> None:
+    names = labels(variants, 28)
+    lines = max(name.count("\n") for name in names)
+    axes = panels(figure, environments, 4, 0.75 + (0.22 + 0.1 * lines) * len(variants))
+    for place, (panel, env_id) in enumerate(zip(axes, environments, strict=True)):
+        values: list[float] = []
+        for row, variant in enumerate(variants):
+            if pool := results.finished(variant, env_id):
+                finite = pool.costs[np.isfinite(pool.costs)]
+                heights = row + np.linspace(-0.25, 0.25, len(finite) + 2)[1:-1]
+                panel.plot(finite, heights, "o", color=_colour(row), alpha=0.65, markeredgewidth=0)
+                panel.plot([pool.median("cost")] * 2, [row - 0.35, row + 0.35], color=_colour(row))
+                if lost := len(pool.costs) - len(finite):
+                    where = panel.get_yaxis_transform()
+                    panel.text(1, row - 0.3, f"{lost} at ∞", transform=where, ha="right", va="center", size=6)
+                values += finite.tolist()
+        if rated := results.measures[env_id] == "cost_ratio":
+            panel.axvline(1, color=GREY, linewidth=0.6, zorder=0)
+            values.append(1)
+            panel.update_datalim([(1.01, 0)])  # so that differences in the fifth digit do not fill the panel
+            panel.autoscale_view()
+        panel.xaxis.set_major_locator(MaxNLocator(3))
+        if values and 0 < _WIDE * min(values) < max(values):
+            panel.set_xscale("log")
+            panel.xaxis.set_major_locator(
+                LogLocator(subs=(1, 3) if max(values) < 100 * min(values) else (1,), numticks=4)
+            )
+            panel.xaxis.set_minor_locator(NullLocator())
+        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
+        panel.set_yticks(range(len(variants)), [""] * len(names) if place % 4 else names)
+        panel.set(xlabel="cost ratio" if rated else "mean cost", ylim=(len(variants) - 0.5, -0.5))

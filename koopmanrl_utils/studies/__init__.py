@@ -1,0 +1,1 @@
+"""What the three public studies are made of."""

@@ -1,0 +1,94 @@
+"""The flags and checks that sweeps and tuning share."""
+
+import argparse
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from koopmanrl.agents import find_agent
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.fields import Field, fields_of
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.environments import BENCHMARKS
+from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.cli import Parser
+from koopmanrl_utils.sweep.campaign import setting_name
+from koopmanrl_utils.sweep.plan import seeded
+
+
+def add_agent_flags(parser: Parser, algorithms: Iterable[str]) -> list[str]:
+    """Accept every setting of these algorithms but the seed and the environment, unlisted: -> their names."""
+    fields: dict[str, Field] = {}
+    for algorithm in algorithms:
+        fields |= fields_of(find_agent(algorithm).settings)
+    del fields["seed"], fields["env_id"]
+    for name, field in fields.items():
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name, "help": argparse.SUPPRESS}
+        if name == "preset":
+            options |= {"help": f"{field.text} [{field.default}]", "metavar": "|".join(field.choices)}
+        if field.kind is bool:
+            parser.add_argument(f"--no_{name}", action="store_false", **options)
+            options |= {"nargs": "?", "const": True}
+        if field.many:
+            options["nargs"] = "+"
+        parser.add_argument(f"--{name}", **options)
+    return list(fields)
+
+
+def taken(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Move those of `names` that were given out of `given`."""
+    return {name: value for name in names if (value := given.pop(name, None)) is not None}
+
+
+def assignments(words: Iterable[str], flag: str, example: str) -> dict[str, str]:
+    """NAME=TEXT words by name."""
+    found: dict[str, str] = {}
+    for word in words:
+        name, _, text = word.partition("=")
+        if not name or not text.strip():
+            raise InputError(f"--{flag} takes words such as {example}, not {word!r}.")
+        if setting_name(name) in found:
+            raise InputError(f"--{flag} gives {name} twice.")
+        found[setting_name(name)] = text
+    return found
+
+
+def listed(text: str) -> list[Any]:
+    """Values between commas. Spaces part the items of one value, as in linearize_at='1 0,-1 0'."""
+    return [items if len(items := value.split()) > 1 else value.strip() for value in text.split(",")]
+
+
+def output_folder(given: str | None) -> Path:
+    if not given:
+        raise InputError("name a folder for the runs with --output_dir DIR.")
+    return Path(given)
+
+
+def require_runnable(runs: Iterable[tuple[Agent, AgentSettings]], here: bool) -> None:
+    """Meet the mistakes that show before any training. `here` is false if the runs are for other machines."""
+    from koopmanrl.runs.devices import numerical_state
+    from koopmanrl.runs.training import simulator_for
+
+    seen = set()
+    for agent, settings in runs:
+        if settings.logs:
+            raise InputError("a run on logs has no environment to be measured on. Start it alone, with koopmanrl skvi.")
+        benchmark = settings.env_id in BENCHMARKS
+        if settings.cuda and here:
+            with numerical_state(settings):
+                pass
+        if not benchmark and settings.env_id in seen:
+            continue
+        seen.add(settings.env_id)
+        settings, mistake = seeded(settings, settings.seed), None
+        # Any other error is a failure of those runs, which they will report while the rest go on.
+        with suppress(Exception):
+            try:
+                with simulator_for(settings) as simulator:
+                    if benchmark and not settings.cuda:  # a user's environment is stepped by workers only
+                        agent.build(settings, simulator)
+            except InputError as error:
+                mistake = error
+        if mistake:
+            raise InputError(f"{agent.name} on {settings.env_id}: {mistake}")
