@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from koopmanrl.baselines.settings import LqrSettings
-from koopmanrl.core.settings import ActorSettings, AgentSettings as AgentSettings
+from koopmanrl.core.settings import ActorSettings
 from koopmanrl.runs.agent import Agent
 from koopmanrl.sac.settings import SacSettings, ValueSacSettings
 

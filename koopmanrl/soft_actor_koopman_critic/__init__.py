@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from koopmanrl.learning.settings import RoundSettings as RoundSettings
 from koopmanrl.runs.agent import Agent
-from koopmanrl.sac.settings import ValueSacSettings as ValueSacSettings
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
 if TYPE_CHECKING:

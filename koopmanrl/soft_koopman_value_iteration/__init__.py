@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from koopmanrl.core.errors import InputError
-from koopmanrl.learning.settings import LOG_FIELDS, LogControlSettings as LogControlSettings
+from koopmanrl.learning.settings import LOG_FIELDS
 from koopmanrl.runs.agent import Agent
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
 
