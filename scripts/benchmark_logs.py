@@ -15,13 +15,13 @@ import koopmanrl
 from koopmanrl.core.arrays import Array
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.models.model import Model
 
 HORIZON, STRIDE = 50, 10
 QUBE_SKIPPED, FASTER_TRAINING = 500, 10_637
 
 
-def fit(log: Path, flags: str, run_dir: Path) -> ForecastModel:
+def fit(log: Path, flags: str, run_dir: Path) -> Model:
     command = [sys.executable, "-m", "koopmanrl", "fit", str(log), *flags.split(), "--run_dir", str(run_dir)]
     process = subprocess.Popen(command)
     _, status, usage = os.wait4(process.pid, 0)
@@ -29,11 +29,11 @@ def fit(log: Path, flags: str, run_dir: Path) -> ForecastModel:
         sys.exit("the fit failed")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"\n{log.name}: {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {peak / 1e9:.2f} GB at the peak", flush=True)
-    model: ForecastModel = koopmanrl.load(run_dir)
+    model: Model = koopmanrl.load(run_dir)
     return model
 
 
-def last_step_error(model: ForecastModel, states: Array, actions: Array) -> Array:
+def last_step_error(model: Model, states: Array, actions: Array) -> Array:
     """The RMS error of the 50th step alone, from every tenth row, given the true actions."""
     h = model.history
     rows = np.arange(0, len(states) - h - HORIZON + 1, STRIDE)[:, None] + np.arange(h + HORIZON)

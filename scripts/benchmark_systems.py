@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -36,7 +37,7 @@ def from_logs(simulator: Simulator, seed: int) -> Policy:
     with tempfile.TemporaryDirectory() as folder:
         log, header = Path(folder) / "log.csv", ",".join(["run", *states, *actions])
         np.savetxt(log, np.c_[data.path, data.x, data.u], delimiter=",", header=header, comments="")
-        given = {"data": log, "state": states, "action": actions, "episode": "run", "seed": seed}
+        given: dict[str, Any] = {"data": log, "state": states, "action": actions, "episode": "run", "seed": seed}
         given |= {"action_low": simulator.low, "action_high": simulator.high}
         return koopmanrl.train(
             "skvi", None, **given, **{key: simulator.attribute(name) for key, name in task.items()}

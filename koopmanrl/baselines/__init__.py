@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from koopmanrl.baselines.settings import LqrSettings
 from koopmanrl.core.settings import ActorSettings
+from koopmanrl.learning.settings import UserCode
 from koopmanrl.runs.agent import Agent
 from koopmanrl.sac.settings import SacSettings, ValueSacSettings
 
@@ -14,19 +15,19 @@ if TYPE_CHECKING:
     from koopmanrl.learning.learner import Learner
 
 
-def _lqr(settings: LqrSettings, simulator: Simulator) -> Learner:
+def _lqr(settings: LqrSettings, simulator: Simulator, _: UserCode) -> Learner:
     from koopmanrl.baselines.lqr import Lqr
 
     return Lqr(settings, simulator)
 
 
-def _sac(settings: SacSettings, simulator: Simulator) -> Learner:
+def _sac(settings: SacSettings, simulator: Simulator, _: UserCode) -> Learner:
     from koopmanrl.learning.sac_learner import SacLearner
 
     return SacLearner(settings, simulator, "network" if isinstance(settings, ValueSacSettings) else "critics")
 
 
-def _reinforce(settings: ActorSettings, simulator: Simulator) -> Learner:
+def _reinforce(settings: ActorSettings, simulator: Simulator, _: UserCode) -> Learner:
     from koopmanrl.baselines.reinforce import Reinforce
 
     return Reinforce(settings, simulator)

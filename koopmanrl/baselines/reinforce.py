@@ -51,6 +51,8 @@ def autograd_score_gradient(actor: Parameters, shape: Shape, *arrays: Array, dev
 
 class Reinforce(Learner):
     def __init__(self, settings: ActorSettings, simulator: Simulator) -> None:
+        if simulator.offer:
+            simulator.offer.warn_if_unread()
         self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
         self._shape = (simulator.state_size, settings.hidden_size, 2 * simulator.action_size)
         self._actor = Parameters(

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from koopmanrl.commands.explain_settings import ExplainSettings
-from koopmanrl.commands.formulas import Basis, Style, Symbol, define_bumps, root_mean_square, typeset, variable
+from koopmanrl.commands.formulas import Basis, Style, typeset
 from koopmanrl.commands.subject import Subject
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import InputError
+from koopmanrl.core.linearising import differentiate
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.koopman_tensor.polynomials import centre_and_scale
+from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, variable
 from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.kinds import policy_from_state
-from koopmanrl.policies.linear import differentiate, lqr_on_true_model
+from koopmanrl.policies.linear import lqr_on_true_model
 from koopmanrl.policies.value import ValuePolicy
 from koopmanrl.runs.display import progress, table
 
@@ -42,7 +43,7 @@ def _written(value: Value, names: list[str], x: Array, style: Style, latex: bool
     basis = Basis.of(value.dictionary, names, x, "b", centred)
     coefficients, rms = value.weights @ basis.change, root_mean_square(basis.values)
     formula = style.formula(Symbol("V", "V"), coefficients, basis.symbols, rms, float(value(x).std()))
-    definitions = define_bumps(basis, names) if style.all_terms and not centred else ()
+    definitions = basis.definitions if style.all_terms and not centred else ()
     return "\n".join([typeset([formula], latex), *definitions])
 
 
@@ -50,7 +51,7 @@ def _gain(subject: Subject, policy: Policy, simulator: Simulator | None, x: Arra
     """−∂u/∂x at the target, beside that of LQR on the true model."""
     assert policy.value is not None
     reference = simulator.attribute("reference_point") if simulator else None
-    point = centre_and_scale(policy.value.dictionary.split()[0], x.shape[1])[0]
+    point = policy.value.dictionary.input_units(x.shape[1]).centre
     point = point if reference is None else np.asarray(reference, float).ravel()
     label = "policy"
     if isinstance(policy, ValuePolicy):  # on its grid of actions it is a staircase, which has no slope

@@ -7,15 +7,15 @@ import numpy as np
 
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.commands.explain_value import value_sections
-from koopmanrl.commands.formulas import Basis, Style, Symbol, define_bumps, root_mean_square, typeset, variable
+from koopmanrl.commands.formulas import Basis, Style, typeset
 from koopmanrl.commands.subject import Subject, read_subject
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import DivergedError, InputError, warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
-from koopmanrl.koopman_tensor.polynomials import centre_and_scale
+from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, variable
 from koopmanrl.runs.display import table
 
 _THRESHOLD = 1e-4
@@ -74,9 +74,9 @@ def _typical_points(subject: Subject, simulator: Simulator | None) -> tuple[Arra
             pass
 
     def around(dictionary: Dictionary, size: int) -> tuple[Array, bool]:
-        scaled = [part for part in dictionary.split() if getattr(part, "scale", None) is not None]
-        centre, scale = centre_and_scale((scaled or dictionary.split())[0], size)
-        return centre + scale * rng.standard_normal((_PATHS * _STEPS, size)), bool(scaled)
+        scaled = [part for part in dictionary.joined_parts() if getattr(part, "scale", None) is not None]
+        units = (scaled[0] if scaled else dictionary).input_units(size)
+        return units.undo(rng.standard_normal((_PATHS * _STEPS, size))), bool(scaled)
 
     if tensor is None:
         assert subject.policy is not None and subject.policy.value is not None
@@ -110,7 +110,7 @@ def _dynamics(
     )
     lines = [f"Dynamics: {title}", f"  by {tensor!r}", "", typeset(formulas, latex)]
     if style.all_terms:
-        lines += [*define_bumps(phi, states), *define_bumps(psi, actions)]
+        lines += [*phi.definitions, *psi.definitions]
     return "\n".join(lines)
 
 

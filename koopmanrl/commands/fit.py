@@ -27,7 +27,7 @@ from koopmanrl.runs.display import progress, table
 from koopmanrl.runs.folder import MODEL, SUMMARY, held, new_folder, require_free
 
 if TYPE_CHECKING:
-    from koopmanrl.models.selection import Selection
+    from koopmanrl.models.model import Forecasts, Model
 
 _ERRORS, _FIGURE = "errors.csv", "forecast.png"
 
@@ -50,27 +50,29 @@ def main(argv: list[str]) -> None:
         require_free(run_dir)
     note_driver(settings.lstsq_driver)
 
-    from koopmanrl.models.selection import select_model
+    from koopmanrl.models.fitting import fit_model
 
     with threads(settings.threads):
         log = read_logs(paths, settings)
         print(_about_log(log))
         with progress("choosing a model") as update:
-            selection = select_model(log, settings, update)
-        check_excitation(log, selection.model.history)
+            model = fit_model(log, settings, progress=update)
+        check_excitation(log, model.history)
 
     from koopmanrl.figures.forecasts import draw_forecasts
 
+    forecasts = model.forecasts
+    assert forecasts is not None
     source = Path(paths[0]).stem
     folder = new_folder("fit", AgentSettings(exp_name="model"), source) if run_dir is None else make_folder(run_dir)
     with held(folder):
         require_free(folder)  # another command may have taken it during the fit
-        selection.model.save(folder / MODEL)
-        write_text(folder / _ERRORS, _errors_csv(selection))
-        write_json(folder / SUMMARY, _summary(paths, settings, log, selection))
-        draw_forecasts(selection, folder / _FIGURE)
-    print(f"{_about_model(selection)}\n\n{_error_table(selection)}")
-    _warn_if_poor(selection)
+        model.save(folder / MODEL)
+        write_text(folder / _ERRORS, _errors_csv(model, forecasts))
+        write_json(folder / SUMMARY, _summary(paths, settings, log, model, forecasts))
+        draw_forecasts(model, forecasts, folder / _FIGURE)
+    print(f"{_about_model(model)}\n\n{_error_table(model, forecasts)}")
+    _warn_if_poor(model, forecasts)
     print(f"\nSaved in {folder}, with {_FIGURE} and {_ERRORS}. Next:\n  {command_line('explain', folder)}")
     print(f"  in Python: koopmanrl.load({str(folder)!r}).simulate(states, actions)")
 
@@ -80,51 +82,54 @@ def _about_log(log: Log) -> str:
     return f"{len(log.states):,} rows in {count:,} unbroken stretch{'es' * (count > 1)}{step}"
 
 
-def _about_model(selection: Selection) -> str:
-    tensor, form = selection.model.tensor, selection.form
-    actions = f"{'times' if form.products else 'plus'} action {tensor.action_dictionary!r}"
-    method = selection.regressor + (f" {selection.regressor_setting:g}" if selection.regressor_setting else "")
-    refined = ", refined on the multi-step error" * selection.refined
-    return f"history {form.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"
+def _about_model(model: Model) -> str:
+    tensor, choice = model.tensor, model.choice
+    assert choice is not None
+    actions = f"{'times' if choice.form.products else 'plus'} action {tensor.action_dictionary!r}"
+    method = tensor.regressor + (f" {tensor.chosen_setting:g}" if tensor.chosen_setting else "")
+    refined = ", refined on the multi-step error" if choice.refined else ""
+    return f"history {model.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"
 
 
-def _error_table(selection: Selection) -> str:
-    errors, horizon = selection.errors, len(selection.errors["model"])
+def _error_table(model: Model, forecasts: Forecasts) -> str:
+    errors, horizon = forecasts.errors, len(forecasts.errors["model"])
     steps = sorted({1, *(step for step in (10, 100) if step < horizon), horizon})
     rows = [
         (name, step, *(f"{values[step - 1, i]:.3g}" for values in errors.values()))
-        for i, name in enumerate(selection.model.state_names)
+        for i, name in enumerate(model.state_names)
         for step in steps
     ]
-    header = ("state", "steps ahead", "model", f"linear (history {selection.linear_history})", "no change")
-    return f"RMS error of {selection.forecasts:,} held-out forecasts:\n{table(header, rows)}"
+    header = ("state", "steps ahead", "model", f"linear (history {forecasts.linear_history})", "no change")
+    return f"RMS error of {forecasts.count:,} held-out forecasts:\n{table(header, rows)}"
 
 
-def _warn_if_poor(selection: Selection) -> None:
-    model, still = (selection.errors[name] for name in ("model", "no_change"))
-    poor = (model.mean(axis=0) > 0.9 * still.mean(axis=0)) & still.any(axis=0)
-    if names := [repr(name) for name, bad in zip(selection.model.state_names, poor, strict=True) if bad]:
+def _warn_if_poor(model: Model, forecasts: Forecasts) -> None:
+    ours, still = (forecasts.errors[name] for name in ("model", "no_change"))
+    poor = (ours.mean(axis=0) > 0.9 * still.mean(axis=0)) & still.any(axis=0)
+    if names := [repr(name) for name, bad in zip(model.state_names, poor, strict=True) if bad]:
         warn(
             f"the model forecasts {', '.join(names)} hardly better than no change, or worse. Check that the columns "
             "hold all that drives the system, and that --episode or --time marks every restart."
         )
 
 
-def _errors_csv(selection: Selection) -> str:
+def _errors_csv(model: Model, forecasts: Forecasts) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(["state", "step", *selection.errors])
-    for i, name in enumerate(selection.model.state_names):
+    writer.writerow(["state", "step", *forecasts.errors])
+    for i, name in enumerate(model.state_names):
         cell = "'" * name.startswith(("=", "+", "-", "@", "\t", "\r")) + name  # or a spreadsheet would run it
-        columns = np.column_stack([values[:, i] for values in selection.errors.values()])
+        columns = np.column_stack([values[:, i] for values in forecasts.errors.values()])
         writer.writerows([cell, step, *row] for step, row in enumerate(columns.tolist(), 1))
     return text.getvalue()
 
 
-def _summary(paths: list[str], settings: FitSettings, log: Log, selection: Selection) -> dict[str, Any]:
-    fitted = {name: getattr(selection, name) for name in ("regressor", "regressor_setting", "refined")}
+def _summary(paths: list[str], settings: FitSettings, log: Log, model: Model, forecasts: Forecasts) -> dict[str, Any]:
+    tensor, choice = model.tensor, model.choice
+    assert choice is not None
+    fitted = {"regressor": tensor.regressor, "regressor_setting": tensor.chosen_setting, "refined": choice.refined}
     last = {
         name: [error if error < np.inf else None for error in values[-1].tolist()]
-        for name, values in selection.errors.items()
+        for name, values in forecasts.errors.items()
     }
     return {
         "format_version": FORMAT_VERSION,
@@ -134,8 +139,9 @@ def _summary(paths: list[str], settings: FitSettings, log: Log, selection: Selec
         "rows": len(log.states),
         "stretches": len(log.lengths),
         "dt": log.dt,
-        "chosen": asdict(selection.form) | fitted,
-        "horizon": len(selection.errors["model"]),
-        "held_out_forecasts": selection.forecasts,
+        "chosen": asdict(choice.form) | fitted,
+        "relative_error": model.error,
+        "horizon": len(forecasts.errors["model"]),
+        "held_out_forecasts": forecasts.count,
         "rms_error_at_horizon": last,
     }

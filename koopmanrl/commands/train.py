@@ -22,7 +22,9 @@ def main(agent: Agent, argv: list[str]) -> int:
     parser.add_argument("--run_dir", metavar="DIR", help=f"a new or empty folder [under runs/{agent.name.upper()}]")
     parser.add_settings(agent.settings, show)
     if "--data" in argv and not hasattr(agent.settings, "data"):
-        raise InputError(f"{agent.name} needs an environment. `koopmanrl skvi --data` makes a controller from logs.")
+        raise InputError(
+            f"{agent.name} needs an environment. `koopmanrl skvi --data` and `sakc --data` learn from logs."
+        )
     given = parser.read(argv)
     if (run_dir := given.pop("run_dir")) == "":
         raise InputError("run_dir is empty: name a folder, or leave the flag out.")

@@ -80,6 +80,10 @@ def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
         error = f"held-out error {percent}% of a typical step"
         rows.append(("Tensor", f"{model['dictionary']}, {error}" + ", noise included" * model["noisy"]))
     if logs := summary.get("logs"):
+        if (left_out := logs["rows"] - logs.get("rows_used", logs["rows"])) > 0:
+            rows.append(
+                ("", f"It leaves out {left_out:,} rows that are clipped or far from the starts, and `fit` does not.")
+            )
         rows.append(("History", f"{logs['history']} state(s); call policy.reset() before each episode"))
         rows.append(("Cost", f"{number(summary['predicted_cost'])} over {logs['steps']:,} steps"))
         rows.append(("", "This is a prediction of the model fitted to the logs. Nothing was run on the real system."))

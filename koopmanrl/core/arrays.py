@@ -1,5 +1,6 @@
-"""Checks on arrays, and the standardiser."""
+"""Checks on arrays, the standardiser, and gradients by differences."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +82,17 @@ class Standardiser:
         mean = (values[0] / unit + shifted.mean(axis=0)) * unit
         return cls(mean.astype(dtype), (shifted.std(axis=0) * unit + np.finfo(dtype).eps).astype(dtype))
 
+    @classmethod
+    def of_spread(cls, values: Array) -> "Standardiser":
+        """The mean and the standard deviation, however tiny. A constant column gets the scale 1."""
+        centre = cls.fit(values).centre
+        return cls(centre, np.where(np.ptp(values, axis=0) > 0, root_mean_square(values - centre), 1.0))
+
+    @classmethod
+    def of_box(cls, low: Array, high: Array) -> "Standardiser":
+        """Maps the box onto [−1, 1]."""
+        return cls((high + low) / 2, (high - low) / 2)
+
     def __call__(self, values: Array) -> Array:
         return (values - self.centre) / self.scale
 
@@ -91,3 +103,18 @@ class Standardiser:
 def standardise(values: Array) -> Array:
     """(v − mean)/(std + ε) over the first axis, with ε the machine epsilon of v's dtype."""
     return Standardiser.fit(values)(values)
+
+
+def root_mean_square(values: Array) -> Array:
+    """Over the first axis."""
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+def gradient_by_differences(function: Callable[[Array], Array], points: Array) -> Array:
+    """Of a function (..., n) -> (...), at each of the points, whose coordinates should not be far below 1 in scale."""
+    points, slopes = points.astype(np.float64), []
+    for axis in np.eye(points.shape[-1]):
+        step = 1e-6 * np.maximum(1, np.abs(points @ axis))
+        shift = step[..., None] * axis
+        slopes.append((function(points + shift) - function(points - shift)) / (2 * step))
+    return np.stack(slopes, axis=-1)

@@ -1,6 +1,7 @@
 """Delay coordinates z = (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}) for a history of h states."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from koopmanrl.core.arrays import Array, standardise
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.data.logs.reading import Log
 from koopmanrl.data.transitions import Transitions
+
+Step = Callable[[Array, Array], Array]  # z (batch, d) and u (batch, m) -> z′, or only its first part x′
 
 _CHECKED_ROWS = 20_000
 # Of an action's spread. A smooth signal is nearly a function of its own past and excites all the same.
@@ -25,6 +28,19 @@ def delay_state(states: Array, actions: Array) -> Array:
     return np.concatenate([part.reshape(*part.shape[:-2], part.shape[-2] * part.shape[-1]) for part in parts], axis=-1)
 
 
+def roll_out(step: Step, states: Array, actions: Array) -> Array:
+    """(batch, h, n) and (batch, h − 1 + T, m) -> (batch, h + T, n), the given states first."""
+    batch, history, n = states.shape
+    path = np.empty((batch, actions.shape[1] + 1, n))
+    path[:, :history] = states
+    with np.errstate(over="ignore", invalid="ignore"):
+        for now in range(history - 1, actions.shape[1]):
+            oldest = now - history + 1
+            z = delay_state(path[:, oldest : now + 1], actions[:, oldest:now])
+            path[:, now + 1] = step(z, actions[:, now])[:, :n]
+    return path
+
+
 def delay_rows(log: Log, rows: Array, history: int) -> Array:
     """z at some rows of a log: (count,) -> (count, h·n + (h − 1)·m)."""
     window = rows[:, None] + np.arange(1 - history, 1)
@@ -37,9 +53,9 @@ def usable_rows(log: Log, history: int, steps: int = 1) -> Array:
     return np.arange(counts.sum()) + np.repeat(log.starts + history - 1 - (np.cumsum(counts) - counts), counts)
 
 
-def delay_transitions(log: Log, history: int) -> Transitions:
-    """The log's transitions from z to z′. A stretch is a path, and costs are zero."""
-    rows = usable_rows(log, history)
+def delay_transitions(log: Log, history: int, rows: Array | None = None) -> Transitions:
+    """The log's transitions from z to z′, at some of its usable rows or at all. Costs are zero."""
+    rows = usable_rows(log, history) if rows is None else rows
     if not len(rows):
         raise InputError(
             f"a history of {history} needs {history + 1} rows in a row, and the log has at most {log.lengths.max()}. "
@@ -48,6 +64,25 @@ def delay_transitions(log: Log, history: int) -> Transitions:
     z, z_next = delay_rows(log, rows, history), delay_rows(log, rows + 1, history)
     first = np.diff(rows, prepend=-2) > 1
     return Transitions(z, log.actions[rows], z_next, np.zeros(len(rows)), np.zeros(len(rows), bool), first)
+
+
+def as_log(data: Transitions) -> Log:
+    """Transitions as nameless stretches. One ends wherever the next row does not go on from it."""
+    broken = data.first[1:] | (data.x[1:] != data.x_next[:-1]).any(axis=1)
+    ends = np.append(np.flatnonzero(broken) + 1, len(data))
+    states = np.insert(data.x, ends, data.x_next[ends - 1], axis=0)
+    actions = np.insert(data.u, ends, data.u[ends - 1], axis=0)
+    return Log(states, actions, np.diff(ends, prepend=0) + 1, (), ())
+
+
+def only_rows(log: Log, keep: Array) -> Log:
+    """The log cut wherever a row is not to be kept."""
+    cut = np.zeros(len(keep), bool)
+    cut[log.starts] = True
+    stretch = np.cumsum(cut | ~keep)[keep]
+    _, lengths = np.unique(stretch, return_counts=True)
+    rows = np.flatnonzero(keep)[np.repeat(lengths > 1, lengths)]
+    return replace(log, states=log.states[rows], actions=log.actions[rows], lengths=lengths[lengths > 1])
 
 
 def check_excitation(log: Log, history: int) -> None:

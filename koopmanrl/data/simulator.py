@@ -10,6 +10,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeS
 from koopmanrl.core.arrays import Array, as_floats, require_finite
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import draw_seed
+from koopmanrl.data.offer import Offer
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.base import System
@@ -41,10 +42,11 @@ class Simulator:
         self.episode_steps = _time_limit(env)
         self.dt = self._time_step()
         # A wrapper may change units or rewards, and then what the inner environment says of itself no longer holds.
-        self.wrapped = any(type(wrapper) not in _TRANSPARENT_WRAPPERS for wrapper in _wrappers(env))
+        self.wrapped = any(map(_may_alter, _wrappers(env)))
         inner = env.unwrapped
         pristine = not self.wrapped and type(inner) in BENCHMARKS.values()
         self.system = inner if pristine and isinstance(inner, System) else None
+        self.offer = _outermost_offer(env)
 
     def attribute(self, name: str) -> Any:
         """An optional attribute of the environment, found through its wrappers."""
@@ -60,20 +62,6 @@ class Simulator:
         if np.ndim(dt) or not as_floats("the environment's dt", dt) > 0:
             raise InputError(f"the environment's dt must be one positive number, not {dt!r}.")
         return float(dt)
-
-    def offered_cost(self, x: Array, u: Array) -> Array | None:
-        """The environment's own `cost(x, u)`, if it has one: (rows, n) and (rows, m) -> (rows,)."""
-        cost = self.attribute("cost")
-        if not callable(cost):
-            return None
-        advice = f"cost(x, u) must be batched: shapes {x.shape} and {u.shape} should give ({len(x)},)"
-        try:
-            values = np.asarray(cost(x.copy(), u.copy()), np.float64)
-        except (TypeError, ValueError, IndexError) as error:
-            raise InputError(f"the environment's {advice}, but it raised: {error}") from None
-        if values.shape not in ((len(x),), (len(x), 1)):
-            raise InputError(f"the environment's {advice}, not {values.shape}.")
-        return as_floats("the environment's cost(x, u)", values.reshape(-1, 1))[:, 0]
 
     def reset(self, seed: int, state: Array | None = None) -> Array:
         observation, _ = (
@@ -164,6 +152,18 @@ def _wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
+
+
+def _may_alter(layer: gymnasium.Env) -> bool:
+    return type(layer) not in _TRANSPARENT_WRAPPERS
+
+
+def _outermost_offer(env: gymnasium.Env) -> Offer | None:
+    layers = [*_wrappers(env), env.unwrapped]
+    for depth, layer in enumerate(layers):
+        if callable(getattr(layer, "cost", None)):
+            return Offer(layer, hidden=any(map(_may_alter, layers[:depth])))
+    return None
 
 
 def _box(role: str, space: gymnasium.Space) -> gymnasium.spaces.Box:

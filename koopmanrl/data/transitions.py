@@ -1,5 +1,6 @@
 """Transitions, as agents and tensors see them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,10 @@ class Transitions:
 
     def __getitem__(self, rows: Any) -> "Transitions":
         return Transitions(**{name: column[rows] for name, column in vars(self).items()})
+
+    def thinned(self, count: int) -> "Transitions":
+        """At most `count` evenly spaced rows."""
+        return self[:: math.ceil(len(self) / count)]
 
     @classmethod
     def join(cls, parts: Sequence["Transitions"]) -> "Transitions":

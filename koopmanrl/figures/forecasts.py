@@ -6,16 +6,16 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from koopmanrl.figures.style import COLOURS, GREY, literal, save, styled
-from koopmanrl.models.selection import Selection
+from koopmanrl.models.model import Forecasts, Model
 
 _MAX_STATES = 12
 _LINES = {"no_change": (GREY, ":"), "linear": (COLOURS[1], "--"), "model": (COLOURS[0], "-")}
 
 
-def draw_forecasts(selection: Selection, path: Path) -> None:
+def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
     """A row for each state: examples on the left, side by side, and the RMS error on the right."""
-    names, dt = selection.model.state_names[:_MAX_STATES], selection.model.dt
-    count, length, states = selection.measured.shape
+    names, dt = model.state_names[:_MAX_STATES], model.dt
+    count, length, states = forecasts.measured.shape
     steps, stride = np.arange(length), length + max(1, length // 8)
     dots = "o" if length <= 6 else None
     with styled(0.8 + 1.35 * len(names)) as figure:
@@ -23,16 +23,16 @@ def draw_forecasts(selection: Selection, path: Path) -> None:
         for i, (name, (examples, errors)) in enumerate(zip(names, rows, strict=True)):
             for k in range(count):
                 examples.plot(
-                    k * stride + steps, selection.measured[k, :, i], "k", linewidth=2, alpha=0.35, marker=dots
+                    k * stride + steps, forecasts.measured[k, :, i], "k", linewidth=2, alpha=0.35, marker=dots
                 )
             low, high = examples.get_ylim()
             for k in range(count):  # a forecast that diverges must not flatten the rest
-                shown = np.clip(selection.forecast[k, :, i], 2 * low - high, 2 * high - low)
+                shown = np.clip(forecasts.forecast[k, :, i], 2 * low - high, 2 * high - low)
                 examples.plot(k * stride + steps, shown, color=COLOURS[0], linewidth=1, marker="o", markevery=[0])
             examples.set_ylabel(literal(name if len(name) <= 24 else name[:23] + "…"))
             examples.relim()
             examples.autoscale()
-            drawn = {key: selection.errors[key][:, i] for key in _LINES}
+            drawn = {key: forecasts.errors[key][:, i] for key in _LINES}
             ceiling = 100 * drawn["no_change"].max()
             for key, (colour, style) in _LINES.items():
                 values = np.where(drawn[key] <= ceiling, drawn[key], np.nan)

@@ -1,6 +1,9 @@
 """The controlled Koopman tensor and its dictionaries."""
 
-from koopmanrl.koopman_tensor.dictionaries import Dictionary, Fourier, Gaussians, Monomials
+from koopmanrl.koopman_tensor.dictionaries.base import Dictionary
+from koopmanrl.koopman_tensor.dictionaries.fourier import Fourier
+from koopmanrl.koopman_tensor.dictionaries.gaussians import Gaussians
+from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.least_squares import ols
 from koopmanrl.koopman_tensor.tensor import KoopmanTensor
 

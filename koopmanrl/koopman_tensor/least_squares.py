@@ -114,6 +114,21 @@ def solve(problem: Problem, factors: Factorisation, driver: str) -> Array:
     return solution + lapack_solve(factors.r, half, driver, full_rank) / scale
 
 
+def ridge_solve(gram: Array, moments: Array, relative: float, absolute: Array | float = 0.0) -> Array:
+    """M from (gram + penalty)·M = moments, where the penalty is `relative` times gram's diagonal plus `absolute`.
+
+    Quick, and accurate enough wherever a penalty is wanted: the normal equations lose what lies below about 1e-12.
+    """
+    diagonal = np.where(gram.diagonal() > 0, gram.diagonal(), 1.0)
+    scale = np.sqrt(diagonal + absolute)
+    matrix, moments = gram / scale / scale[:, None], (moments.T / scale).T
+    matrix[np.diag_indices_from(matrix)] += (relative * diagonal + absolute) / scale**2
+    _, solution, failed = scipy.linalg.lapack.dposv(matrix, moments)
+    if failed:  # rounding has outweighed a tiny penalty
+        solution = np.linalg.solve(matrix, moments)
+    return np.asarray((solution.T / scale).T)
+
+
 def warn_of_rank(factors: Factorisation, driver: str, cause: str) -> None:
     instead = ", from gelsd since gels needs full rank" if driver == "gels" else ""
     warn(

@@ -7,7 +7,8 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.environments.base import System
-from koopmanrl.koopman_tensor.dictionaries import Dictionary, Monomials
+from koopmanrl.koopman_tensor.dictionaries.base import Dictionary
+from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.tensor import KoopmanTensor
 
 _QUADRATURE_NODES = 5  # exact for monomials up to degree 9

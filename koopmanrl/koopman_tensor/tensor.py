@@ -13,7 +13,9 @@ from koopmanrl.core.choices import REGRESSORS
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
-from koopmanrl.koopman_tensor.dictionaries import Dictionary, Monomials, dictionary_from_state
+from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, fitted_and_checked
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
+from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials, leading_order
 from koopmanrl.koopman_tensor.least_squares import Problem, check_driver, factorise, solve, warn_of_rank
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression, choose_setting, hold_out, training_rows
 
@@ -64,7 +66,7 @@ class KoopmanTensor:
         x = as_rows("x", x)
         u, x_next = as_rows("u", u, len(x)), as_rows("x_next", x_next, *x.shape)
         check_size(self._unfitted[0].size(x.shape[1]), self._unfitted[1].size(u.shape[1]), len(x))
-        phi, psi = self._unfitted[0].fit(x), self._unfitted[1].fit(u)
+        phi, psi = fitted_and_checked(self._unfitted[0], x), fitted_and_checked(self._unfitted[1], u)
         setting = self.regressor_setting
         if self.regressor == "ols":
             problem = tensor_problem(phi, psi, x, u, x_next, generator_dt=self.generator_dt)
@@ -81,8 +83,12 @@ class KoopmanTensor:
             tensor = as_tensor(Regression(problem, self.lstsq_driver).fit(self.regressor, setting))
             if self.generator_dt is None:
                 tensor[:, :, _constant_feature(psi, u)] += np.eye(len(tensor))
-        self.K, self.decoder, self.chosen_setting = tensor, _fit_decoder(phi, x, self.lstsq_driver), setting
-        self.state_dictionary, self.action_dictionary, self.action_size = phi, psi, u.shape[1]
+        self.state_dictionary, self.action_dictionary = phi, psi
+        return self.filled(tensor, _fit_decoder(phi, x, self.lstsq_driver), u.shape[1], setting)
+
+    def filled(self, tensor: Array, decoder: Array, action_size: int, setting: float | None) -> KoopmanTensor:
+        """Take the outcome of a fit, wherever it was made."""
+        self.K, self.decoder, self.action_size, self.chosen_setting = tensor, decoder, action_size, setting
         return self
 
     def operator(self, u: ArrayLike) -> Array:
@@ -121,8 +127,8 @@ class KoopmanTensor:
         return {
             "K": self.K,
             "decoder": self.decoder,
-            "state_dictionary": self.state_dictionary.to_state(),
-            "action_dictionary": self.action_dictionary.to_state(),
+            "state_dictionary": dictionary_state(self.state_dictionary),
+            "action_dictionary": dictionary_state(self.action_dictionary),
             "action_size": self.action_size,
             "regressor": self.regressor if isinstance(self.regressor, str) else repr(self.regressor),
             "regressor_setting": self.regressor_setting,
@@ -135,10 +141,8 @@ class KoopmanTensor:
     def from_state(cls, state: State) -> KoopmanTensor:
         dictionaries = (dictionary_from_state(state[name]) for name in ("state_dictionary", "action_dictionary"))
         tensor = cls(*dictionaries, lstsq_driver=state["lstsq_driver"], generator_dt=state["generator_dt"])
-        for name in ("K", "decoder", "regressor", "regressor_setting", "chosen_setting"):
-            setattr(tensor, name, state[name])
-        tensor.action_size = state["action_size"]
-        return tensor
+        tensor.regressor, tensor.regressor_setting = state["regressor"], state["regressor_setting"]
+        return tensor.filled(state["K"], state["decoder"], state["action_size"], state["chosen_setting"])
 
     def __repr__(self) -> str:
         return f"KoopmanTensor({self.state_dictionary!r}, {self.action_dictionary!r}, regressor={self.regressor!r})"
@@ -197,7 +201,7 @@ def tensor_problem(
     def block(rows: slice) -> tuple[Array, Array]:
         features = phi(x[rows])
         if generator_dt is not None:
-            targets = phi.taylor(x[rows], x_next[rows] - x[rows]) / generator_dt
+            targets = phi.taylor_change(x[rows], x_next[rows] - x[rows]) / generator_dt
         else:
             targets = phi(x_next[rows]) - features if increments else phi(x_next[rows])
         return lifted_design(features, psi(u[rows])), targets
@@ -220,10 +224,8 @@ def _constant_feature(psi: Dictionary, u: Array) -> int:
 
 def _fit_decoder(phi: Dictionary, x: Array, driver: str) -> Array:
     # Where φ starts with 1 and x, those alone give x exactly; leaning on other features would only import their errors.
-    n, first = x.shape[1], phi.split()[0]
-    used = phi
-    if isinstance(first, Monomials) and first.order >= 1:
-        used = Monomials(1, centre=first.centre, scale=first.scale)
+    n = x.shape[1]
+    used = Monomials(1, **vars(phi.input_units(n))) if leading_order(phi) else phi
     problem = Problem(len(x), used.size(n), lambda rows: (used(x[rows]), x[rows]))
     decoder = np.zeros((n, phi.size(n)))
     decoder[:, : problem.unknowns] = solve(problem, factorise(problem), driver).T

@@ -1,14 +1,25 @@
-"""The published identification: monomials of fixed orders, fitted on uniformly random paths."""
+"""What an agent's settings say of its model. The published agents fit fixed monomials on uniformly random paths."""
+
+from dataclasses import replace
+from typing import Any
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor, Monomials
+from koopmanrl.koopman_tensor.dictionaries.monomials import with_linear_part
 from koopmanrl.koopman_tensor.tensor import check_regressor, check_size
 from koopmanrl.learning.settings import TensorSettings
+from koopmanrl.models.settings import Hints, ModelSettings
 
+ONE_STEP_HINTS = Hints(enough=1e-3)  # a finer model would only slow the rollouts
 _MAX_NUMBERS = 400_000_000  # 3.2 GB of float64
+
+
+def model_settings(settings: TensorSettings, **others: Any) -> ModelSettings:
+    shared = ("state_order", "action_order", "regressor", "regressor_setting", "lstsq_driver")
+    return ModelSettings(**{name: getattr(settings, name) for name in shared}, **others)
 
 
 def new_tensor(settings: TensorSettings, phi: Dictionary, psi: Dictionary, dt: float | None = None) -> KoopmanTensor:
@@ -16,10 +27,13 @@ def new_tensor(settings: TensorSettings, phi: Dictionary, psi: Dictionary, dt: f
     return KoopmanTensor(phi, psi, settings.regressor, generator_dt=dt, **options)  # type: ignore[arg-type]
 
 
-def check_identification(settings: TensorSettings, n: int, m: int, transitions: int) -> None:
+def check_identification(
+    settings: TensorSettings, n: int, m: int, transitions: int, dictionary: Dictionary | None = None
+) -> None:
     """Refuse settings that cannot work, before any data is collected. An order left open is at least 1."""
     check_regressor(settings.regressor, settings.regressor_setting)
-    check_size(Monomials(settings.state_order or 1).size(n), Monomials(settings.action_order or 1).size(m), transitions)
+    phi = with_linear_part(dictionary or Monomials(settings.state_order or 1))
+    check_size(phi.size(n), Monomials(settings.action_order or 1).size(m), transitions)
     if transitions > (limit := _MAX_NUMBERS // (2 * n + m + 1)):
         raise InputError(
             f"{transitions:,} transitions would not fit in memory: the limit for this system is {limit:,}. "
@@ -35,11 +49,22 @@ def published_dictionaries(settings: TensorSettings, simulator: Simulator) -> tu
     return Monomials(settings.state_order), Monomials(settings.action_order)
 
 
+def agent_dictionaries(
+    settings: TensorSettings, simulator: Simulator, own: Dictionary | None
+) -> tuple[Dictionary, Dictionary]:
+    """The published ones, but with the user's `own` for the state."""
+    if own is None:
+        return published_dictionaries(settings, simulator)
+    return with_linear_part(own), published_dictionaries(replace(settings, state_order=1), simulator)[1]
+
+
 def identification_data(settings: TensorSettings, simulator: Simulator, seed: int) -> Transitions:
     return simulator.random_paths(settings.num_paths, settings.num_steps_per_path, stream(seed, "identification"))
 
 
-def identify(settings: TensorSettings, simulator: Simulator, seed: int) -> tuple[KoopmanTensor, Transitions]:
-    tensor = new_tensor(settings, *published_dictionaries(settings, simulator))
+def identify(
+    settings: TensorSettings, simulator: Simulator, seed: int, dictionary: Dictionary | None = None
+) -> tuple[KoopmanTensor, Transitions]:
+    tensor = new_tensor(settings, *agent_dictionaries(settings, simulator, dictionary))
     data = identification_data(settings, simulator, seed)
     return tensor.fit(data.x, data.u, data.x_next), data

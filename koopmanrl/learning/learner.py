@@ -8,7 +8,7 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import KoopmanTensor
-from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy
 
 _STEPS_SIDE_BY_SIDE = 100_000
@@ -46,8 +46,8 @@ class Learner(ABC):
     def policy(self) -> Policy:
         """A snapshot of the current policy, which later work leaves alone."""
 
-    def model(self) -> ForecastModel | None:
-        """The tensor with the names of the columns, for a run on logs."""
+    def model(self) -> Model | None:
+        """The model to store beside the policy, for a run on logs."""
         return None
 
     def facts(self) -> dict[str, Any]:

@@ -1,113 +1,135 @@
 """Measured logs as the only data of a run."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
-from koopmanrl.data.delays import check_excitation, delay_state, delay_transitions
+from koopmanrl.data.delays import check_excitation, delay_rows, delay_transitions, only_rows, usable_rows
 from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.koopman_tensor import KoopmanTensor
-from koopmanrl.learning.identification import check_identification
-from koopmanrl.learning.settings import LogControlSettings
+from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, model_settings
+from koopmanrl.learning.log_goal import LogGoal
+from koopmanrl.learning.settings import LogControlSettings, UserCode
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.world import Act, World
-from koopmanrl.models.forecast import ForecastModel
-from koopmanrl.models.held_out import in_standard_order
-from koopmanrl.models.region import MANY_EPISODES, near_the_starts, thinned
-from koopmanrl.models.selection import select_model
-from koopmanrl.models.settings import ModelSettings
+from koopmanrl.models.fitting import fit_model, least_error
+from koopmanrl.models.held_out import in_standard_order, some
+from koopmanrl.models.model import Model
+from koopmanrl.models.region import ACCURATE, off_the_walls, walls, within_reach
+from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
-from koopmanrl.tasks.cost import Cost
+from koopmanrl.tasks.task import Task
 
-_MAX_VARIABLES = 40
-_WHOLE_STATE = 0.05  # with a held-out error below this share of a step, delays have nothing to add
-_MARGIN, _OUTSIDE = 0.05, 0.05  # of the logged range; of the imagined paths
+_MAX_VARIABLES = 40  # that a policy reads, delays included
+_MAX_ROWS = 100_000  # that a run keeps, to show where the model holds
+_MANY_EPISODES, _EARLY_ROWS = 20, 3  # from so many episodes on, their first few rows show where episodes begin
+_REACHES = (16, 8, 4, 2)  # costs, as multiples of the dearest start's
+_WORTH_TRYING, _WORTH_CUTTING = 0.95, 0.8  # a cut must leave less than these shares of the rows, and of the error
+_MARGIN = 0.05  # of the logged range, which still counts as covered
+_OUTSIDE, _REVIEWED_STEPS = 0.05, 500  # the share of imagined paths that may leave it in so many steps
 
 
 class LogSource(Source):
-    """The logs are read once, by `first_data`. A resumed run has them in its checkpoint."""
+    """The logs are read and the model is fitted once, by `first_data`. A resumed run has both in its checkpoint."""
 
     counted = False
 
-    def __init__(self, settings: LogControlSettings) -> None:
+    def __init__(self, settings: LogControlSettings, code: UserCode) -> None:
         column_names(settings)
-        self._settings, self.episode_steps = settings, settings.episode_steps
-        self._target = self._per_column("target", "state")
-        self._weights = self._per_column("state_weights", "state"), self._per_column("action_weights", "action")
-        self.low, self.high = self._per_column("action_low", "action"), self._per_column("action_high", "action")
-        if not (self.low < self.high).all():
-            raise InputError(f"action_low must be below action_high, not {self.low.tolist()} and {self.high.tolist()}.")
-        if not self._weights[0].any():
-            raise InputError("state_weights are all zero, so there is nothing to control.")
+        self._settings, self._code, self.episode_steps = settings, code, settings.episode_steps
         self._known: State = {}
-
-    def _per_column(self, name: str, role: str) -> Array:
-        values, columns = getattr(self._settings, name), getattr(self._settings, role)
-        if not values:
-            raise InputError(f"a controller from logs needs --{name}: a number for each of {', '.join(columns)}.")
-        if len(values) != len(columns) and (len(values) > 1 or name == "target"):
-            raise InputError(f"{name} has {len(values)} number(s), but the {role} columns are {', '.join(columns)}.")
-        return np.zeros(len(columns)) + values
-
-    def _history(self, log: Log, error_without_delays: float) -> int:
-        settings, n, m = self._settings, len(log.state_names), len(log.action_names)
-        longest = max(1, (_MAX_VARIABLES + m) // (n + m))
-        if settings.history is not None:
-            if settings.history > longest:
-                raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
-            return settings.history
-        if error_without_delays < _WHOLE_STATE:
-            return 1
-        # A controller wants a short history more than the last of the accuracy.
-        quick = ModelSettings(lstsq_driver=settings.lstsq_driver, refine=False, tolerance=1.5)
-        return min(select_model(log, quick).model.history, longest)
 
     def first_data(self) -> tuple[Transitions, Array]:
         settings = self._settings
         log = in_standard_order(read_logs(settings.data, settings))
-        check_identification(settings, len(self._target), len(self.low), min(int((log.lengths - 1).sum()), 10**6))
-        cost = Cost.quadratic(self._target, *self._weights)
-        used, error = near_the_starts(settings, thinned(log), cost, self.low, self.high)
-        history = self._history(used, error)
+        self._read_goal(log.state_names, log.action_names)
+        steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)
+        check_identification(settings, len(log.state_names), len(log.action_names), steps, self._code.state_dictionary)
+        used = self._useful_part(log)
+        self._model = self._fit(used)
+        history = self._model.history
         check_excitation(log, history)
-        data, rng = delay_transitions(used, history), stream(settings.seed, "starts")
-        check_identification(settings, data.x.shape[1], data.u.shape[1], len(data))
-        early = np.convolve(data.first, np.ones(3))[: len(data)] > 0
-        starts = data.x[early] if len(log.lengths) >= MANY_EPISODES else data.x
-        ranges = [np.array([part.min(axis=0), part.max(axis=0)]) for part in (used.states, used.actions)]
-        states, actions = (ends + _MARGIN * np.array([[-1], [1]]) * np.ptp(ends, axis=0) for ends in ranges)
-        self._known = {"history": history, "rows": len(log.states), "dt": log.dt, "states": states, "actions": actions}
-        self._known |= {"idle_action": log.actions.mean(axis=0).clip(self.low, self.high)}
-        self._known |= {"state_names": list(log.state_names), "action_names": list(log.action_names)}
-        return data, starts[np.sort(rng.permutation(len(starts))[: max(1, settings.num_starts)])]
+        self._known = {
+            "history": history,
+            "rows": len(log.states),
+            "rows_used": len(used.states),
+            "states": _covered(used.states),
+            "actions": _covered(used.actions),
+            "idle_action": log.actions.mean(axis=0).clip(self.low, self.high),
+            "state_names": list(log.state_names),
+            "action_names": list(log.action_names),
+        }
+        starts = usable_rows(used, history)
+        data = delay_transitions(used, history, some(starts, _MAX_ROWS))
+        if len(log.lengths) >= _MANY_EPISODES:
+            early = replace(log, lengths=np.minimum(log.lengths, history + _EARLY_ROWS))
+            used, starts = log, usable_rows(early, history)
+            starts += np.repeat(log.starts - early.starts, np.maximum(early.lengths - history, 0))
+        chosen = stream(settings.seed, "starts").permutation(starts)[: max(1, settings.num_starts)]
+        return data, delay_rows(used, np.sort(chosen), history)
 
-    def cost(self, data: Transitions) -> Cost:
-        """The past is in the delay state too, and costs nothing."""
-        history = self._known["history"]
-        target = delay_state(np.tile(self._target, (history, 1)), np.tile(self._known["idle_action"], (history - 1, 1)))
-        return Cost.quadratic(target, np.pad(self._weights[0], (0, len(target) - len(self._target))), self._weights[1])
+    def _read_goal(self, state_names: tuple[str, ...], action_names: tuple[str, ...]) -> None:
+        """Only the log says how many columns an array has."""
+        self._goal = LogGoal(self._settings, state_names, action_names, self._code.cost)
+        self.low, self.high = self._goal.low, self._goal.high
+
+    def _useful_part(self, log: Log) -> Log:
+        """The whole log, unless the model is clearly better without rows that are clipped or far from the starts."""
+        cuts = [off_the_walls(log.states, walls(log.states))]
+        if len(log.lengths) >= _MANY_EPISODES:
+            sample = delay_transitions(log, 1, some(usable_rows(log, 1), _MAX_ROWS))
+            cost, starts, action = self._goal.cost(sample), log.states[log.starts], log.actions.mean(axis=0)
+            cuts += [cuts[0] & within_reach(cost, log.states, starts, action, reach) for reach in _REACHES]
+        settings = model_settings(self._settings, history=1, horizon=1)
+        hints = replace(ONE_STEP_HINTS, dictionary=self._code.state_dictionary)
+        best, error, tried = log, None, float(len(log.states))
+        for keep in cuts:
+            if keep.sum() < tried:
+                error = least_error(log, settings, hints) if error is None else error
+                if error < ACCURATE:
+                    break
+                part, tried = only_rows(log, keep), _WORTH_TRYING * keep.sum()
+                if (trial := least_error(part, settings, hints)) < _WORTH_CUTTING * error:
+                    best, error = part, trial
+        return best
+
+    def _fit(self, log: Log) -> Model:
+        """As `koopmanrl fit` does, within the limit on the history."""
+        given, n, m = self._settings, len(log.state_names), len(log.action_names)
+        dictionary, longest = self._code.state_dictionary, max(1, (_MAX_VARIABLES + m) // (n + m))
+        if given.history is not None and given.history > longest:
+            raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
+        # A user's dictionary is written for some number of variables, so no other history is tried with it.
+        settings = model_settings(given, history=given.history or (dictionary and 1))
+        if (settings.regressor, settings.regressor_setting) == ("ridge", None):  # the preset's: left open, as in `fit`
+            settings = replace(settings, regressor=None)
+        return fit_model(log, settings, hints=Hints(dictionary, longest_history=longest))
+
+    def task(self, data: Transitions, starts: Array) -> Task:
+        target = self._goal.delayed_target(self._known["history"], self._known["idle_action"])
+        return Task(self._goal.cost(data, target), starts, self.low, self.high, self.episode_steps, target=target)
+
+    def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
+        return self._model
 
     def deliver(self, policy: Policy) -> Policy:
         known = self._known
         memory = (known["history"], known["idle_action"], known["states"], known["state_names"])
-        return LoggedPolicy(len(self._target), self.low, self.high, policy.value, policy, *memory)
-
-    def model(self, tensor: KoopmanTensor) -> ForecastModel:
-        return ForecastModel(tensor, *(self._known[key] for key in ("history", "state_names", "action_names", "dt")))
+        return LoggedPolicy(len(known["state_names"]), self.low, self.high, policy.value, policy, *memory)
 
     def review(self, world: World, act: Act) -> None:
         """Warn where the controller, in the model, goes beyond the logs."""
-        known, n = self._known, len(self._target)
-        tape = world.roll(act, world.starts, min(self.episode_steps, 500), stream(0, "review"))
-        x, u = world.states.undo(tape.states.transpose(0, 2, 1)), world.actions.undo(tape.actions.transpose(0, 2, 1))
-        for role, paths in (("state", x[..., :n]), ("action", u)):
+        known, goal = self._known, self._goal
+        tape = world.roll(act, world.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
+        x, u = world.states.undo(tape.states.swapaxes(1, 2)), world.actions.undo(tape.actions.swapaxes(1, 2))
+        for role, paths in (("state", x[..., : len(known["state_names"])]), ("action", u)):
             low, high = known[f"{role}s"]
             shares = ((paths < low) | (paths > high)).any(axis=0).mean(axis=0)
             for name, share, bottom, top in zip(known[f"{role}_names"], shares, low, high, strict=True):
@@ -116,14 +138,24 @@ class LogSource(Source):
                         f"the controller leaves the region that the logs cover: in the model, {share:.0%} of its paths "
                         f"take {name!r} outside {bottom:.4g} to {top:.4g}. Record more data there before you trust it."
                     )
-        if (((self._target < known["states"][0]) | (self._target > known["states"][1])) & (self._weights[0] > 0)).any():
-            warn(f"the target {self._target.tolist()} lies outside the region that the logs cover.")
+        if goal.target is not None:
+            outside = (goal.target < known["states"][0]) | (goal.target > known["states"][1])
+            if (outside & (goal.state_weights > 0)).any():
+                warn(f"the target {goal.target.tolist()} lies outside the region that the logs cover.")
 
     def facts(self) -> dict[str, Any]:
-        return {"logs": {"rows": self._known["rows"], "history": self._known["history"], "steps": self.episode_steps}}
+        known = self._known
+        rows = {"rows": known["rows"], "rows_used": known.get("rows_used", known["rows"])}
+        return {"logs": {**rows, "history": known["history"], "steps": self.episode_steps}}
 
     def state(self) -> State:
         return self._known
 
     def restore(self, state: State) -> None:
         self._known = state
+        self._read_goal(state["state_names"], state["action_names"])
+
+
+def _covered(values: Array) -> Array:
+    margin = _MARGIN * np.ptp(values, axis=0)
+    return np.array([values.min(axis=0) - margin, values.max(axis=0) + margin])

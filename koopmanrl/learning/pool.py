@@ -10,8 +10,11 @@ from koopmanrl.learning.world import World
 
 POOL_SIZE = 4096
 _MAX_STUCK = 64
-# Shares of a draw: starts, data, near the resting point, dear and stuck. The rest is from the latest imagined paths.
+# Shares of a draw. The rest is from the latest imagined paths.
 _STARTS, _VISITED, _NEAR, _DEAR, _STUCK = 0.2, 0.05, 0.1, 0.25, 0.05
+_EARLY = 1.5  # the power of a uniform number that picks a step along a path
+_JITTER = 0.1  # of a stuck state, in the scaled units
+_NEARNESS = 0.3
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Pool:
 
     def follow(self, paths: Array, rng: np.random.Generator) -> None:
         """Take states of `paths` (steps, n, batch), the early steps more often."""
-        steps = (len(paths) * rng.random(POOL_SIZE) ** 1.5).astype(int)
+        steps = (len(paths) * rng.random(POOL_SIZE) ** _EARLY).astype(int)
         self.recent = np.ascontiguousarray(paths[steps, :, rng.integers(paths.shape[2], size=POOL_SIZE)].T)
 
     def note(self, verdict: Verdict) -> None:
@@ -41,12 +44,12 @@ class Pool:
 
     def draw(self, world: World, count: int, rng: np.random.Generator) -> Array:
         def some(points: Array, number: float) -> Array:
-            return points.take(rng.integers(points.shape[1] or 1, size=int(number) if points.size else 0), axis=1)
+            return points.take(rng.integers(points.shape[1], size=int(number)), axis=1) if points.size else points
 
         stuck = some(self.stuck, _STUCK * count)
-        stuck += 0.1 * rng.standard_normal(stuck.shape, stuck.dtype)
+        stuck = stuck + _JITTER * rng.standard_normal(stuck.shape, stuck.dtype)
         rest, near = world.rest[: world.n, None].astype(world.dtype), some(world.starts, _NEAR * count)
-        near = rest + (near - rest) * 0.3 * rng.random(near.shape[1], world.dtype)
+        near = rest + (near - rest) * _NEARNESS * rng.random(near.shape[1], world.dtype)
         shares = ((world.starts, _STARTS), (world.visited, _VISITED), (self.dear, _DEAR))
         parts = [stuck, near, *(some(points, share * count) for points, share in shares)]
         return np.hstack([*parts, some(self.recent, count - sum(part.shape[1] for part in parts))])

@@ -1,11 +1,12 @@
-"""Learning in rounds: gather data, refit the tensor, and improve the policy inside it."""
+"""Learning in rounds: gather data, refit the model, improve the policy inside it, and choose."""
 
 from abc import abstractmethod
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.core.arrays import Array, Standardiser, require_finite, root_mean_square
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
 from koopmanrl.core.storage import State
@@ -15,20 +16,26 @@ from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.learning.pool import Pool
 from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.sources import Source
-from koopmanrl.learning.world import ACCURATE, Act, World, hard_stops, state_units, within_reach
-from koopmanrl.models.forecast import ForecastModel
-from koopmanrl.models.model_choice import increment_scale
+from koopmanrl.learning.units import outgrown, state_units
+from koopmanrl.learning.world import Act, World
+from koopmanrl.models.fitting import with_noise
+from koopmanrl.models.model import Model
+from koopmanrl.models.region import ACCURATE, walls
 from koopmanrl.models.resting import Regulator
-from koopmanrl.policies.base import Policy, box_units
+from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 
+_COOLING = 0.01  # the last temperature over the first
 _WORTHWHILE = 1e-5  # of the cost: a policy must gain this much to replace a simpler, earlier one
-_SHORTEST, _LONGEST = 0.25, 8.0  # horizons, in episodes
+_RESTLESS = 10  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
+# The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
+# and a long one less biased.
+_SHORTEST, _LONGEST, _LATENESS = 0.25, 8.0, 3
+_REGULATOR_DISCOUNT = 0.9999  # the least, where the discount is automatic
 
 
 def annealed(alpha: float, progress: float) -> float:
-    """The temperature falls a hundredfold over the rounds."""
-    return float(alpha * 0.01**progress)
+    return float(alpha * _COOLING**progress)
 
 
 class RoundLearner(Learner):
@@ -42,12 +49,13 @@ class RoundLearner(Learner):
     _latest: Policy
     _best: Policy
     _pool: Pool
-    _units: Standardiser
+    _units: Standardiser  # of the states. Policies are written in them, so they are kept while they suit.
 
     def __init__(self, settings: RoundSettings, source: Source, gamma: float | None, dtype: str = "float32") -> None:
-        self._settings, self._source, self._dtype, self.total = settings, source, dtype, settings.num_rounds
-        self._gamma = gamma
-        self._world: World | None = None  # of the present data
+        self._settings, self._source, self._gamma, self._dtype = settings, source, gamma, dtype
+        self.total = settings.num_rounds
+        self._model: Model | None = None
+        self._world: World | None = None
         self._accurate = False
         self._facts: dict[str, Any] = {}
 
@@ -66,111 +74,131 @@ class RoundLearner(Learner):
     def _go_on_from(self, policy: Policy) -> None:
         self._latest = policy
 
+    def _review(self, world: World) -> None:
+        """Warn of whatever makes the final policy doubtful."""
+        self._source.review(world, self._imagined(world, self._best))
+
     def advance(self) -> Report:
-        settings, number, steps_before = self._settings, self.done, self.env_steps
-        rng, surprise = stream(settings.seed, "round", number), self._gather(number)
-        world, new_units = self._refit(number)
-        self._accurate = max(surprise, world.error, world.cost.error) < ACCURATE
-        world.discount = self._discount(1 if self._accurate or number == self.total - 1 else number / (self.total - 1))
+        settings, number, last_round = self._settings, self.done, self.total - 1
+        rng, steps_before = stream(settings.seed, "round", number), self.env_steps
+
+        surprise = self._gather(number)
+        new_data = number == 0 or self.env_steps > steps_before
+        world, new_units = self._refit(number, new_data)
+        self._accurate = max(surprise, world.model.error or 0.0, world.task.cost.error) < ACCURATE
+        world.discount = self._discount(1 if self._accurate or number == last_round else number / last_round)
         if new_units:
             self._pool = Pool.at(world.starts)
-        trials, verdicts = np.hstack([world.starts, self._pool.stuck]), dict[Policy, Verdict]()
+        trials = np.hstack([world.starts, self._pool.stuck])
 
-        def cost_of(policy: Policy) -> float:
-            if policy not in verdicts:
-                verdicts[policy] = judge(world, self._imagined(world, policy), trials, self._gamma or 1.0)
-            return verdicts[policy].cost
+        @cache
+        def verdict(policy: Policy) -> Verdict:
+            return judge(world, self._imagined(world, policy), trials, self._gamma or 1.0)
 
         # A new model may make a fresh start better than all that was learnt in the old one.
         candidates = [self._start(world, None, rng) if new_units else self._best]
-        if (
-            settings.linear_start
-            and world.regulator
-            and (new_units or (self.env_steps > steps_before and not self._accurate))
-        ):
+        if settings.linear_start and world.regulator and (new_units or (new_data and not self._accurate)):
             candidates.append(self._start(world, world.regulator, rng))
-        self._best = min(candidates, key=cost_of)
+        self._best = min(candidates, key=lambda policy: verdict(policy).cost)
         if new_units or self._best is not candidates[0]:
             self._go_on_from(self._best)
-            self._pool.follow(world.roll(self._imagined(world, self._best), world.starts, 100, rng).states, rng)
-            self._pool.note(verdicts[self._best])
+            paths = world.roll(self._imagined(world, self._best), world.starts, settings.return_steps, rng)
+            self._pool.follow(paths.states, rng)
+            self._pool.note(verdict(self._best))
 
-        before, losses = cost_of(self._best), {}
+        before, losses = verdict(self._best).cost, {}
         schedule = (number + np.arange(settings.round_iterations) / settings.round_iterations) / self.total
         for part in np.array_split(schedule, min(self._checks, len(schedule))):
             losses = self._improve(world, rng, part)
-            if cost_of(self._latest) < cost_of(self._best) - _WORTHWHILE * abs(before) or not settings.keep_best:
+            best, latest = verdict(self._best).cost, verdict(self._latest).cost
+            if latest + _WORTHWHILE * abs(latest) < best or not settings.keep_best:
                 self._best = self._latest
-            self._pool.note(verdicts[self._latest])
-        require_finite("the cost that the model predicts", cost_of(self._best))
+            self._pool.note(verdict(self._latest))
+        require_finite("the cost that the model predicts", verdict(self._best).cost)
 
-        change = max(before - cost_of(self._best), abs(cost_of(self._latest) - before) / 10)
-        converged = (
-            number > 0 and (self._accurate or not self._source.counted) and change <= settings.tolerance * abs(before)
-        )
+        change = max(before - verdict(self._best).cost, abs(verdict(self._latest).cost - before) / _RESTLESS)
+        model_is_final = self._accurate or not self._source.counted
+        converged = number > 0 and model_is_final and change <= settings.tolerance * abs(before)
         # Once it has converged, only the last round is left, whose small steps polish the policy.
-        self.tensor, self.done = world.tensor, max(number + 1, converged * (self.total - 1))
+        self.done = last_round if converged and number < last_round else number + 1
         if self.done == self.total:
-            self._source.review(world, self._imagined(world, self._best))
-        undiscounted = judge(world, self._imagined(world, self._best), trials) if self._gamma else verdicts[self._best]
-        predicted = {"predicted_cost": undiscounted.cost}
-        self._facts = {"rounds": self._facts.get("rounds", 0) + 1, **predicted, **world.describe()}
-        losses |= {"model_error": world.error, **predicted}
+            self._review(world)
+
+        predicted = verdict(self._best).cost
+        if self._gamma or trials.shape != world.starts.shape:
+            predicted = judge(world, self._imagined(world, self._best), world.starts).cost
+        self._facts = {"rounds": self._facts.get("rounds", 0) + 1, "predicted_cost": predicted, **self._describe(world)}
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps
         episodes = self._source.monitor(self._best, self.env_steps) if monitored else []
+        losses |= {"model_error": world.model.error or 0.0, "predicted_cost": predicted}
         return Report(self.env_steps if self._source.counted else number, episodes, losses)
 
     def _discount(self, trust: float) -> float:
-        """The automatic horizon grows as `trust` goes from 0 to 1: a short one is steadier, a long one less biased."""
-        episodes = _SHORTEST * (_LONGEST / _SHORTEST) ** trust**3
+        """`trust` runs from 0 to 1."""
+        episodes = _SHORTEST * (_LONGEST / _SHORTEST) ** trust**_LATENESS
         return discount(self._gamma, episodes * self._source.episode_steps)
 
     def _gather(self, number: int) -> float:
-        """Add this round's data. Returns the error of the old model on it, relative to the increments."""
+        """Add this round's data. Returns the error of the old model on it, relative to a step."""
         surprise = 0.0
         if number == 0:
             self._data, self._starts = self._source.first_data()
         elif new := self._source.more_data(self._best, self.env_steps, number, self._accurate):
-            assert self.tensor is not None
-            seen = np.vstack([self._data.x_next, self._starts])
-            beyond = (np.abs(new.x_next - (seen.max(axis=0) + seen.min(axis=0)) / 2) > np.ptp(seen, axis=0)).any()
-            self._data, self._world = Transitions.join([self._data, new]), None
-            predicted = self.tensor.predict(new.x, new.u).clip(*hard_stops(self._data)[0])
-            errors = (predicted - new.x_next) / increment_scale(self._data)
-            # Imagined states are kept near the data, so a model that the policy outruns is wrong however well it fits.
-            surprise = np.inf if beyond else float(np.sqrt(np.mean(errors**2)))
+            surprise = self._surprise(new)
+            self._data = Transitions.join([self._data, new])
         self.env_steps = len(self._data) if self._source.counted else 0
         return surprise
 
-    def _refit(self, number: int) -> tuple[World, bool]:
-        """The model, and whether its units are new. Policies are written in them, so they are kept while they suit."""
-        if self._world is not None:
+    def _surprise(self, new: Transitions) -> float:
+        assert self._model is not None
+        seen = np.vstack([self._data.x_next, self._starts])
+        # Imagined states are kept near the data, so a model that the policy outruns is wrong however well it fits.
+        middle = (seen.max(axis=0) + seen.min(axis=0)) / 2
+        if (np.abs(new.x_next - middle) > np.ptp(seen, axis=0)).any():
+            return np.inf
+        data = Transitions.join([self._data, new])
+        misses = self._model.step(new.x, new.u).clip(*walls(data.x_next)) - new.x_next
+        step = root_mean_square(data.x_next - data.x)
+        return float(root_mean_square((misses / np.where(step > 0, step, 1.0)).ravel()))
+
+    def _refit(self, number: int, new_data: bool) -> tuple[World, bool]:
+        """The world of the present data, and whether its units are new."""
+        if self._world is not None and not new_data:
             return self._world, False
-        settings, source = self._settings, self._source
-        cost = source.cost(self._data)
-        data = within_reach(cost, self._data, self._starts)
-        units, new_units = state_units(cost, data, self._starts, settings.scale_states), number == 0
-        if 0 < number <= self.total // 2:
-            new_units = bool(((np.abs(self._units(units.centre)) > 1.5) | (units.scale > 3 * self._units.scale)).any())
-        if new_units:
-            self._units = units
-        task = (self._starts, self._units, box_units(source.low, source.high), source.episode_steps)
-        self._world = World(settings, data, cost, *task, self._gamma or max(self._discount(1), 0.9999), self._dtype)
+        task = self._source.task(self._data, self._starts)
+        data, new_units = self._source.relevant(self._data, task), False
+        if new_data:
+            units = state_units(task, data, self._settings.scale_states)
+            new_units = number == 0 or (number <= self.total // 2 and outgrown(self._units, units))
+            if new_units:
+                self._units = units
+            self._model = self._source.fit(data, self._units, self._model)
+        assert self._model is not None
+        self.tensor = self._model.tensor
+        gamma = self._gamma or max(self._discount(1), _REGULATOR_DISCOUNT)
+        self._world = World(self._model, task, data, self._units, gamma, self._dtype)
         return self._world, new_units
+
+    def _describe(self, world: World) -> dict[str, Any]:
+        model = world.model
+        about = {"dictionary": model.dictionaries, "relative_error": model.error, "noisy": model.noise is not None}
+        return {"model": about, "cost": world.task.cost.describe()}
 
     def policy(self) -> Policy:
         return self._source.deliver(self._best)
 
-    def model(self) -> ForecastModel | None:
-        return self._source.model(self.tensor) if self.tensor else None
+    def model(self) -> Model | None:
+        return None if self._source.counted else self._model
 
     def facts(self) -> dict[str, Any]:
         return self._facts | self._source.facts()
 
     def state(self) -> State:
+        assert self._model is not None
         return super().state() | {
             "source": self._source.state(),
+            "model": self._model.to_state() | {"tensor": None},  # every learner stores its tensor
             "data": vars(self._data),
             "starts": self._starts,
             "units": vars(self._units),
@@ -188,3 +216,9 @@ class RoundLearner(Learner):
         self._go_on_from(policy_from_state(state["latest"]))
         self._best, self._pool = policy_from_state(state["best"]), Pool(**state["pool"])
         self._starts, self._accurate, self._facts = state["starts"], state["accurate"], state["facts"]
+        if "model" in state:
+            self._model = Model.from_state(state["model"] | {"tensor": state["tensor"]})
+        else:  # release 0.1.0 kept only the tensor, and what it knew of a log
+            known = {"history": 1, "state_names": (), "action_names": (), "dt": None} | state["source"]
+            known |= {"tensor": state["tensor"], "error": self._facts["model"]["relative_error"]}
+            self._model = with_noise(Model.from_state(known), self._data)

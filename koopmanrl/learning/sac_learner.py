@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
@@ -12,7 +12,7 @@ from koopmanrl.core.storage import State
 from koopmanrl.data.episode import EpisodeStream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.learning.learner import Episode, Learner, Report
-from koopmanrl.policies.base import Value, box_units
+from koopmanrl.policies.base import Value
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.sac.model import SacModel, ValueKind
 from koopmanrl.sac.replay import Replay
@@ -27,6 +27,8 @@ class SacLearner(Learner):
     def __init__(
         self, settings: SacSettings, simulator: Simulator, kind: ValueKind, features: int | None = None
     ) -> None:
+        if simulator.offer:
+            simulator.offer.warn_if_unread()
         settings = replace(settings, gamma=discount(settings.gamma, simulator.episode_steps))
         if settings.total_timesteps <= settings.learning_starts:
             warn(
@@ -35,7 +37,7 @@ class SacLearner(Learner):
             )
         self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
         n, m = simulator.state_size, simulator.action_size
-        actions = box_units(simulator.low, simulator.high)
+        actions = Standardiser.of_box(simulator.low, simulator.high)
         self._model = SacModel(settings, kind, n, actions, features or n, stream(settings.seed, "networks"))
         self._replay = Replay(min(settings.buffer_size, self.total), n, m, features or n, settings.dtype)
         self._actor = self._policy_over(self._model.groups["actor"].values, None)

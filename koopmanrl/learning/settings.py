@@ -1,11 +1,24 @@
 """The settings of the agents that learn in rounds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import LogSettings
+
+if TYPE_CHECKING:
+    from koopmanrl.koopman_tensor import Dictionary
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """What `koopmanrl.train` takes beside the settings, and no flag or file can hold."""
+
+    cost: Callable[[Any, Any], Any] | None = None
+    state_dictionary: "Dictionary | None" = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,9 @@ class ImaginationSettings(TensorSettings):
     scale_states: bool = setting(True, "centre states on the cheapest one, and scale them", only=_IMAGINED)
     on_policy_data: bool = setting(True, "refit the tensor on the policy's own paths", only=_IMAGINED)
     prune_terms: bool = setting(
-        False, "under noise, drop the insignificant terms of a tensor fitted by automatic ridge", only=_IMAGINED
+        False,
+        "on a noisy simulator, drop the insignificant terms of a tensor fitted by automatic ridge",
+        only=_IMAGINED,
     )
     linear_start: bool = setting(True, "start from the regulator of the linearised tensor, if better", only=_IMAGINED)
     local_features: int = setting(

@@ -1,27 +1,35 @@
-"""Where the data of a round comes from."""
+"""Where the data, the task and the model of a round come from."""
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.koopman_tensor import KoopmanTensor
-from koopmanrl.learning.identification import check_identification
+from koopmanrl.koopman_tensor import Dictionary
+from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, model_settings
 from koopmanrl.learning.learner import Episode
 from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.world import Act, World
-from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.models.fitting import fit_model
+from koopmanrl.models.model import Model
+from koopmanrl.models.region import off_the_walls, walls, within_reach
 from koopmanrl.policies.base import Policy
-from koopmanrl.tasks.cost import Cost, learn_cost, warn_if_poor
+from koopmanrl.tasks.environment_cost import environment_cost, warn_if_poor
+from koopmanrl.tasks.task import Task
+from koopmanrl.tasks.termination import Termination
 
 _PROBE_STEPS = 100  # a round's steps while the model is accurate
-_LONGEST_PATH = 250
+_LONGEST_PATH = 250  # a policy that has come to rest shows nothing new
+_EXPLORATION = (0.05, 0.25)  # of the actions' range: the least and the greatest amplitude of the noise on a path
+_REACH = 16  # states dearer than so many times the dearest start are left out of the fit
 
 
 class Source(ABC):
@@ -34,12 +42,20 @@ class Source(ABC):
     def first_data(self) -> tuple[Transitions, Array]:
         """Transitions to begin with, and first states of episodes."""
 
-    @abstractmethod
-    def cost(self, data: Transitions) -> Cost: ...
-
     def more_data(self, policy: Policy, used: int, number: int, accurate: bool) -> Transitions | None:
         """The transitions of round `number`, after `used` steps."""
         return None
+
+    @abstractmethod
+    def task(self, data: Transitions, starts: Array) -> Task: ...
+
+    def relevant(self, data: Transitions, task: Task) -> Transitions:
+        """The part of the data that the model is for."""
+        return data
+
+    @abstractmethod
+    def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
+        """The model of the relevant data. `units` are those in which it will be asked about states."""
 
     def monitor(self, policy: Policy, step: int) -> list[Episode]:
         return []
@@ -48,15 +64,12 @@ class Source(ABC):
         """The policy as its user meets it."""
         return policy
 
-    def model(self, tensor: KoopmanTensor) -> ForecastModel | None:
-        return None
-
+    @abstractmethod
     def review(self, world: World, act: Act) -> None:
         """Warn of whatever makes the final policy doubtful."""
-        warn_if_poor(world.cost)
 
-    def facts(self) -> dict[str, Any]:
-        return {}
+    @abstractmethod
+    def facts(self) -> dict[str, Any]: ...
 
     def state(self) -> State:
         return {}
@@ -66,55 +79,71 @@ class Source(ABC):
 
 
 class SimulatorSource(Source):
-    def __init__(self, settings: RoundSettings, simulator: Simulator) -> None:
-        self._settings, self._simulator = settings, simulator
+    def __init__(self, settings: RoundSettings, simulator: Simulator, dictionary: Dictionary | None) -> None:
+        self._settings, self._simulator, self._dictionary = settings, simulator, dictionary
         self.low, self.high, self.episode_steps = simulator.low, simulator.high, simulator.episode_steps
         self._steps = min(settings.num_steps_per_path, settings.total_timesteps)
         self._paths = min(settings.num_paths, settings.total_timesteps // self._steps)
+        transitions = self._paths * self._steps
         try:
-            check_identification(settings, simulator.state_size, simulator.action_size, self._paths * self._steps)
+            check_identification(settings, simulator.state_size, simulator.action_size, transitions, dictionary)
         except InputError as error:
-            capped = self._paths * self._steps < settings.num_paths * settings.num_steps_per_path
-            raise InputError(str(error) + " The paths are capped by total_timesteps." * capped) from None
+            if transitions < settings.num_paths * settings.num_steps_per_path:
+                raise InputError(f"{error} The paths are capped by total_timesteps.") from None
+            raise
 
     def first_data(self) -> tuple[Transitions, Array]:
         seed, simulator = self._settings.seed, self._simulator
         data = simulator.random_paths(self._paths, self._steps, stream(seed, "identification"))
-        return data, np.vstack(
-            [
-                data.x[data.first],
-                simulator.starts(self._settings.num_starts, stream(seed, "starts")).reshape(-1, simulator.state_size),
-            ]
-        )
-
-    def cost(self, data: Transitions) -> Cost:
-        return learn_cost(self._simulator, data)
+        resets = simulator.starts(self._settings.num_starts, stream(seed, "starts"))
+        return data, np.vstack([data.x[data.first], resets.reshape(-1, simulator.state_size)])
 
     def more_data(self, policy: Policy, used: int, number: int, accurate: bool) -> Transitions | None:
         settings, simulator, rng = self._settings, self._simulator, stream(self._settings.seed, "collection", number)
-        share = -((used - settings.total_timesteps) // (settings.num_rounds - number))
+        share = math.ceil((settings.total_timesteps - used) / (settings.num_rounds - number))
         budget = min(share, _PROBE_STEPS) if accurate else share
         if budget <= 0:
             return None
-        paths = -(-budget // min(self.episode_steps, _LONGEST_PATH))
         if not settings.on_policy_data:
             steps = min(self._steps, budget)
             return simulator.random_paths(budget // steps, steps, rng)
-        reach = np.zeros((1, 1))
+        paths = math.ceil(budget / min(self.episode_steps, _LONGEST_PATH))
+        amplitude = np.zeros((1, 1))
 
         def exploring(x: Array, step: int) -> Array:
             # Without noise the action would be a function of the state, and its effect could not be told apart.
-            nonlocal reach
+            nonlocal amplitude
             if step == 0:
-                reach = rng.uniform(0.05, 0.25, (len(x), 1)) * (self.high - self.low)
-            return policy.action(x, None) + reach * rng.uniform(-1, 1, reach.shape)
+                amplitude = rng.uniform(*_EXPLORATION, (len(x), 1)) * (self.high - self.low)
+            return policy.action(x, None) + amplitude * rng.uniform(-1, 1, amplitude.shape)
 
         return simulator.collect(exploring, paths, budget // paths, rng)
+
+    def task(self, data: Transitions, starts: Array) -> Task:
+        cost = environment_cost(self._simulator, data)
+        return Task(cost, starts, self.low, self.high, self.episode_steps, Termination.fit(data, cost))
+
+    def relevant(self, data: Transitions, task: Task) -> Transitions:
+        return data[within_reach(task.cost, data.x, task.starts, data.u.mean(axis=0), _REACH) | data.terminated]
+
+    def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
+        hints = replace(
+            ONE_STEP_HINTS,
+            dictionary=self._dictionary,
+            states=units,
+            actions=Standardiser.of_box(self.low, self.high),
+            prune_terms=self._settings.prune_terms,
+        )
+        free = data[off_the_walls(data.x_next, walls(data.x_next))]
+        return fit_model(free, model_settings(self._settings, history=1, horizon=1), previous, hints)
 
     def monitor(self, policy: Policy, step: int) -> list[Episode]:
         """One episode of the deterministic policy, always from the same start. Nothing is learnt or chosen from it."""
         run = self._simulator.episodes(policy.controller(), 1, stream(self._settings.seed, "monitoring"))
         return [Episode(step, episodic_return, length) for length, episodic_return in run.episodes()]
+
+    def review(self, world: World, act: Act) -> None:
+        warn_if_poor(world.task.cost)
 
     def facts(self) -> dict[str, Any]:
         return {"extra_resets": self._settings.num_starts}

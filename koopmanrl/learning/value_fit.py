@@ -1,21 +1,24 @@
 """A cost-to-go that is linear in features, solved for from imagined returns."""
 
 import numpy as np
-import scipy.linalg
 
 from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.koopman_tensor import Dictionary, Gaussians, Monomials
-from koopmanrl.koopman_tensor.centres import k_means, spacing
+from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
+from koopmanrl.koopman_tensor.dictionaries.centres import k_means, spacing
+from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.learning.settings import ImaginationSettings
 from koopmanrl.learning.world import Act, World
-from koopmanrl.models.lift import Lift
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Value
-from koopmanrl.tasks.cost import monomial_coefficients
 
 _GAPS = (0.05, 0.2)  # the least and the greatest distance between twins, in the states' scaled units
 _ROW_TIMES = np.array([0, 0.06, 0.15, 0.3])  # of a rollout: later states serve too, with the shorter returns left
-_DAMPING = 1e-4
+_PUSHED, _PUSH = 0.5, 0.1  # the share of twins that differ as an action would make them, and that action's size
+_CELLS = 8  # along a unit of each state
+_STATES_PER_CENTRE = 3
+_DAMPING = 1e-4  # of the Gaussians' weights
+_REWEIGHTINGS = 2
 # Residuals beyond so many medians lose weight, for levels and for slopes. Twins on either side of a switch in the
 # policy differ wildly, and would otherwise decide the whole fit.
 _OUTLYING = np.array([[30.0], [2.0]])
@@ -25,7 +28,7 @@ class ScaledValue:
     """A `Value` over the world's units of state and cost, evaluated batch last."""
 
     def __init__(self, world: World, value: Value) -> None:
-        self.value, self._lift = value, Lift(value.dictionary, world.n, world.dtype)
+        self.value, self._lift = value, value.dictionary.batch_last(world.states, world.dtype)
         self.weights = (value.weights / world.objective.scale).astype(world.dtype)
 
     def __call__(self, z: Array) -> Array:
@@ -51,29 +54,29 @@ def value_dictionary(settings: ImaginationSettings, world: World, z: Array, rng:
     """Quadratics, and Gaussians where the states z (n, batch) are."""
     units, points = vars(world.states), z.T.astype(np.float64)
     # States that have come to rest would draw most of the centres to one spot, so each small cell counts once.
-    points = points[np.unique(np.round(8 * points), axis=0, return_index=True)[1]]
-    count = min(settings.local_features, 8**world.n, len(points) // 3)
+    points = points[np.unique(np.round(_CELLS * points), axis=0, return_index=True)[1]]
+    count = min(settings.local_features, _CELLS**world.n, len(points) // _STATES_PER_CENTRE)
     if count < 2:
         return Monomials(2, **units)
     centres = k_means(points, count, rng)
     return Monomials(2, **units) + Gaussians(count, settings.local_width * spacing(centres), centres=centres, **units)
 
 
-def damped_solve(design: Array, moments: Array, free: int, damping: float) -> Array:
-    """Solve (design·designᵀ + penalty)·w = moments, for a design (features, rows) whose first `free` are not damped."""
-    gram = design @ design.T
+def value_weights(design: Array, moments: Array, n: int, damping: float) -> Array:
+    """Least squares for a design (features, rows) of a value's dictionary, in which only the Gaussians are damped."""
+    gram, quadratics = design @ design.T, Monomials(2).size(n)
     require_finite("the imagined returns or states", gram, moments)
-    diagonal = gram.diagonal()
-    penalty = 1e-10 * diagonal + 1e-14 * diagonal.max() + 1e-300
-    penalty[free:] += damping * diagonal[free:].sum() / max(1, len(gram) - free)
-    return np.asarray(scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram + np.diag(penalty)), moments))
+    penalty = np.zeros(len(gram))
+    if len(gram) > quadratics:
+        penalty[quadratics:] = damping * gram.diagonal()[quadratics:].mean()
+    return ridge_solve(gram, moments, 1e-10, penalty)
 
 
 def _twins(world: World, z: Array, rng: np.random.Generator) -> Array:
-    """(n, 2·batch): two states close to each of z. Half of the pairs differ as an action would make them."""
-    direction, pushed = rng.standard_normal(z.shape), rng.random(z.shape[1]) < 0.5
-    x, a = world.states.undo(z.T), 0.1 * rng.standard_normal((z.shape[1], world.m))
-    push = world.dynamics.increment(x, world.actions.undo(a)) - world.dynamics.increment(x, world.actions.undo(-a))
+    """(n, 2·batch): two states close to each of z."""
+    direction, pushed = rng.standard_normal(z.shape), rng.random(z.shape[1]) < _PUSHED
+    a = _PUSH * rng.standard_normal((z.shape[1], world.m))
+    push = world.increment(np.hstack([z.T, a])) - world.increment(np.hstack([z.T, -a]))
     direction[:, pushed] = push[pushed].T
     gap = np.exp(rng.uniform(np.log(_GAPS[0]), np.log(_GAPS[1]), z.shape[1]))
     nudge = (gap / 2 * direction / (np.linalg.norm(direction, axis=0) + 1e-30)).astype(z.dtype)
@@ -97,26 +100,26 @@ def refit_value(
     """
     tape = world.roll(act, _twins(world, starts, rng), settings.return_steps, rng, copies=2)
     before, objective = ScaledValue(world, old), world.objective
-    costs = objective.costs(tape.states[:-1], tape.actions)[0]
+    costs = objective.costs(tape.states[:-1], tape.actions)
     returns = objective.returns(tape.states, costs, before(tape.states[-1]), world.discount)
 
     times = np.unique((_ROW_TIMES * settings.return_steps).astype(int))
     first, second = (np.hstack(list(half)) for half in np.split(tape.states[times], 2, axis=2))
-    # Without these weights the far states would swamp the fit near the target.
-    level = (world.excess(first).astype(np.float64) + 0.05) ** -0.5
+    level = world.importance(first).astype(np.float64)
     slope = settings.slope_weight * level / np.maximum(np.linalg.norm(first - second, axis=0), _GAPS[0])
 
     def rows(one: Array, other: Array) -> Array:
         return np.concatenate([one * level, (one - other) * slope], axis=-1)
 
-    lift = Lift(dictionary, world.n, world.dtype)
+    lift = dictionary.batch_last(world.states, world.dtype)
     design, known = rows(lift(first), lift(second)), rows(before(first), before(second))
-    targets, fitted = rows(*(half.ravel() for half in np.split(returns[times], 2, axis=1))), known
-    for _ in range(2):
+    targets = rows(*(half.ravel() for half in np.split(returns[times], 2, axis=1)))
+    fitted = known
+    for _ in range(_REWEIGHTINGS):
         residual = np.abs(targets - fitted).reshape(2, -1) + 1e-300
         trust = np.minimum(1, _OUTLYING * np.median(residual, axis=1, keepdims=True) / residual).ravel()
         moments = design @ (np.array([targets, known]) * trust).T
         # The old value is fitted too, since its features may have been others.
-        new, kept = damped_solve(design * np.sqrt(trust), moments, Monomials(2).size(world.n), _DAMPING).T
+        new, kept = value_weights(design * np.sqrt(trust), moments, world.n, _DAMPING).T
         fitted = new @ design
     return Value(dictionary, (step * new + (1 - step) * kept) * objective.scale), tape.states

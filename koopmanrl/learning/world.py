@@ -1,119 +1,59 @@
-"""The system as the agent has learnt it: dynamics, cost and starts, all from data."""
+"""The imagined environment: a model and a task, in scaled units."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.identification import new_tensor
-from koopmanrl.learning.settings import ImaginationSettings
 from koopmanrl.models.dynamics import Dynamics, Tape
-from koopmanrl.models.model_choice import choose_model
-from koopmanrl.models.noise import fit_noise, prune
-from koopmanrl.models.resting import cheapest_state, regulator, steady_state
-from koopmanrl.tasks.cost import Cost
+from koopmanrl.models.model import Model
+from koopmanrl.models.region import trusted_box, walls
+from koopmanrl.models.resting import regulator, steady_state
+from koopmanrl.tasks.cost import importance
 from koopmanrl.tasks.objective import Objective
+from koopmanrl.tasks.task import Task
 
 # Writes the actions (m, batch) for the states (n, batch) at a step of a rollout.
 Act = Callable[[Array, Array, int], None]
 
-_FAR, _LEAST_ROWS, _EXACT = 16, 400, 1e-4
-ACCURATE = 0.01  # a model whose held-out error is below this share of the increments needs no more data
-
-
-def within_reach(cost: Cost, data: Transitions, starts: Array) -> Transitions:
-    """The data without states far dearer than any start, which would only spoil the fit where it matters."""
-    action = data.u.mean(axis=0)
-    costs, first = (cost(x, np.tile(action, (len(x), 1))) for x in (data.x, starts))
-    least = min(costs.min(), first.min())
-    if cost.error > _EXACT or len(data) <= _LEAST_ROWS or first.max() < np.quantile(costs, 0.02):
-        return data  # the cost is unsure out there, or the starts say nothing of the region that matters
-    keep = costs <= max(least + _FAR * (first.max() - least), np.partition(costs, _LEAST_ROWS)[_LEAST_ROWS])
-    return data[keep | data.terminated]
-
-
-def hard_stops(data: Transitions) -> tuple[Array, Array]:
-    """Limits (2, n) that coordinates are clipped to, infinite where there are none, and the rows that meet none.
-
-    A smooth model cannot follow a clip, and would be bent everywhere by trying. A clip shows as an extreme value that
-    is reached again and again.
-    """
-    walls = np.array([data.x_next.min(axis=0), data.x_next.max(axis=0)])
-    hits = data.x_next[:, None] == walls
-    counts = hits.sum(axis=0)
-    real = (counts >= max(2, len(data) // 2000)) & (counts.sum(axis=0) < len(data) / 2)
-    free = ~(hits & real).any(axis=(1, 2))
-    if free.mean() < 0.5:
-        real, free = np.zeros_like(real), np.ones_like(free)
-    return np.where(real, walls, [[-np.inf], [np.inf]]), free
-
-
-def state_units(cost: Cost, data: Transitions, starts: Array, scaled: bool) -> Standardiser:
-    """Centred on the cheapest state, with the data at unit RMS about it."""
-    if not scaled:
-        return Standardiser(np.zeros(starts.shape[1]), np.ones(starts.shape[1]))
-    centre = cheapest_state(cost, data)
-    spreads = [np.sqrt(np.mean((points - centre) ** 2, axis=0)) for points in (data.x, starts)]
-    scale = np.maximum(*spreads)
-    return Standardiser(centre, np.where(scale > 1e-12 * np.abs(centre), scale, 1.0))
-
 
 class World:
     def __init__(
-        self,
-        settings: ImaginationSettings,
-        data: Transitions,
-        cost: Cost,
-        starts: Array,
-        states: Standardiser,
-        actions: Standardiser,
-        episode_steps: int,
-        discount: float,
-        dtype: str = "float32",
+        self, model: Model, task: Task, data: Transitions, states: Standardiser, discount: float, dtype: str = "float32"
     ) -> None:
-        self.cost, self.states, self.actions, self.dtype = cost, states, actions, np.dtype(dtype)
-        self.episode_steps = episode_steps
-        self.discount = discount  # a round may change it; the regulator keeps this one
-        self.n, self.m = n, m = len(states.scale), len(actions.scale)
-        walls, free = hard_stops(data)
-        everything, data = data, data[free]
-        choice = choose_model(settings, data, states, actions)
-        if automatic := settings.regressor == "ridge" and settings.regressor_setting is None:
-            settings = replace(settings, regressor_setting=choice.penalty)
-        self.tensor = new_tensor(settings, choice.phi, choice.psi).fit(data.x, data.u, data.x_next)
-        if automatic and settings.prune_terms and (noise := fit_noise(self.tensor, data, states)):
-            prune(self.tensor, data, states, noise)
-        self.error = choice.error
+        """`data` shows where the model holds. The regulator keeps this `discount`, though a round may set another."""
+        self.model, self.task, self.discount, self.dtype = model, task, discount, np.dtype(dtype)
+        self.states, self.actions = states, Standardiser.of_box(task.low, task.high)
+        self.n, self.m = len(states.scale), len(task.low)
+        self.starts, self.visited = self.scaled(task.starts), self.scaled(data.x)
 
-        # Imagined states stay near the data, but a model that is all but exact may be trusted further.
-        seen = np.vstack([states(everything.x), states(everything.x_next), states(starts), np.zeros(n)])
-        low, high = seen.min(axis=0), seen.max(axis=0)
-        margin = (0.5 if self.error < ACCURATE else 0.15) * (high - low)
-        self.dynamics = Dynamics(
-            self.tensor,
-            data,
-            states,
-            np.where(np.isfinite(walls), states(walls), [low - margin, high + margin]),
-            self.dtype,
-        )
+        assert model.error is not None
+        seen = states(np.vstack([data.x, data.x_next, task.starts, states.centre]))
+        trusted, stops = trusted_box(seen, model.error), states(walls(data.x_next))
+        self.dynamics = Dynamics(model, states, self.actions, np.where(np.isfinite(stops), stops, trusted), self.dtype)
 
-        def increment(rows: Array) -> Array:
-            return self.dynamics.increment(states.undo(rows[:, :n]), actions.undo(rows[:, n:]))
-
-        def price(rows: Array) -> Array:
-            return cost(states.undo(rows[:, :n]), actions.undo(rows[:, n:]))
-
-        exact = cost.bumps is None
-        reach = margin if exact else 0.02 * (high - low)
-        self.rest = steady_state(increment, price, np.r_[low - reach, -np.ones(m)], np.r_[high + reach, np.ones(m)])
+        # A fitted cost may fall without end beyond the data.
+        low, high = trusted if task.cost.exact else (seen.min(axis=0), seen.max(axis=0))
+        ones = np.ones(self.m)
+        self.rest = steady_state(self.increment, self._price, np.r_[low, -ones], np.r_[high, ones])
         require_finite("the model's resting point", self.rest)
-        self.objective = Objective(cost, everything, states, actions, self.rest, starts, self.dtype)
+        typical = np.vstack([task.starts, data.thinned(len(task.starts)).x])
+        self.objective = Objective(task, states, self.rest, typical, self.dtype)
         self.regulator = regulator(
-            increment, lambda rows: price(rows) / self.objective.scale, self.rest, discount, exact
+            self.increment, lambda rows: self._price(rows) / self.objective.scale, self.rest, discount, task.cost.exact
         )
-        self.starts, self.visited = (self.scaled(points) for points in (starts, data.x))
+
+    def _unscaled(self, rows: Array) -> tuple[Array, Array]:
+        return self.states.undo(rows[:, : self.n]), self.actions.undo(rows[:, self.n :])
+
+    def _price(self, rows: Array) -> Array:
+        return self.task.cost(*self._unscaled(rows))
+
+    def increment(self, rows: Array) -> Array:
+        """The expected z′ − z in float64, for rows (z, a)."""
+        x, u = self._unscaled(rows)
+        return (self.model.step(x, u) - x) / self.states.scale
 
     def scaled(self, x: Array) -> Array:
         """Rows of states in their own units -> (n, batch)."""
@@ -129,12 +69,7 @@ class World:
             self.dynamics.step(tape, t)
         return tape
 
-    def excess(self, z: Array) -> Array:
-        """How much dearer than the resting point each state (n, batch) is, in units of the typical cost."""
+    def importance(self, z: Array) -> Array:
+        """The weight in a fit of each state (n, batch)."""
         resting = np.tile(self.rest[self.n :, None], z.shape[1]).astype(self.dtype)
-        return np.abs(self.objective.costs(z[None], resting[None])[0][0])
-
-    def describe(self) -> dict[str, object]:
-        dictionary = f"{self.tensor.state_dictionary!r} times {self.tensor.action_dictionary!r} of the action"
-        model = {"dictionary": dictionary, "relative_error": self.error, "noisy": self.dynamics.noisy}
-        return {"model": model, "cost": self.cost.describe()}
+        return importance(np.abs(self.objective.costs(z[None], resting[None])[0]))

@@ -1,107 +1,151 @@
-"""Models of given forms, fitted on the training part of a log and judged on the rest."""
+"""Models of given forms, fitted without each held-out fold and judged on it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.data.delays import delay_rows
-from koopmanrl.koopman_tensor.least_squares import Problem, factorise, solve
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.delays import delay_rows, usable_rows
+from koopmanrl.koopman_tensor.least_squares import Problem, factorise, ridge_solve, solve
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression
-from koopmanrl.models.held_out import FLOOR, Errors, Split, bounded, some
+from koopmanrl.models.held_out import Errors, Split, bounded, some
+from koopmanrl.models.law import Features, Form, StepLaw
+from koopmanrl.models.noise import pruned
 from koopmanrl.models.refinement import refined
-from koopmanrl.models.settings import ModelSettings
-from koopmanrl.models.step_law import Features, Form, StepLaw
 
-TRAINING_ROWS = 12_000  # of each candidate; the chosen one is fitted again on all
-MARGIN = 1.03  # a simpler model is preferred until its error is this many times the best
-
-_PENALTIES = (1e-10, 1e-7, 1e-5, 1e-3)
+PENALTIES = METHODS["ridge"][1]
 _HUBER_VALUES = 10_000_000  # it holds its whole design in memory
+_FINAL_EFFORT = 3.0  # the last refinement sees so many times more forecasts
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a form's coefficients are found."""
+
+    regressor: Any  # a name, or a scikit-learn estimator
+    setting: float | None = None
+    pruned: bool = False
+    refined: bool = False
 
 
 @dataclass(frozen=True)
 class Candidate:
     split: Split
-    law: StepLaw
-    regressor: str
-    setting: float | None
+    rows: Array  # those that it is fitted and judged on
+    laws: Sequence[StepLaw]  # one for each turn of the split
+    method: Method
     errors: Errors
-    refined: bool = False
+
+    @property
+    def features(self) -> Features:
+        return self.laws[0].features
 
     @property
     def form(self) -> Form:
-        return self.law.features.form
+        return self.features.form
 
     @property
     def complexity(self) -> tuple[int, bool, int]:
-        return self.form.history, self.refined, len(self.law.weights)
+        return self.form.history, self.method.refined, self.features.unknowns
 
-    @cached_property
-    def exact(self) -> bool:
-        return bool(self.errors.rms().max() < FLOOR)
+    def training_rows(self) -> list[Array]:
+        return [self.rows[self.split.fold[self.rows] != turn] for turn in self.split.turns]
+
+    def with_laws(self, laws: Sequence[StepLaw], method: Method) -> Candidate:
+        return Candidate(self.split, self.rows, laws, method, self.split.errors(laws, self.form.history))
 
     def misses(self, rows: Array) -> Array:
-        """Of single steps from these rows, in units of the states' spread."""
+        """Of the first turn's single steps from these rows, in units of the states' spread."""
         log = self.split.log
         with np.errstate(over="ignore", invalid="ignore"):
-            predicted = self.law(delay_rows(log, rows, self.form.history), log.actions[rows])
+            predicted = self.laws[0](delay_rows(log, rows, self.form.history), log.actions[rows])
         return bounded(predicted - log.states[rows + 1], self.split.scale)
 
 
-def simplest(candidates: list[Candidate], margin: float = MARGIN) -> Candidate:
-    """The simplest that no other beats by the margin."""
+def simplest(candidates: Sequence[Candidate], margin: float | None = None) -> Candidate:
+    """The simplest that is not clearly worse than the best, or not worse by a given `margin`."""
     ranked = sorted(candidates, key=lambda candidate: candidate.complexity)
-    best = ranked[0]
+    best = ranked[0].errors
     for candidate in ranked[1:]:
-        if candidate.errors.over(best.errors) < 1:
-            best = candidate
-    return next(candidate for candidate in ranked if candidate.errors.over(best.errors) <= margin)
+        if candidate.errors.over(best) < 1:
+            best = candidate.errors
+    return next(each for each in ranked if each.errors.over(best) <= (margin or each.errors.margin(best)))
 
 
-def fit_candidate(split: Split, form: Form, rows: Array, settings: ModelSettings, penalise: bool) -> Candidate:
-    """With the best of the regressor's settings, and of ridge penalties too if `penalise` and none is named."""
-    features = Features(form, split.log, rows)
-    problem = features.problem(split.log, rows)
-    regression = Regression(Problem.of(*problem.block(slice(None))), settings.lstsq_driver)
-    name, options = settings.regressor or "ols", list[tuple[str, float | None]]()
-    if settings.regressor_setting is not None:
-        options = [(settings.regressor or "ridge", settings.regressor_setting)]
-    elif name != "ols":
-        options = [(name, setting) for setting in METHODS[name][1] or [None]]
-    else:
-        options = [("ols", None)]
-        options += [("ridge", penalty) for penalty in _PENALTIES if penalise and settings.regressor is None]
-    candidates = []
-    for regressor, setting in options:
-        if regressor == "ols":
-            law = StepLaw(features, solve(regression.problem, regression.factors, settings.lstsq_driver))
-        else:
-            law = StepLaw(features, regression.fit(regressor, setting))
-        candidates.append(Candidate(split, law, regressor, setting, split.errors(law, form.history)))
-    return simplest(candidates[::-1] if name == "sindy" else candidates)  # the sparsest first
+def screened(split: Split, features: Features, rows: Array) -> Candidate:
+    """By ridge, with the penalty of least one-step error. All turns and penalties come from one pass over the rows."""
+    labels = np.where(split.fold[rows] < len(split.turns), split.fold[rows], -1)
+    parts, grams, moments = {}, {}, {}
+    with np.errstate(over="ignore", invalid="ignore"):
+        for label in np.unique(labels).tolist():
+            design, targets = parts[label] = features.problem(split.log, rows[labels == label]).block(slice(None))
+            grams[label], moments[label] = design.T @ design, design.T @ targets
+    if not all(np.isfinite(gram).all() for gram in grams.values()):
+        raise InputError(
+            f"the features of {features.phi!r} are not finite on the data. Rescale it, or lower the order."
+        )
+    solutions, squares = [], np.zeros((len(PENALTIES), features.n))
+    for turn in split.turns:
+        others = [label for label in parts if label != turn]
+        gram, moment = (np.sum([sums[label] for label in others], axis=0) for sums in (grams, moments))
+        solutions.append([ridge_solve(gram, moment, penalty) for penalty in PENALTIES])
+        if turn in parts:
+            design, targets = parts[turn]
+            misses = design @ np.hstack(solutions[-1]) - np.tile(targets, len(PENALTIES))
+            squares += np.einsum("ij,ij->j", misses, misses).reshape(squares.shape)
+    mean_squares = squares / max(1, int((labels >= 0).sum())) / split.scale**2
+    best = int(np.log(mean_squares + split.floor**2).sum(axis=1).argmin())
+    laws = [StepLaw(features, weights[best]) for weights in solutions]
+    return Candidate(split, rows, laws, Method("ridge", PENALTIES[best]), split.errors(laws, features.form.history))
+
+
+def regressed(candidate: Candidate, methods: Sequence[Method], driver: str) -> Candidate:
+    """The candidate's form by the best of these regressors, or the first that is about as good."""
+    features, regressions = candidate.features, []
+    for rows in candidate.training_rows():
+        design, targets = features.problem(candidate.split.log, rows).block(slice(None))
+        regressions.append(Regression(Problem.of(design, targets), driver))
+
+    def law(regression: Regression, method: Method) -> StepLaw:
+        if method.regressor == "ols":
+            return StepLaw(features, solve(regression.problem, regression.factors, driver))
+        return StepLaw(features, regression.fit(method.regressor, method.setting))
+
+    return simplest([candidate.with_laws([law(each, method) for each in regressions], method) for method in methods])
+
+
+def prune_candidate(candidate: Candidate) -> Candidate:
+    log = candidate.split.log
+    laws = [pruned(law, log, rows) for law, rows in zip(candidate.laws, candidate.training_rows(), strict=True)]
+    return candidate.with_laws(laws, replace(candidate.method, pruned=True))
 
 
 def refine_candidate(candidate: Candidate) -> Candidate:
-    split, history = candidate.split, candidate.form.history
-    starts = split.rows(history, split.horizon, held=False)
-    if not len(starts):
-        return candidate
-    law = refined(candidate.law, split.log, starts, split.horizon, split.scale)
-    return replace(candidate, law=law, errors=split.errors(law, history), refined=True)
+    split, laws = candidate.split, []
+    for turn, law in zip(split.turns, candidate.laws, strict=True):
+        starts = split.rows(candidate.form.history, split.horizon, held=False, turn=turn)
+        if not len(starts):
+            return candidate
+        laws.append(refined(law, split.log, starts, split.horizon, split.scale))
+    return candidate.with_laws(laws, replace(candidate.method, refined=True))
 
 
-def final_law(candidate: Candidate, rows: Array, starts: Array, driver: str) -> StepLaw:
-    """The candidate fitted again, on single steps from `rows` or, if it was refined, on forecasts from `starts`."""
-    split, features = candidate.split, candidate.law.features
-    if candidate.refined:
-        return refined(candidate.law, split.log, starts, split.horizon, split.scale, effort=3)
-    if candidate.regressor == "huber":
-        rows = some(rows, _HUBER_VALUES // len(candidate.law.weights))
+def final_law(candidate: Candidate, driver: str) -> StepLaw:
+    """The candidate fitted again by its own method, with nothing held out."""
+    split, features, method = candidate.split, candidate.features, candidate.method
+    if method.refined:
+        starts = usable_rows(split.log, features.form.history, split.horizon)
+        return refined(candidate.laws[0], split.log, starts, split.horizon, split.scale, _FINAL_EFFORT)
+    rows = usable_rows(split.log, features.form.history)
+    if method.regressor == "huber":
+        rows = some(rows, _HUBER_VALUES // features.unknowns)
     problem = features.problem(split.log, rows)
-    if candidate.regressor == "ols":
+    if method.regressor == "ols":
         return StepLaw(features, solve(problem, factorise(problem), driver))
-    return StepLaw(features, Regression(problem, driver).fit(candidate.regressor, candidate.setting))
+    law = StepLaw(features, Regression(problem, driver).fit(method.regressor, method.setting))
+    return pruned(law, split.log, candidate.rows) if method.pruned else law

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
-from koopmanrl.data.delays import usable_rows
+from koopmanrl.data.delays import Step, roll_out, usable_rows
 from koopmanrl.data.logs.reading import Log
-from koopmanrl.models.forecast import Step, roll_out
-from koopmanrl.models.step_law import units_of
 
-_EVERY = 5  # one block in so many is held out
-_BLOCKS = 50
-_MIN_STEPS = 15
-_FORECASTS = 600
 # In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
 FLOOR, CEILING = 1e-5, 1e3
+MARGIN = 1.03  # a simpler model is preferred until its multi-step error is this many times the best
+_STANDARD_ERRORS, _CLEAR = 2.0, 1.5  # or until its one-step error is greater beyond chance, or so many times greater
+_HAIR = 1.001  # a smaller ratio is never worth a larger model
+
+_FOLDS = 5
+_BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it
+_MIN_STEPS = 15
+_FORECASTS, _SINGLE_STEPS = 600, 2000  # the most that a fold is judged on
+_SAMPLED_ROWS = 100_000  # for the sizes of the states and of their steps
 
 
 def in_standard_order(log: Log) -> Log:
@@ -51,12 +55,15 @@ def windows(log: Log, starts: Array, history: int, horizon: int) -> tuple[Array,
 
 
 class Split:
-    """A log cut into blocks, of which every fifth is held out. A block is a short stretch, or a part of a long one."""
+    """A log cut into blocks, which are dealt to five folds. A block is a short stretch, or a part of a long one.
 
-    def __init__(self, log: Log, horizon: int, history: int | None) -> None:
+    Single steps are cheap to judge, so then every fold takes its turn at being held out. Otherwise only one does.
+    """
+
+    def __init__(self, log: Log, horizon: int, history: int | None, enough: float = 0.0) -> None:
         self.log, steps = log, len(log.states) - len(log.lengths)
         if steps < _MIN_STEPS:
-            raise InputError(f"the log holds {steps} step(s), and a fit needs at least {_MIN_STEPS}. Record more.")
+            raise InputError(f"the data holds {steps} step(s), and a fit needs at least {_MIN_STEPS}. Record more.")
         ranked = np.sort(log.lengths)
         typical = int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
         if history is not None and history >= typical:
@@ -64,40 +71,56 @@ class Split:
                 f"a history of {history} needs {history + 1} rows in a row, and most of the log comes in stretches of "
                 f"{typical} or fewer. Lower --history."
             )
-        self.horizon = max(1, min(horizon, typical // 2, typical - (history or 1), steps // (2 * _EVERY)))
-        self.longest_history = history or min(typical // 3 + 1, typical - self.horizon)
-        block = min(max(4 * self.horizon, steps // _BLOCKS), steps // _EVERY)
+        shortest = history or 1
+        self.horizon = max(1, min(horizon, typical // 2, typical - shortest, steps // (2 * _FOLDS)))
+        self.fold = self._deal(min(max(4 * self.horizon, steps // _BLOCKS), steps // _FOLDS), shortest)
+        self.turns = range(_FOLDS if self.horizon == 1 else 1)
+        most = _SINGLE_STEPS if self.horizon == 1 else _FORECASTS
+        starts = [some(self.rows(shortest, self.horizon, held=True, turn=turn), most) for turn in self.turns]
+        self.starts = np.concatenate(starts)
+        self.behind = self.starts - log.starts[np.searchsorted(log.starts, self.starts, side="right") - 1] + 1
+        reachable = history or min(typical // 3 + 1, typical - self.horizon)
+        self.longest_history = min(reachable, int(np.quantile(self.behind, 0.75)))
+
+        sample = some(usable_rows(log, 1), _SAMPLED_ROWS)
+        self.scale = Standardiser.of_spread(log.states[np.r_[sample, sample + 1]]).scale
+        self.step = root_mean_square(log.states[sample + 1] - log.states[sample]) / self.scale
+        self.floor = np.maximum(FLOOR, enough * self.step)
+
+    def _deal(self, block: int, history: int) -> Array:
+        """The fold of the step that leaves each row, or −1 for one that is never held out."""
+        log = self.log
         pieces = np.maximum(1, (log.lengths - 1) // block)
         stretch = np.repeat(np.arange(len(pieces)), pieces)
         part = np.arange(len(stretch)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
         edges = log.starts[stretch] + part * (log.lengths[stretch] - 1) // pieces[stretch]
         sizes = np.diff(edges, append=len(log.states))
-        # Only blocks that can hold a forecast are counted, so that scraps do not take the place of real ones.
-        ends = edges + sizes - log.starts[stretch]
-        able = np.flatnonzero(np.minimum(ends, log.lengths[stretch] - 1) - self.horizon >= (history or 1) - 1)
-        chosen = np.zeros(len(edges), bool)
-        chosen[able[min(_EVERY // 2, len(able) - 1) :: _EVERY]] = True
-        self.held = np.repeat(chosen, sizes)  # the step that leaves this row is held out
-        self.scale = units_of(log.states[some(np.arange(len(log.states)), 100_000)]).scale
-        self.starts = some(self.rows(history or 1, self.horizon, held=True), _FORECASTS)
-        self.behind = self.starts - log.starts[np.searchsorted(log.starts, self.starts, side="right") - 1] + 1
-        self.longest_history = min(self.longest_history, int(np.quantile(self.behind, 0.75)))
+        # Only blocks that can hold a forecast are dealt, so that scraps do not take the place of real ones.
+        ends = np.minimum(edges + sizes - log.starts[stretch], log.lengths[stretch] - 1)
+        able = np.flatnonzero(ends - self.horizon >= history - 1)
+        folds = np.full(len(edges), -1, np.int8)
+        # Fold 0 begins at the third block: the first may be a start-up, unlike the rest.
+        folds[able] = (np.arange(len(able)) - min(2, len(able) - 1)) % _FOLDS
+        return np.repeat(folds, sizes)
 
-    def rows(self, history: int, steps: int = 1, *, held: bool) -> Array:
-        """The rows with a full history whose next `steps` steps are all held out, or else all are not."""
-        rows = usable_rows(self.log, history, steps)
+    def rows(self, history: int, steps: int = 1, *, held: bool, turn: int = 0) -> Array:
+        """The rows with a full history whose next `steps` steps are all held out in this turn, or else all are not."""
+        rows, wanted = usable_rows(self.log, history, steps), (self.fold == turn) == held
         if steps == 1:
-            return rows[self.held[rows] == held]
-        others = np.concatenate([[0], np.cumsum(self.held != held, dtype=np.int32)])
+            return rows[wanted[rows]]
+        others = np.concatenate([[0], np.cumsum(~wanted, dtype=np.int32)])
         return rows[others[rows + steps] == others[rows]]
 
-    def errors(self, step: Step, history: int) -> Errors:
+    def errors(self, steps: Sequence[Step], history: int) -> Errors:
+        """Of one model, as fitted for each turn."""
         known = self.behind >= history
-        states, actions = windows(self.log, self.starts[known], history, self.horizon)
-        misses = (roll_out(step, states[:, :history], actions) - states)[:, history:]
-        squares = np.zeros((len(known), *misses.shape[1:]), np.float32)
-        squares[known] = bounded(misses, self.scale) ** 2
-        return Errors(squares, known)
+        squares = np.zeros((len(known), self.horizon, len(self.scale)), np.float32)
+        for turn, step in zip(self.turns, steps, strict=True):
+            if (mine := known & (self.fold[self.starts] == turn)).any():
+                states, actions = windows(self.log, self.starts[mine], history, self.horizon)
+                misses = (roll_out(step, states[:, :history], actions) - states)[:, history:]
+                squares[mine] = bounded(misses, self.scale) ** 2
+        return Errors(squares, known, self.floor)
 
 
 def bounded(misses: Array, scale: Array) -> Array:
@@ -109,6 +132,11 @@ def bounded(misses: Array, scale: Array) -> Array:
 class Errors:
     squares: Array  # (forecasts, horizon, n), in units of each state's spread
     known: Array  # (forecasts,): the model's history was there for this one
+    floor: Array  # (n,)
+
+    @property
+    def exact(self) -> bool:
+        return bool((self.rms() < self.floor).all())
 
     def rms(self, among: Array | None = None) -> Array:
         """(horizon, n)."""
@@ -116,9 +144,18 @@ class Errors:
 
     def score(self, among: Array | None = None) -> float:
         """The geometric mean of the RMS over steps and states, in which each counts by its relative change."""
-        return float(np.exp(np.log(np.hypot(self.rms(among), FLOOR)).mean()))
+        return float(np.exp(np.log(np.hypot(self.rms(among), self.floor)).mean()))
 
     def over(self, other: Errors) -> float:
         """This score divided by the other's, on the forecasts that both made."""
         both = self.known & other.known
         return self.score(both) / other.score(both)
+
+    def margin(self, other: Errors) -> float:
+        """How many times the other's score this one must be, to be clearly worse."""
+        if self.squares.shape[1] > 1:  # forecasts overlap, so chance cannot be gauged
+            return MARGIN
+        both = self.known & other.known
+        ours, theirs = (part.squares[both, 0] / (part.rms(both)[0] ** 2 + part.floor**2) for part in (self, other))
+        standard_error = np.std((ours - theirs).mean(axis=1) / 2) / np.sqrt(both.sum())  # of the ratio's logarithm
+        return float(np.clip(np.exp(_STANDARD_ERRORS * standard_error), _HAIR, _CLEAR))

@@ -6,14 +6,17 @@ numbers, or by making up for terms that the dictionary lacks. None of these earn
 
 import numpy as np
 
+from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.delays import delay_rows
-from koopmanrl.models.candidates import MARGIN, TRAINING_ROWS, Candidate
-from koopmanrl.models.held_out import FLOOR, some
-from koopmanrl.models.step_law import units_of
+from koopmanrl.models.candidates import Candidate
+from koopmanrl.models.held_out import FLOOR, MARGIN, some
 
-_ROWS = 2000
+_ROWS, _NEIGHBOURS = (
+    2000,
+    12_000,
+)  # held-out rows that are examined, and training rows among which neighbours are sought
 _NEGLIGIBLE = 3e-3  # of a state's spread
-_DECISIVE = 10.0
+_DECISIVE = 10.0  # a longer history that lowers the error so many times needs no further proof
 _STANDARD_ERRORS = 3.0
 _MAX_WIDTH = 12  # in more dimensions no neighbour is near
 
@@ -45,12 +48,12 @@ def _misses_follow_state(candidate: Candidate) -> bool:
     from scipy.spatial import KDTree
 
     log, history = candidate.split.log, candidate.form.history
-    if history * (len(log.state_names) + len(log.action_names)) > _MAX_WIDTH:
+    if history * (log.states.shape[1] + log.actions.shape[1]) > _MAX_WIDTH:
         return False
     rows = some(candidate.split.rows(history, held=True), _ROWS)
-    others = some(candidate.split.rows(history, held=False), TRAINING_ROWS)
+    others = some(candidate.split.rows(history, held=False), _NEIGHBOURS)
     here, there = (np.hstack([delay_rows(log, part, history), log.actions[part]]) for part in (rows, others))
-    units = units_of(there)
+    units = Standardiser.of_spread(there)
     neighbours = others[KDTree(units(there)).query(units(here), eps=0.5)[1]]
     misses, nearby = candidate.misses(rows), candidate.misses(neighbours)
     size = np.sqrt(np.mean(misses**2, axis=0) * np.mean(nearby**2, axis=0))

@@ -10,11 +10,10 @@ import numpy as np
 import scipy.linalg
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.data.delays import delay_rows, delay_state
+from koopmanrl.data.delays import delay_rows, delay_state, roll_out
 from koopmanrl.data.logs.reading import Log
-from koopmanrl.models.forecast import roll_out
 from koopmanrl.models.held_out import FLOOR, bounded, some, windows
-from koopmanrl.models.step_law import StepLaw
+from koopmanrl.models.law import StepLaw
 
 MAX_COEFFICIENTS = 600
 
@@ -62,7 +61,7 @@ class _Forecasts:
         z = delay_state(paths[:, past], actions[:, past[:, :-1]]).reshape(count * self.horizon, -1)
         u = actions[:, h - 1 :].reshape(len(z), -1)
         direct = (law.features(z, u) @ basis).reshape(count, self.horizon, rank)
-        slopes = _slopes(law, z[:1], u[:1]) if law.features.form.linear else _slopes(law, z, u)
+        slopes = _slopes(law, z[:1], u[:1]) if law.features.linear else _slopes(law, z, u)
         slopes = np.broadcast_to(slopes, (len(z), n, h * n)).reshape(count, self.horizon, n, h * n)
         effect = np.zeros((count, h + self.horizon, n, n * rank))
         for step in range(self.horizon):
@@ -77,7 +76,7 @@ def _slopes(law: StepLaw, z: Array, u: Array) -> Array:
     n, h = law.features.n, law.features.form.history
     here, slopes = law(z, u), np.empty((len(z), n, h * n))
     for column in range(h * n):
-        moved, nudge = z.copy(), 1e-6 * law.features.scale[column]
+        moved, nudge = z.copy(), 1e-6 * law.features.units.scale[column]
         moved[:, column] += nudge
         slopes[:, :, (h - 1 - column // n) * n + column % n] = (law(moved, u) - here) / nudge
     return slopes

@@ -1,60 +1,48 @@
-"""The part of a log that a controller is learnt from."""
+"""The region that a model is fitted on, and in which it is trusted."""
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.data.delays import delay_transitions
-from koopmanrl.data.logs.reading import Log
-from koopmanrl.learning.settings import TensorSettings
-from koopmanrl.learning.world import ACCURATE, state_units
-from koopmanrl.models.model_choice import choose_model
-from koopmanrl.policies.base import box_units
 from koopmanrl.tasks.cost import Cost
 
-MANY_EPISODES = 20  # from so many on, their first states show where episodes begin
-_MAX_ROWS, _PIECE, _LEAST_ROWS = 100_000, 200, 400
-_REACHES = (16, 8, 4, 2)  # costs, as multiples of the dearest start's
+ACCURATE = 0.01  # a model whose held-out error is below this share of a step needs no more data
+FEWEST_ROWS = 400  # are kept, however far away they are
+_UNTYPICAL_STARTS = 0.02  # starts that are all cheaper than this share of the data say nothing of what matters
+_ROWS_PER_HIT = 2000  # an extreme value is a wall if it is reached once in so many rows, and at least twice
+# Imagined states may go this share of the data's range beyond it, if the model is accurate and if it is not.
+_WIDE_MARGIN, _NARROW_MARGIN = 0.5, 0.15
 
 
-def _heads(log: Log, starts: Array, lengths: Array) -> Log:
-    """The stretches of these lengths from these rows on."""
-    starts, lengths = starts[lengths > 1], lengths[lengths > 1]
-    rows = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    return Log(log.states[rows], log.actions[rows], lengths, log.state_names, log.action_names, log.dt)
-
-
-def thinned(log: Log) -> Log:
-    """Evenly spread pieces of a long log."""
-    if len(log.states) <= _MAX_ROWS:
-        return log
-    offsets = np.arange(len(log.states)) - np.repeat(log.starts, log.lengths)
-    starts = np.flatnonzero(offsets % _PIECE == 0)
-    lengths, every = np.diff(starts, append=len(offsets)), -(-len(offsets) // _MAX_ROWS)
-    return _heads(log, starts[::every], lengths[::every])
-
-
-def near_the_starts(settings: TensorSettings, log: Log, cost: Cost, low: Array, high: Array) -> tuple[Log, float]:
-    """Each episode until it has wandered far beyond the starts, and the held-out error of a model without delays there.
+def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: float) -> Array:
+    """Which of the states x are at most `reach` times dearer than the dearest start, under a usual action.
 
     Random actions carry an unstable system to where no controller will go, and those rows spoil the fit where it
-    matters. The region shrinks for as long as that clearly helps.
+    matters.
     """
+    costs, first = (cost(points, np.tile(action, (len(points), 1))) for points in (x, starts))
+    if not cost.exact or len(x) <= FEWEST_ROWS or first.max() < np.quantile(costs, _UNTYPICAL_STARTS):
+        return np.ones(len(x), bool)
+    least = min(costs.min(), first.min())
+    limit = max(least + reach * (first.max() - least), np.partition(costs, FEWEST_ROWS)[FEWEST_ROWS])
+    return np.asarray(costs <= limit)
 
-    def error_on(part: Log) -> float:
-        data = delay_transitions(part, 1)
-        states = state_units(cost, data, data.x[data.first], scaled=True)
-        return choose_model(settings, data, states, box_units(low, high)).error
 
-    costs = cost(log.states, np.zeros_like(log.actions))
-    offsets = np.arange(len(costs)) - np.repeat(log.starts, log.lengths)
-    best, error, tried = log, error_on(log), len(costs)
-    for reach in _REACHES if len(log.lengths) >= MANY_EPISODES else ():
-        beyond = np.where(costs > reach * costs[log.starts].max(), offsets, len(costs))
-        lengths = np.minimum(np.minimum.reduceat(beyond, log.starts), log.lengths)
-        if error < ACCURATE / 5 or (lengths - 1).sum() < _LEAST_ROWS:
-            break
-        if lengths.sum() < 0.95 * tried:
-            part, tried = _heads(log, log.starts, lengths), lengths.sum()
-            if (trial := error_on(part)) < 0.8 * error:
-                best, error = part, trial
-    return best, error
+def walls(x: Array) -> Array:
+    """Limits (2, n) that the states x seem clipped to, and infinite ones where there are none."""
+    extremes, none = np.array([x.min(axis=0), x.max(axis=0)]), np.array([[-np.inf], [np.inf]])
+    counts = (x[:, None] == extremes).sum(axis=0)
+    # A coordinate that spends most of its time at its extremes is a constant or a switch.
+    clipped = (counts >= max(2, len(x) // _ROWS_PER_HIT)) & (counts.sum(axis=0) < len(x) / 2)
+    limits = np.where(clipped, extremes, none)
+    return limits if off_the_walls(x, limits).mean() >= 0.5 else np.broadcast_to(none, limits.shape)
+
+
+def off_the_walls(x: Array, limits: Array) -> Array:
+    """Which states are not clipped. A smooth model cannot follow a clip, and would be bent everywhere by trying."""
+    return np.asarray(((x > limits[0]) & (x < limits[1])).all(axis=1))
+
+
+def trusted_box(points: Array, error: float) -> Array:
+    """(2, n): the range of the points, widened by what a model with this error can extrapolate."""
+    margin = (_WIDE_MARGIN if error < ACCURATE else _NARROW_MARGIN) * np.ptp(points, axis=0)
+    return np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])

@@ -2,175 +2,205 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
+from koopmanrl.data.delays import usable_rows
+from koopmanrl.data.logs.reading import Log
+from koopmanrl.koopman_tensor.regressors import METHODS
+from koopmanrl.koopman_tensor.tensor import MAX_UNKNOWNS
 from koopmanrl.models.candidates import (
-    MARGIN,
-    TRAINING_ROWS,
+    PENALTIES,
     Candidate,
-    fit_candidate,
+    Method,
+    prune_candidate,
     refine_candidate,
+    regressed,
+    screened,
     simplest,
 )
-from koopmanrl.models.held_out import Split, some
+from koopmanrl.models.held_out import MARGIN, Split, some
 from koopmanrl.models.history import needed
+from koopmanrl.models.law import EXTRA_FEATURES, Features, Form
 from koopmanrl.models.refinement import MAX_COEFFICIENTS
-from koopmanrl.models.settings import ModelSettings
-from koopmanrl.models.step_law import Form
+from koopmanrl.models.settings import Hints, ModelSettings
+
+Progress = Callable[[int, int, str], None]  # done, total, and a remark
+
+_ROWS = 15_000  # of each candidate; the chosen one is fitted again on all
+# Limits on a form that nobody asked for: its unknowns for each state, and |φ|·|ψ| if it is linear and if it is not.
+_MAX_UNKNOWNS, _MAX_LINEAR_LIFTED, _MAX_LIFTED = 260, 2500, 1000
+_ROWS_PER_UNKNOWN = 4
 
 _HISTORIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-_MAX_UNKNOWNS = 260  # for each state, of a form that nobody asked for
-_MAX_LIFTED = 1000  # |φ|·|ψ| of such a form
-_MAX_ASKED = 2500  # |φ|·|ψ| of any form
-_ROWS_PER_UNKNOWN = 4
-_SECOND_LOOKS = (4, 8, 16)
+_SECOND_LOOKS = (4, 8, 16)  # histories at which nonlinear forms are tried afresh
 _PATIENCE = 16  # a dead time shows no gain until the history reaches it
-_LEADERS = 3
+_LEAP = 2.0  # an error that falls so many times from one history to the next has crossed a dead time
+_LEADERS = 3  # histories that go on to the final round
 
 
 class Search:
-    def __init__(self, split: Split, settings: ModelSettings, report: Callable[[int, int, str], None]) -> None:
-        self.split, self.settings, self._report = split, settings, report
-        self._sizes = len(split.log.state_names), len(split.log.action_names)
+    def __init__(self, log: Log, settings: ModelSettings, hints: Hints) -> None:
+        self.split = Split(log, settings.horizon, settings.history, hints.enough)
+        self._settings, self._hints = settings, hints
         self._rows: dict[int, Array] = {}
-        self.tried: dict[Form, Candidate] = {}
-        reachable = [history for history in _HISTORIES if history <= split.longest_history]
-        self.histories = reachable if settings.history is None else [settings.history]
+        self._tried: dict[Form, Candidate] = {}
+        longest = min(self.split.longest_history, hints.longest_history or _HISTORIES[-1])
+        self._histories = [settings.history] if settings.history else [h for h in _HISTORIES if h <= longest]
+        self._state_is_open = settings.state_order is None and hints.dictionary is None
+        self._extras_are_open = self._state_is_open and settings.extra_features is None
 
-    def run(self) -> Candidate:
-        self._require_room(self._plainest(self.histories[0]))
-        best: list[Candidate] = []  # at each history
-        for index, history in enumerate(self.histories):
-            self._report(index, len(self.histories) + 1, f"history {history}")
-            plain = self._try(self._plainest(history), required=not best)
+    def best_forms(self, progress: Progress | None = None) -> list[Candidate]:
+        """The best dictionary at each history that may be needed."""
+        best: list[Candidate] = []
+        for index, history in enumerate(self._histories):
+            if progress:
+                progress(index, len(self._histories), f"history {history}")
+            plain = self._try(self._plainest(history)) if best else self.required(self._plainest(history))
             if plain is None:
                 break
             leader = simplest(needed(best)) if best else plain
             thorough = index < 2 or (index == 2 and leader.form.history > 1)
             best.append(self._richest(plain) if thorough else self._carried(plain, best[-1], leader))
-            if index and leader.errors.over(best[-1].errors) > 2:  # a leap, as at a dead time: find where it is
-                skipped = range(self.histories[index - 1] + 1, history)
+            if index and leader.errors.over(best[-1].errors) > _LEAP:
+                skipped = range(self._histories[index - 1] + 1, history)
                 best[-1:-1] = filter(None, [self._try(replace(best[-1].form, history=h)) for h in skipped])
-            if best[-1].exact or history >= max(_PATIENCE, 3 * simplest(best).form.history):
+            if best[-1].errors.exact or history >= max(_PATIENCE, 3 * simplest(best).form.history):
                 break
-        self._report(len(self.histories), len(self.histories) + 1, "multi-step error")
-        return self._polished(needed(best))
+        return needed(best)
 
-    def linear(self, longest: int) -> Candidate:
-        """The best least-squares linear model with no longer a history, so that it can make the same forecasts."""
-        plain = ModelSettings(lstsq_driver=self.settings.lstsq_driver)
-        own = self.settings.regressor in (None, "ols") and self.settings.regressor_setting is None
-        forms = [Form(history) for history in sorted({form.history for form in self.tried}) if history <= longest]
-        return simplest(
-            [
-                self.tried[form]
-                if own and form in self.tried
-                else fit_candidate(self.split, form, self._training(form.history), plain, penalise=False)
-                for form in forms
-            ]
-        )
-
-    def _plainest(self, history: int) -> Form:
-        given = self.settings
-        return Form(history, given.state_order or 1, given.extra_features or "nothing", given.action_order or 1)
-
-    def _training(self, history: int) -> Array:
-        if history not in self._rows:
-            self._rows[history] = some(self.split.rows(history, held=False), TRAINING_ROWS)
-        return self._rows[history]
-
-    def _require_room(self, form: Form) -> None:
-        lifted, unknowns = int(np.prod(form.sizes(*self._sizes), dtype=object)), form.unknowns(*self._sizes)
-        advice = "lower --history, --state_order or --action_order, or name fewer columns"
-        if lifted > _MAX_ASKED:
-            raise InputError(f"the model would have {lifted:,} features, and the limit is {_MAX_ASKED:,}: {advice}.")
-        if (rows := len(self._training(form.history))) < unknowns:
-            raise InputError(
-                f"the log leaves {rows:,} steps to fit {unknowns:,} unknowns, with a fifth held out. "
-                f"Record more, {advice}."
-            )
-
-    def _try(self, form: Form, required: bool = False) -> Candidate | None:
-        """None for a form that is too large for the search or for the data."""
-        if form in self.tried:
-            return self.tried[form]
-        rows, (phi, psi) = self._training(form.history), form.sizes(*self._sizes)
-        limit = min(_MAX_UNKNOWNS, len(rows) // _ROWS_PER_UNKNOWN)
-        too_large = form.unknowns(*self._sizes) > limit or phi * psi > (_MAX_ASKED if form.linear else _MAX_LIFTED)
-        if too_large and not required:
-            return None
-        try:
-            self.tried[form] = fit_candidate(self.split, form, rows, self.settings, penalise=False)
-        except InputError:  # too few distinct states for Gaussians, or features that overflow
-            if required:
-                raise
-            return None
-        return self.tried[form]
-
-    def _richest(self, plain: Candidate) -> Candidate:
-        """The best dictionary at one history."""
-        given, found = self.settings, [plain]
-
-        def attempt(base: Candidate, **changes: int | str) -> bool:
-            if simplest(found).exact or not (candidate := self._try(replace(base.form, **changes))):  # type: ignore[arg-type]
-                return False
-            found.append(candidate)
-            return simplest(found) is candidate
-
-        attempt(plain, products=True)
-        if given.state_order is None:
-            # In pairs, since a symmetric system gains nothing from an even order.
-            for order in (2, 4, 6):
-                base = simplest(found)
-                if not any([attempt(plain, state_order=order + odd) for odd in (0, 1)]) or simplest(found) is base:
-                    break
-        if given.state_order is None and given.extra_features is None:
-            for extra in ("sines", "waves", "gaussians"):
-                attempt(plain, extra_features=extra)
-        attempt(simplest(found), products=True)
-        if given.action_order is None:
-            base = simplest(found)
-            if any([attempt(base, action_order=order, products=False) for order in (2, 3)]) or base.form.products:
-                attempt(simplest(found), action_order=max(2, simplest(found).form.action_order), products=True)
-        if given.state_order is None and simplest(found).form != plain.form:
-            # What the action and the extra features have explained may have hidden a finer term.
-            attempt(simplest(found), state_order=simplest(found).form.state_order + 1)
-            attempt(simplest(found), state_order=simplest(found).form.state_order + 2)
-        return simplest(found)
-
-    def _carried(self, plain: Candidate, previous: Candidate, leader: Candidate) -> Candidate:
-        """The best of a few dictionaries at a long history, where trying them all would be slow."""
-        history, given, forms = plain.form.history, self.settings, []
-        if previous is leader or history <= _PATIENCE // 2:
-            forms += [replace(candidate.form, history=history) for candidate in (leader, previous)]
-        # Noise can hide a nonlinearity until there are enough delays to average it out.
-        if leader.form.history > 1 and history in _SECOND_LOOKS and given.state_order is None:
-            forms += [replace(plain.form, state_order=order) for order in (2, 3)]
-            if given.extra_features is None:
-                forms += [replace(plain.form, extra_features=extra) for extra in ("sines", "waves")]
-        return simplest([plain, *filter(None, map(self._try, forms))])
-
-    def _polished(self, best: list[Candidate]) -> Candidate:
-        """The final choice, once the leading few have had a penalty and a refinement tried on them."""
-        given, chosen = self.settings, simplest(best, self.settings.tolerance)
+    def finish(self, best: list[Candidate]) -> Candidate:
+        """The final choice, once the leading few are fitted by the regressor that is wanted, and perhaps refined."""
+        given = self._settings
+        tolerance = given.tolerance if len(best) > 1 else None
+        chosen = simplest(best, tolerance)
+        leaders = sorted(best, key=lambda other: (other is not chosen, other.errors.over(chosen.errors)))
+        leaders = [self._by_regressor(leader) for leader in leaders[: 1 if chosen.errors.exact else _LEADERS]]
         free = given.regressor is None and given.regressor_setting is None
-        if chosen.exact and not given.refine:
-            return chosen
-        leaders = sorted(best, key=lambda other: (other is not chosen, other.errors.over(chosen.errors)))[:_LEADERS]
-        if free:
-            leaders = [
-                fit_candidate(self.split, leader.form, self._training(leader.form.history), given, penalise=True)
-                for leader in leaders
-            ]
+        worth_refining = free and self.split.horizon > 1 and not chosen.errors.exact
         refined: list[Candidate] = []
-        if given.refine or (given.refine is None and free):
-            for leader in (leader for leader in leaders if leader.law.weights.size <= MAX_COEFFICIENTS):
+        if worth_refining if given.refine is None else given.refine:
+            for leader in (leader for leader in leaders if leader.laws[0].weights.size <= MAX_COEFFICIENTS):
                 refined.append(refine_candidate(leader))
                 if refined[-1].errors.over(leader.errors) * MARGIN > 1:  # nor will it help the others
                     break
         if given.refine and not refined:
             raise InputError(f"--refine takes at most {MAX_COEFFICIENTS} coefficients. Lower the orders or --history.")
         return simplest(refined if given.refine else [*leaders, *refined], given.tolerance)
+
+    def linear(self, longest: int) -> Candidate:
+        """The best linear model with no longer a history, so that it can make the same forecasts."""
+        found = []
+        for history in sorted({form.history for form in self._tried if form.history <= longest}):
+            candidate = self._tried.get(Form(history))
+            if candidate is None or not candidate.features.linear:
+                candidate = self._screened(self._features(Form(history), Hints()))
+            found.append(candidate)
+        return simplest(found)
+
+    def required(self, form: Form) -> Candidate:
+        """A form that must be fitted, however large."""
+        features = self._features(form, self._hints)
+        advice = "lower --history, --state_order or --action_order, or use fewer states"
+        if (lifted := features.sizes[0] * features.sizes[1]) > MAX_UNKNOWNS:
+            raise InputError(f"the model would have {lifted:,} features, and the limit is {MAX_UNKNOWNS:,}: {advice}.")
+        if (rows := self._training_rows(form.history)) < features.unknowns:
+            raise InputError(
+                f"the data leaves {rows:,} steps to fit {features.unknowns:,} unknowns, with a fifth held out. "
+                f"Record more, {advice}."
+            )
+        self._tried[form] = self._screened(features)
+        return self._tried[form]
+
+    def _plainest(self, history: int) -> Form:
+        given = self._settings
+        return Form(history, given.state_order or 1, given.extra_features or "nothing", given.action_order or 1)
+
+    def _features(self, form: Form, hints: Hints) -> Features:
+        if form.history not in self._rows:
+            self._rows[form.history] = some(usable_rows(self.split.log, form.history), _ROWS)
+        return Features(form, self.split.log, self._rows[form.history], hints)
+
+    def _training_rows(self, history: int) -> int:
+        """The fewest that any turn leaves."""
+        folds = self.split.fold[self._rows[history]]
+        return min(int((folds != turn).sum()) for turn in self.split.turns)
+
+    def _screened(self, features: Features) -> Candidate:
+        rows = self._rows[features.form.history]
+        return screened(self.split, features.fit(self.split.log, rows), rows)
+
+    def _try(self, form: Form) -> Candidate | None:
+        """None for a form that is too large for the search or for the data."""
+        if form not in self._tried:
+            features = self._features(form, self._hints)
+            room = min(_MAX_UNKNOWNS, self._training_rows(form.history) // _ROWS_PER_UNKNOWN)
+            lifted = features.sizes[0] * features.sizes[1]
+            if features.unknowns > room or lifted > (_MAX_LINEAR_LIFTED if features.linear else _MAX_LIFTED):
+                return None
+            try:
+                self._tried[form] = self._screened(features)
+            except InputError:  # too few distinct states for Gaussians, or features that overflow
+                return None
+        return self._tried[form]
+
+    def _richest(self, plain: Candidate) -> Candidate:
+        """The best dictionary at one history."""
+        found, leader = [plain], plain
+
+        def attempt(base: Candidate, **changes: Any) -> bool:
+            nonlocal leader
+            if leader.errors.exact or not (candidate := self._try(replace(base.form, **changes))):
+                return False
+            found.append(candidate)
+            leader = simplest(found)
+            return leader is candidate
+
+        attempt(plain, products=True)
+        if self._state_is_open:
+            # In pairs, since a symmetric system gains nothing from an even order.
+            for order in (2, 4, 6):
+                if not any([attempt(plain, state_order=order), attempt(plain, state_order=order + 1)]):
+                    break
+        if self._extras_are_open:
+            for extra in EXTRA_FEATURES:
+                attempt(plain, extra_features=extra)
+        attempt(leader, products=True)
+        if self._settings.action_order is None:
+            base = leader
+            if any([attempt(base, action_order=order, products=False) for order in (2, 3)]) or base.form.products:
+                attempt(leader, action_order=max(2, leader.form.action_order), products=True)
+        if self._state_is_open and leader is not plain:
+            # What the action and the extra features have explained may have hidden a finer term.
+            attempt(leader, state_order=leader.form.state_order + 1)
+            attempt(leader, state_order=leader.form.state_order + 2)
+        return leader
+
+    def _carried(self, plain: Candidate, previous: Candidate, leader: Candidate) -> Candidate:
+        """The best of a few dictionaries at a long history, where trying them all would be slow."""
+        history, forms = plain.form.history, []
+        if previous is leader or history <= _PATIENCE // 2:
+            forms += [replace(candidate.form, history=history) for candidate in (leader, previous)]
+        # Noise can hide a nonlinearity until there are enough delays to average it out.
+        if leader.form.history > 1 and history in _SECOND_LOOKS:
+            if self._state_is_open:
+                forms += [replace(plain.form, state_order=order) for order in (2, 3)]
+            if self._extras_are_open:
+                forms += [replace(plain.form, extra_features=extra) for extra in ("sines", "waves")]
+        return simplest([plain, *filter(None, map(self._try, forms))])
+
+    def _by_regressor(self, candidate: Candidate) -> Candidate:
+        """A screened candidate, fitted as the settings ask."""
+        name, setting = self._settings.regressor, self._settings.regressor_setting
+        if setting is not None:
+            methods = [Method(name or "ridge", setting)]
+        elif name == "ridge" and self.split.horizon == 1:  # that is how it was screened
+            return prune_candidate(candidate) if self._hints.prune_terms else candidate
+        elif name is None:
+            methods = [Method("ols"), *(Method("ridge", penalty) for penalty in PENALTIES)]
+        else:
+            grid = METHODS[name][1] if isinstance(name, str) and name in METHODS else ()
+            sparsest_first = sorted(grid, reverse=name == "sindy")
+            methods = [Method(name, setting) for setting in sparsest_first] or [Method(name)]
+        return regressed(candidate, methods, self._settings.lstsq_driver)

@@ -1,9 +1,11 @@
-"""The choices behind a forecasting model. Whatever is left open is chosen by held-out error."""
+"""The choices behind a model. Whatever is left open is chosen by held-out error."""
 
 from dataclasses import dataclass
 
+from koopmanrl.core.arrays import Standardiser
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.fields import setting
+from koopmanrl.koopman_tensor import Dictionary
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,15 @@ class ModelSettings:
     )
     horizon: int = setting(50, "steps over which forecasts are judged; fewer if episodes are short", least=1, most=1000)
     tolerance: float = setting(1.03, "take a shorter history unless its error is this many times the least", least=1)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a controller adds to the settings."""
+
+    dictionary: Dictionary | None = None  # the user's, for the state
+    states: Standardiser | None = None  # units, in place of the data's mean and spread
+    actions: Standardiser | None = None
+    enough: float = 0.0  # an error below this share of a step counts as none
+    longest_history: int | None = None
+    prune_terms: bool = False  # under noise, keep only the terms that stand out

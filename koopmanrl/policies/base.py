@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Array, Standardiser, as_points
+from koopmanrl.core.arrays import Array, as_points
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Controller
 from koopmanrl.koopman_tensor import Dictionary
-from koopmanrl.koopman_tensor.dictionaries import dictionary_from_state
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,11 @@ class Value:
         return np.asarray(self.dictionary(x) @ self.weights)
 
     def state(self) -> State:
-        return {"dictionary": self.dictionary.to_state(), "weights": self.weights}
+        return {"dictionary": dictionary_state(self.dictionary), "weights": self.weights}
 
     @classmethod
     def from_state(cls, state: State) -> Value:
         return cls(dictionary_from_state(state["dictionary"]), state["weights"])
-
-
-def box_units(low: Array, high: Array) -> Standardiser:
-    """Maps the box onto [−1, 1]."""
-    return Standardiser((high + low) / 2, (high - low) / 2)
 
 
 class Policy(ABC):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.storage import State
-from koopmanrl.policies.base import Policy, Value, box_units
+from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.layers import Layers
 
 LOG_STD_MIN, LOG_STD_HALF_RANGE = -5.0, 3.5
@@ -24,7 +24,7 @@ class GaussianPolicy(Policy):
         self, state_size: int, low: Array, high: Array, value: Value | None, hidden_size: int, parameters: Array
     ) -> None:
         super().__init__(state_size, low, high, value)
-        self.hidden_size, self.parameters, self.units = hidden_size, parameters, box_units(low, high)
+        self.hidden_size, self.parameters, self.units = hidden_size, parameters, Standardiser.of_box(low, high)
         self._layers = Layers.of(parameters, state_size, hidden_size, 2 * len(low))
 
     def before_squashing(self, x: Array, rng: np.random.Generator | None) -> Array:

@@ -1,17 +1,16 @@
 """The linear-quadratic regulator."""
 
-from collections.abc import Callable
-
 import numpy as np
 import scipy.linalg
 
 from koopmanrl.core.arrays import Array, as_floats
 from koopmanrl.core.errors import InputError
+from koopmanrl.core.linearising import differentiate, half_hessian, riccati
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
 from koopmanrl.policies.base import Policy, Value
-from koopmanrl.tasks.cost import monomial_coefficients
 
 
 class LinearPolicy(Policy):
@@ -32,28 +31,6 @@ class LinearPolicy(Policy):
         return {"gain": self.gain, "target": self._target, "action": self._action}
 
 
-def riccati(jacobian: Array, curvature: Array, discount: float = 1.0) -> tuple[Array, Array]:
-    """The gain (m, n) and cost-to-go matrix (n, n) for x′ = jacobian·(x, u) and the cost (x, u)ᵀ·curvature·(x, u)."""
-    n = len(jacobian)
-    a, b = np.sqrt(discount) * jacobian[:, :n], np.sqrt(discount) * jacobian[:, n:]
-    curvature = (curvature + curvature.T) / 2
-    q, r, cross = curvature[:n, :n], curvature[n:, n:], curvature[:n, n:]
-    p = scipy.linalg.solve_discrete_are(a, b, q, r, s=cross)
-    return np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a + cross.T), p
-
-
-def differentiate(function: Callable[[Array], Array], point: Array, steps: Array) -> Array:
-    """The Jacobian (outputs, inputs) by central differences, of a function batched over rows."""
-    return ((function(point + np.diag(steps)) - function(point - np.diag(steps))) / (2 * steps[:, None])).T
-
-
-def half_hessian(function: Callable[[Array], Array], point: Array, steps: Array) -> Array:
-    """Half the Hessian of a scalar function batched over rows: exact for a quadratic."""
-    a, b = np.diag(steps)[:, None], np.diag(steps)[None]
-    corners = [function((point + offset).reshape(-1, len(point))) for offset in (a + b, a - b, b - a, -a - b)]
-    return (corners[0] - corners[1] - corners[2] + corners[3]).reshape(len(point), -1) / (8 * np.outer(steps, steps))
-
-
 def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | None = None) -> LinearPolicy:
     """Undiscounted LQR about the reference point, on the noise-free step's Jacobians there or at `linearize_at`."""
     n, m = simulator.state_size, simulator.action_size
@@ -68,8 +45,11 @@ def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | No
         return np.array([_true_step(simulator, row[:n], row[n:])[0] for row in rows])
 
     def cost(rows: Array) -> Array:
-        offered = None if simulator.wrapped else simulator.offered_cost(rows[:, :n], rows[:, n:])
-        return np.array([_true_step(simulator, row[:n], row[n:])[1] for row in rows]) if offered is None else offered
+        if offer := simulator.offer:
+            if not offer.hidden:
+                return offer.cost(rows[:, :n], rows[:, n:])
+            offer.warn_if_unread()
+        return np.array([_true_step(simulator, row[:n], row[n:])[1] for row in rows])
 
     # Steps wide enough for float32 observations; and a steady action, where the target needs one to stay put.
     width = 1e-5 if simulator.env.observation_space.dtype == np.float64 else 1e-2

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_state
-from koopmanrl.models.forecast import ForecastModel
-from koopmanrl.policies.base import Policy, Value, box_units
+from koopmanrl.models.model import Model
+from koopmanrl.policies.base import Policy, Value
 
 
 class LoggedPolicy(Policy):
@@ -69,15 +69,15 @@ class LoggedPolicy(Policy):
 
 
 def predicted_paths(
-    policy: LoggedPolicy, model: ForecastModel, count: int, steps: int, controlled: bool
+    policy: LoggedPolicy, model: Model, count: int, steps: int, controlled: bool
 ) -> list[tuple[Array, Array]]:
     """States and actions of paths in the model, from within the logs. Each ends where it leaves them far behind."""
-    box, h = box_units(*policy.covered), policy.history
+    box, h = Standardiser.of_box(*policy.covered), policy.history
     states = np.repeat(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, 1, len(box.scale)))), h + steps, axis=1)
     actions = np.tile(policy.idle_action, (count, h + steps, 1))
     for t in range(h - 1, h - 1 + steps):
         z = delay_state(states[:, t - h + 1 : t + 1], actions[:, t - h + 1 : t])
         actions[:, t] = policy.inner.action(z, None) if controlled else np.clip(0, policy.low, policy.high)
-        states[:, t + 1] = box.undo(box(model.tensor.predict(z, actions[:, t])[:, : len(box.scale)]).clip(-3, 3))
+        states[:, t + 1] = box.undo(box(model.step(z, actions[:, t])[:, : len(box.scale)]).clip(-3, 3))
     lengths = (np.abs(box(states[:, h - 1 : -1])) < 2).all(axis=2).cumprod(axis=1).sum(axis=1)
     return [(x[h - 1 :][:length], u[h - 1 :][:length]) for x, u, length in zip(states, actions, lengths, strict=True)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.storage import State
-from koopmanrl.policies.base import Policy, Value, box_units
+from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.layers import Layers
 
 LINEAR_LIMIT = 1.25  # the linear law stops here, where the network can still overrule it
@@ -21,6 +21,10 @@ def squash(y: Any) -> Any:
     """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so a linear law stays linear."""
     square = y * y
     return y / (1 + (square * square) ** 2) ** 0.125
+
+
+def unsquash(a: Array) -> Array:
+    return a / (1 - a**8) ** 0.125
 
 
 class Weights(NamedTuple):
@@ -58,7 +62,7 @@ class ResidualPolicy(Policy):
         parameters: Array,
     ) -> None:
         super().__init__(state_size, low, high, value)
-        self.units, self._actions = Standardiser(centre, scale), box_units(low, high)
+        self.units, self._actions = Standardiser(centre, scale), Standardiser.of_box(low, high)
         self.gain, self.bias, self.reach = gain, bias, reach
         self.hidden_size, self.parameters = hidden_size, parameters
         self._weights = Weights.of(parameters.astype(np.float64), state_size, hidden_size, len(low))

@@ -6,23 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.storage import State
-from koopmanrl.koopman_tensor import Dictionary, Monomials
-from koopmanrl.koopman_tensor.dictionaries import dictionary_from_state
+from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
 from koopmanrl.policies.action_search import action_set, is_grid, minimise_quadratic, refine
 from koopmanrl.policies.base import Policy, Value
-from koopmanrl.tasks.cost import Cost, monomial_coefficients
+from koopmanrl.tasks.kinds import cost_from_state, cost_state
+from koopmanrl.tasks.quadratic import QuadraticCost
 
 _CACHE_NUMBERS = 32_768
-
-
-def units_of(dictionary: Dictionary, size: int) -> Standardiser:
-    """The centre and scale of the monomials that a dictionary starts with."""
-    first = dictionary.split()[0]
-    assert isinstance(first, Monomials)
-    centre, scale = (default if part is None else part for part, default in ((first.centre, 0.0), (first.scale, 1.0)))
-    return Standardiser(np.zeros(size) + centre, np.ones(size) * scale)
 
 
 def row_blocks(rows: int, columns: int) -> list[slice]:
@@ -45,22 +39,22 @@ class ValuePolicy(Policy):
         value: Value,
         psi: Monomials,
         backup: Array,
-        cost: Cost,
+        cost: QuadraticCost,
         alpha: float,
         num_actions: int,
         refine_actions: bool,
         transition: Array,
     ) -> None:
         super().__init__(state_size, low, high, value)
-        self._psi, self.backup, self._cost, self._transition = psi, backup, cost, transition
+        self._psi, self.backup, self.cost, self._transition = psi, backup, cost, transition
         self.alpha, self._num_actions, self._refine_actions = alpha, num_actions, refine_actions
         # The cost is quadratic in the action, so Q is φ(x)·gain·ψ(u), less a part that the action does not change.
         n, m = state_size, len(low)
-        self.units = units_of(psi, m)
+        self.units = psi.input_units(m)
         self._powers = Monomials(max(2, psi.order), centre=psi.centre, scale=psi.scale)
         self.gain = np.zeros((len(backup), self._powers.size(m)))
         self.gain[:, 1 : backup.shape[1]] = backup[:, 1:]
-        matrix = cost.matrix_in(units_of(value.dictionary, n), self.units)
+        matrix = cost.matrix_in(value.dictionary.input_units(n), self.units)
         self.gain[: 1 + n, 1 : 1 + m] += 2 * matrix[: 1 + n, 1 + n :]
         squares = monomial_coefficients(matrix[1 + n :, 1 + n :])
         self.gain[0, 1 + m : 1 + m + len(squares)] += squares
@@ -70,7 +64,7 @@ class ValuePolicy(Policy):
     def with_weights(self, weights: Array) -> ValuePolicy:
         """The policy of another value on the same features."""
         value, backup = Value(self.value.dictionary, weights), np.tensordot(weights, self._transition, 1)
-        rest = (self._cost, self.alpha, self._num_actions, self._refine_actions, self._transition)
+        rest = (self.cost, self.alpha, self._num_actions, self._refine_actions, self._transition)
         return ValuePolicy(self.state_size, self.low, self.high, value, self._psi, backup, *rest)
 
     @cached_property
@@ -106,14 +100,14 @@ class ValuePolicy(Policy):
 
     def arguments(self) -> State:
         parts = {
-            "psi": self._psi.to_state(),
+            "psi": dictionary_state(self._psi),
             "backup": self.backup,
             "transition": self._transition,
-            "cost": self._cost.state(),
+            "cost": cost_state(self.cost),
         }
         return parts | {"alpha": self.alpha, "num_actions": self._num_actions, "refine_actions": self._refine_actions}
 
     @classmethod
     def from_state(cls, state: State) -> ValuePolicy:
-        parts: State = {"psi": dictionary_from_state(state["psi"]), "cost": Cost.from_state(state["cost"])}
+        parts: State = {"psi": dictionary_from_state(state["psi"]), "cost": cost_from_state(state["cost"])}
         return cls(**state | parts)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.learning.settings import UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.learning.learner import Learner
@@ -17,5 +18,8 @@ class Agent:
     name: str
     description: str
     settings: type[AgentSettings]
-    # (settings, simulator) -> learner. It imports the numerical code, which `--help` must not wait for.
-    build: Callable[[Any, Any], Learner]
+    # (settings, simulator, code) -> learner. It imports the numerical code, which `--help` must not wait for.
+    builder: Callable[[Any, Any, UserCode], Learner]
+
+    def build(self, settings: AgentSettings, simulator: Any, code: UserCode | None = None) -> Learner:
+        return self.builder(settings, simulator, code or UserCode())

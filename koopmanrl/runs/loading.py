@@ -7,13 +7,13 @@ from koopmanrl.core import storage
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
 from koopmanrl.koopman_tensor import KoopmanTensor
-from koopmanrl.models.forecast import ForecastModel
+from koopmanrl.models.model import Model
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.folder import CONFIG, MODEL, POLICY, TENSOR
 
 _BUILDERS: dict[str, Any] = {
     "policy": policy_from_state,
-    "model": ForecastModel.from_state,
+    "model": Model.from_state,
     "tensor": KoopmanTensor.from_state,
 }
 _FILES = {POLICY: "policy", MODEL: "model", TENSOR: "tensor"}

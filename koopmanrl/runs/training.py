@@ -7,7 +7,7 @@ import dataclasses
 import platform
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -16,15 +16,18 @@ import gymnasium
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.errors import DivergedError, InputError
+from koopmanrl.core.errors import DivergedError, InputError, warn
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, State
 from koopmanrl.core.version import VERSION
+from koopmanrl.data.offer import Priced
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
-from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
 from koopmanrl.learning.evaluation import evaluate
 from koopmanrl.learning.learner import Episode, Report
+from koopmanrl.learning.settings import TensorSettings, UserCode
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.agent import Agent
@@ -43,10 +46,12 @@ class Result:
 class Training:
     """A learner, with the episodes that it has logged and its last good policy."""
 
-    def __init__(self, agent: Agent, settings: AgentSettings, simulator: Simulator | None) -> None:
+    def __init__(
+        self, agent: Agent, settings: AgentSettings, simulator: Simulator | None, code: UserCode | None = None
+    ) -> None:
         self._started = time.perf_counter()
         self.agent, self.settings, self.simulator = agent, settings, simulator
-        self.learner = agent.build(settings, simulator)
+        self.learner = agent.build(settings, simulator, code)
         self.episodes: list[Episode] = []
         self.policy: Policy | None = None
         self.failure: str | None = None
@@ -119,21 +124,40 @@ def simulator_for(settings: AgentSettings) -> Iterator[Simulator]:
 
 
 @contextmanager
-def prepared(agent: Agent, settings: AgentSettings, env: gymnasium.Env | None = None) -> Iterator[Training]:
+def prepared(
+    agent: Agent, settings: AgentSettings, env: gymnasium.Env | None = None, code: UserCode | None = None
+) -> Iterator[Training]:
     """A training that is ready to run, on `env` or on what the settings name."""
-    with numerical_state(settings):
-        if settings.logs:
-            if env is not None:
-                raise InputError("give an environment or data, not both.")
-            yield Training(agent, settings, None)
-        elif env is not None:
-            yield Training(agent, settings, Simulator(env))
-        else:
-            with simulator_for(settings) as simulator:
-                yield Training(agent, settings, simulator)
+    if settings.logs and env is not None:
+        raise InputError("give an environment or data, not both.")
+    with numerical_state(settings), ExitStack() as stack:
+        simulator = None
+        if not settings.logs:
+            simulator = stack.enter_context(simulator_for(settings)) if env is None else Simulator(env)
+            if code and code.cost:
+                simulator = Simulator(Priced(simulator.env, code.cost))
+        yield Training(agent, settings, simulator, code)
 
 
-def train_in_memory(agent: Agent, env: gymnasium.Env | str | None, given: Mapping[str, Any]) -> Result:
+def _check_code(agent: Agent, code: UserCode, given: Mapping[str, Any]) -> None:
+    if code.cost is not None and not callable(code.cost):
+        raise InputError(f"cost must be a function cost(x, u), not {code.cost!r}.")
+    if (dictionary := code.state_dictionary) is None:
+        return
+    if not isinstance(dictionary, Dictionary):
+        raise InputError(f"state_dictionary must be a dictionary such as Monomials(2), not {dictionary!r}.")
+    if not issubclass(agent.settings, TensorSettings):
+        raise InputError(f"{agent.name} has no tensor, so it takes no state_dictionary.")
+    if given.get("state_order") is not None:
+        raise InputError("give state_dictionary or state_order, not both.")
+    try:
+        dictionary_state(dictionary)
+    except InputError as error:
+        warn(f"{error} Training goes on, but the tensor cannot be saved, nor can a policy of the paper preset.")
+
+
+def train_in_memory(agent: Agent, env: gymnasium.Env | str | None, given: Mapping[str, Any], code: UserCode) -> Result:
+    _check_code(agent, code, given)
     if isinstance(env, str):
         env, given = None, {**given, "env_id": env}
     elif env is not None:
@@ -142,7 +166,7 @@ def train_in_memory(agent: Agent, env: gymnasium.Env | str | None, given: Mappin
         system = Simulator(env).system  # a benchmark gets its tuned settings, however it was made
         name = f"{type(system).__name__}-v0" if system else env.spec.id if env.spec else type(env.unwrapped).__name__
         given = {**given, "env_id": name}
-    with prepared(agent, resolve(agent, given), env) as training:
+    with prepared(agent, resolve(agent, given), env, code) as training:
         for _ in training.run():
             pass
         if training.failure:

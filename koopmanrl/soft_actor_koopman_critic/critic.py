@@ -12,7 +12,7 @@ from koopmanrl.soft_actor_koopman_critic.actor import Actor
 
 
 class Critic:
-    """Its gradient is derived by hand. `_autograd.py` is the plain statement of the same loss."""
+    """Its gradient is derived by hand."""
 
     def __init__(self, world: World, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
         self._world, self._parameters = world, parameters
@@ -29,13 +29,13 @@ class Critic:
             actor(tape.states[t], tape.actions[t], t)
             world.dynamics.step(tape, t)
 
-        costs, slopes = objective.costs(tape.states[:-1], tape.actions, gradient=True)
+        costs, slopes = objective.costs_and_slopes(tape.states[:-1], tape.actions)
         last, d_z = value.with_gradient(tape.states[-1])
-        alive, d_alive = (None, None) if objective.hazard is None else objective.survival(tape.states[1:])
-        returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount, alive)
+        alive, d_alive = objective.survival(tape.states[1:]) if objective.terminates else (1.0, None)
+        returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount)
         # How much each step counts in the loss.
         share = np.empty((steps + 1, len(weight)), world.dtype)
-        share[0], share[1:] = weight, discount if alive is None else discount * alive
+        share[0], share[1:] = weight, discount * alive
         share = share.cumprod(axis=0)
         slopes *= share[:-1, None]
         d_z *= share[-1]

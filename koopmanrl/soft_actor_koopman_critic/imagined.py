@@ -1,7 +1,5 @@
 """The default SAKC: a stochastic actor that descends a critic made of the tensor and a value linear in features."""
 
-from typing import Any
-
 import numpy as np
 
 from koopmanrl.core.arrays import Array, require_finite
@@ -14,15 +12,22 @@ from koopmanrl.learning.world import Act, World
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import initial_parameters
-from koopmanrl.policies.residual import ResidualPolicy, Weights
+from koopmanrl.policies.residual import ResidualPolicy, Weights, unsquash
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.actor import Actor
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
 _FIRST_LOG_STD = -1.2
+# Factors on the usual first weights and biases of each layer. They are larger so that the units bend within the data,
+# but the correction starts at zero.
+_FIRST_SIZES = (3, 3, 2, 1, 0, 0)
+_LEAST_REACH = 0.02  # of the network's correction, as a share of the actions' range
+_LARGEST_BIAS = 0.95  # of the range: a resting action on a bound would need an infinite one
 _VALUE_STEP = 0.7  # how far the value moves towards each new fit
+_VALUE_BATCHES = 3  # the starts of each fit of the value, in the actor's batches
 _WARM_UP_STEPS = 20
+_LAST_RATE = 0.03  # of policy_lr, where its cosine ends
 
 
 class ImaginedSakc(RoundLearner):
@@ -36,21 +41,18 @@ class ImaginedSakc(RoundLearner):
         n, m, hidden = world.n, world.m, self._settings.hidden_size
         flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(world.dtype)
         layers, _, log_std = Weights.of(flat, n, hidden, m)
-        # Larger than usual, so that the units bend within the data; but the correction starts at zero.
-        for part, factor in zip(layers, (3, 3, 2, 1, 0, 0), strict=True):
+        for part, factor in zip(layers, _FIRST_SIZES, strict=True):
             part *= factor
         log_std[:] = _FIRST_LOG_STD
         # The network's steps are sized to the actions that the task needs, which may be a small part of their range.
         reach = np.ones(m)
         if world.regulator is not None:
             needed = world.regulator.gain @ (world.starts - world.rest[:n, None])
-            reach = np.sqrt(np.mean(needed**2, axis=1)).clip(0.02, 1)
+            reach = np.sqrt(np.mean(needed**2, axis=1)).clip(_LEAST_REACH, 1)
         gain = np.zeros((m, n)) if regulator is None else regulator.gain
-        action = world.rest[n:].clip(-0.95, 0.95)
-        law = (world.states.undo(world.rest[:n]), world.states.scale, gain, action / (1 - action**8) ** 0.125, reach)
-        return ResidualPolicy(
-            n, self._source.low, self._source.high, quadratic_value(world, regulator), *law, hidden, flat
-        )
+        bias = unsquash(world.rest[n:].clip(-_LARGEST_BIAS, _LARGEST_BIAS))
+        law = (world.states.undo(world.rest[:n]), world.states.scale, gain, bias, reach)
+        return ResidualPolicy(n, world.task.low, world.task.high, quadratic_value(world, regulator), *law, hidden, flat)
 
     def _go_on_from(self, policy: Policy) -> None:
         assert isinstance(policy, ResidualPolicy)
@@ -71,20 +73,18 @@ class ImaginedSakc(RoundLearner):
         settings, adam, value = self._settings, self._adam, self._latest.value
         assert value is not None
         dictionary = value_dictionary(settings, world, self._pool.draw(world, POOL_SIZE, rng), rng)
-        kind: Any = Critic
-        if settings.cuda:
-            from koopmanrl.soft_actor_koopman_critic.autograd import AutogradCritic as kind
-        critic = kind(world, self._latest, adam, settings.imagined_steps, settings.batch_size)
+        critic = Critic(world, self._latest, adam, settings.imagined_steps, settings.batch_size)
         for progress in schedule.tolist():
-            starts, act = self._pool.draw(world, 3 * settings.batch_size, rng), self._imagined(world, self._latest)
+            starts = self._pool.draw(world, _VALUE_BATCHES * settings.batch_size, rng)
+            act = self._imagined(world, self._latest)
             value, paths = refit_value(settings, world, act, value, dictionary, starts, _VALUE_STEP, rng)
             self._pool.follow(paths, rng)
             terminal = ScaledValue(world, value)
-            rate = settings.policy_lr * (0.03 + (1 + np.cos(np.pi * progress)) / 2)
+            rate = settings.policy_lr * (_LAST_RATE + (1 + np.cos(np.pi * progress)) / 2)
             alpha = annealed(settings.alpha, progress)
             for _ in range(settings.actor_steps):
                 z = self._pool.draw(world, settings.batch_size, rng)
-                weight = (world.excess(z) + 0.1) ** -0.5  # or the far states would swamp those near the target
+                weight = world.importance(z)
                 world.dynamics.draw_noise(critic.tape, rng)
                 noise = rng.standard_normal(critic.tape.actions.shape, world.dtype)
                 loss = critic(terminal, z, weight / weight.sum(), noise, alpha)

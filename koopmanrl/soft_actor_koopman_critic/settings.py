@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from koopmanrl.core.fields import setting
-from koopmanrl.learning.settings import RoundSettings
+from koopmanrl.learning.settings import LogControlSettings
 from koopmanrl.sac.settings import ValueSacSettings
 
 _IMAGINED = ("critic", "imagined")
 
 
 @dataclass(frozen=True)
-class SakcSettings(RoundSettings, ValueSacSettings):
+class SakcSettings(LogControlSettings, ValueSacSettings):
     critic: str = setting(
         "networks", "twin networks as published, or steps imagined through the tensor", choices=("networks", "imagined")
     )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from koopmanrl.core.errors import InputError
-from koopmanrl.learning.settings import LOG_FIELDS
+from koopmanrl.learning.choosing_source import required_simulator, source_for
+from koopmanrl.learning.settings import UserCode
 from koopmanrl.runs.agent import Agent
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
 
@@ -14,29 +14,14 @@ if TYPE_CHECKING:
     from koopmanrl.learning.learner import Learner
 
 
-def _build(settings: SkviSettings, simulator: Simulator | None) -> Learner:
-    if simulator is not None:
-        if given := [name for name in LOG_FIELDS if getattr(settings, name) != getattr(SkviSettings, name)]:
-            raise InputError(f"{given[0]} is for a controller from logs: name the logs with --data, or leave it out.")
-    elif settings.env_id != SkviSettings.env_id:
-        raise InputError(
-            "give an environment or data, not both. `koopmanrl evaluate --env_id` tries the result on one."
-        )
-    if settings.backup == "one_step":
-        if simulator is None:
-            raise InputError("the published SKVI collects its own data. For --data, use the default preset.")
-        from koopmanrl.soft_koopman_value_iteration.published import PublishedSkvi
+def _build(settings: SkviSettings, simulator: Simulator | None, code: UserCode) -> Learner:
+    if settings.backup == "imagined":
+        from koopmanrl.soft_koopman_value_iteration.imagined import ImaginedSkvi
 
-        return PublishedSkvi(settings, simulator)
+        return ImaginedSkvi(settings, source_for(settings, simulator, code))
+    from koopmanrl.soft_koopman_value_iteration.published import PublishedSkvi
 
-    from koopmanrl.learning.sources import SimulatorSource
-    from koopmanrl.soft_koopman_value_iteration.imagined import ImaginedSkvi
-
-    if simulator is not None:
-        return ImaginedSkvi(settings, SimulatorSource(settings, simulator))
-    from koopmanrl.learning.log_source import LogSource
-
-    return ImaginedSkvi(settings, LogSource(settings))
+    return PublishedSkvi(settings, required_simulator(settings, simulator), code.state_dictionary)
 
 
 SKVI = Agent("skvi", "Soft Koopman value iteration.", SkviSettings, _build)

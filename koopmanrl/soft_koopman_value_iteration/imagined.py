@@ -1,22 +1,30 @@
 """The default SKVI: policy iteration on imagined returns, with the policy taken from c(x, u) + β·wᵀKᵘφ(x)."""
 
+from typing import Any
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import warn
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.learning.pool import POOL_SIZE
 from koopmanrl.learning.rounds import RoundLearner, annealed
 from koopmanrl.learning.sources import Source
-from koopmanrl.learning.value_fit import damped_solve, quadratic_value, refit_value, value_dictionary
+from koopmanrl.learning.value_fit import quadratic_value, refit_value, value_dictionary, value_weights
 from koopmanrl.learning.world import Act, World
-from koopmanrl.models.lift import Lift
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.action_search import minimise_quadratic
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.value import ValuePolicy
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
+from koopmanrl.tasks.environment_cost import POOR_FIT
+from koopmanrl.tasks.quadratic import QuadraticCost, quadratic_in_action
 
 _FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new fit
+_PROBE = 0.5  # of the actions' half range: how far apart the few actions are that the value's tensor is fitted on
+_TENSOR_DAMPING = 1e-7
+_COST_ROWS = 10_000
+_ACTION_TOLERANCE = 1e-3  # of the range, for imagined actions
 
 
 def value_tensor(world: World, dictionary: Dictionary, z: Array) -> Array:
@@ -24,16 +32,17 @@ def value_tensor(world: World, dictionary: Dictionary, z: Array) -> Array:
 
     Every state takes the same few actions, so the regression on ψ(a) ⊗ φ(z) separates into one on each.
     """
-    m, x, axes = world.m, world.states.undo(z.T), np.eye(world.m)
+    m, axes = world.m, np.eye(world.m)
     offsets = np.vstack([np.zeros(m), axes, -axes, *(axes[i] + axes[j] for i in range(m) for j in range(i))])
-    actions = world.rest[world.n :].clip(-0.5, 0.5) + offsets / 2
-    weight, features = (world.excess(z) + 0.02) ** -0.5, dictionary(x)
+    actions = world.rest[world.n :].clip(_PROBE - 1, 1 - _PROBE) + _PROBE * offsets
+    x, weight = world.states.undo(z.T), world.importance(z)
+    features = dictionary(x)
     design, moments = features.T * weight, []
     for u in world.actions.undo(actions):
-        x_next = x + world.states.scale * world.dynamics.increment(x, np.tile(u, (len(x), 1)))
+        x_next = world.model.step(x, np.tile(u, (len(x), 1)))
         moments.append(design * weight @ (dictionary(x_next) - features))
     size = len(design)
-    changes = damped_solve(design, np.hstack(moments), Monomials(2).size(world.n), 1e-7).reshape(size, -1, size)
+    changes = value_weights(design, np.hstack(moments), world.n, _TENSOR_DAMPING).reshape(size, -1, size)
     tensor = changes.transpose(2, 0, 1) @ np.linalg.inv(Monomials(2)(actions)).T
     tensor[:, :, 0] += np.eye(size)
     return np.ascontiguousarray(tensor)
@@ -42,17 +51,48 @@ def value_tensor(world: World, dictionary: Dictionary, z: Array) -> Array:
 class ImaginedSkvi(RoundLearner):
     _settings: SkviSettings
     _latest: ValuePolicy
+    _best: ValuePolicy
     _checks = 2  # policy iteration does not improve steadily
 
     def __init__(self, settings: SkviSettings, source: Source) -> None:
         super().__init__(settings, source, settings.gamma)
 
+    def _refit(self, number: int, new_data: bool) -> tuple[World, bool]:
+        world, new_units = super()._refit(number, new_data)
+        # The policy must find its best action with no code of the user's, and quickly.
+        data = self._data.thinned(_COST_ROWS)
+        self._stored_cost = quadratic_in_action(world.task.cost, data.x, data.u)
+        return world, new_units
+
+    def _describe(self, world: World) -> dict[str, Any]:
+        facts = super()._describe(world)
+        if not isinstance(world.task.cost, QuadraticCost):
+            facts["cost"] |= {"form": "quadratic in the action", "relative_error": self._best.cost.error}
+        return facts
+
+    def _review(self, world: World) -> None:
+        super()._review(world)
+        if self._best.cost.error > POOR_FIT >= world.task.cost.error:
+            warn(
+                "SKVI chooses its actions by a quadratic fit of what they cost, and that fit is off by "
+                f"{self._best.cost.error:.0%} of its spread. SAKC needs no such fit."
+            )
+
     def _policy_of(self, world: World, value: Value, tensor: Array, progress: float) -> ValuePolicy:
-        settings, source, transition = self._settings, self._source, world.discount * tensor
-        psi, backup = Monomials(2, **vars(world.actions)), np.tensordot(value.weights, transition, 1)
-        alpha = annealed(settings.alpha, progress) * world.objective.scale
-        choice = (alpha, settings.num_actions, settings.refine_actions)
-        return ValuePolicy(world.n, source.low, source.high, value, psi, backup, world.cost, *choice, transition)
+        settings, transition = self._settings, world.discount * tensor
+        return ValuePolicy(
+            world.n,
+            world.task.low,
+            world.task.high,
+            value,
+            Monomials(2, **vars(world.actions)),
+            np.tensordot(value.weights, transition, 1),
+            self._stored_cost,
+            annealed(settings.alpha, progress) * world.objective.scale,
+            settings.num_actions,
+            settings.refine_actions,
+            transition,
+        )
 
     def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
         value = quadratic_value(world, regulator)
@@ -64,8 +104,10 @@ class ImaginedSkvi(RoundLearner):
     def _imagined(self, world: World, policy: Policy, rng: np.random.Generator | None = None) -> Act:
         """With `rng`, actions are sampled, and the two halves of the batch share their draws."""
         assert isinstance(policy, ValuePolicy)
-        m, scale, lift = world.m, world.objective.scale, Lift(policy.value.dictionary, world.n, world.dtype)
-        gain, cell = np.ascontiguousarray(policy.gain.T / scale, world.dtype), 2 / (self._settings.num_actions - 1)
+        m, scale = world.m, world.objective.scale
+        lift = policy.value.dictionary.batch_last(world.states, world.dtype)
+        gain = np.ascontiguousarray(policy.gain.T / scale, world.dtype)
+        cell = 2 / (self._settings.num_actions - 1)
         squares = np.flatnonzero(Monomials(2).exponents(m).max(axis=1) == 2)
 
         def act(z: Array, a: Array, _: int) -> None:
@@ -74,7 +116,7 @@ class ImaginedSkvi(RoundLearner):
                 # For a quadratic Q, exp(−Q/α) is a Gaussian, and this much noise on Q's slope draws from it.
                 noise = np.tile(rng.standard_normal((m, z.shape[1] // 2), world.dtype), 2)
                 q[1 : 1 + m] += np.sqrt(2 * policy.alpha / scale * np.abs(q[squares])) * noise
-            a[:] = minimise_quadratic(q, [-1.0] * m, [1.0] * m, tolerance=1e-3)
+            a[:] = minimise_quadratic(q, [-1.0] * m, [1.0] * m, tolerance=_ACTION_TOLERANCE)
             if not self._settings.refine_actions:
                 a[:] = np.round((a + 1) / cell) * cell - 1
 
@@ -86,10 +128,8 @@ class ImaginedSkvi(RoundLearner):
         tensor = value_tensor(world, dictionary, z)
         for progress in schedule.tolist():
             step = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** progress
-            starts, act = (
-                self._pool.draw(world, settings.batch_size // 2, rng),
-                self._imagined(world, self._latest, rng),
-            )
+            starts = self._pool.draw(world, settings.batch_size // 2, rng)
+            act = self._imagined(world, self._latest, rng)
             value, paths = refit_value(settings, world, act, self._latest.value, dictionary, starts, step, rng)
             self._latest = self._policy_of(world, value, tensor, progress)
             self._pool.follow(paths, rng)

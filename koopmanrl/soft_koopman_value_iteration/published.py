@@ -10,14 +10,16 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.least_squares import RowSubsets
-from koopmanrl.learning.identification import identify, published_dictionaries
+from koopmanrl.learning.identification import agent_dictionaries, identify
 from koopmanrl.learning.learner import Learner, Report, log_episodes
 from koopmanrl.policies.base import Value
 from koopmanrl.policies.value import ValuePolicy, row_blocks
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
-from koopmanrl.tasks.cost import Cost, learn_cost, warn_if_poor
+from koopmanrl.tasks.environment_cost import fitted_environment_cost, warn_if_poor
+from koopmanrl.tasks.kinds import cost_from_state, cost_state
+from koopmanrl.tasks.quadratic import QuadraticCost
 
 _NEGLIGIBLE_EXPONENT = -50.0  # exp of less is lost in a sum whose largest term is 1
 
@@ -40,7 +42,13 @@ class ValueIteration:
     """w ← least squares of the soft minimum of c(x, u) + β·wᵀKᵘφ(x) on φ(x), over the states x."""
 
     def __init__(
-        self, settings: SkviSettings, simulator: Simulator, tensor: KoopmanTensor, cost: Cost, x: Array, alive: Array
+        self,
+        settings: SkviSettings,
+        simulator: Simulator,
+        tensor: KoopmanTensor,
+        cost: QuadraticCost,
+        x: Array,
+        alive: Array,
     ) -> None:
         self._settings, self._simulator, self._tensor, self.cost, self.x = settings, simulator, tensor, cost, x
         self.alive = alive
@@ -85,19 +93,19 @@ class ValueIteration:
 class PublishedSkvi(Learner):
     unit = "epochs"
 
-    def __init__(self, settings: SkviSettings, simulator: Simulator) -> None:
-        size = published_dictionaries(settings, simulator)[0].size(simulator.state_size)
+    def __init__(self, settings: SkviSettings, simulator: Simulator, dictionary: Dictionary | None) -> None:
+        size = agent_dictionaries(settings, simulator, dictionary)[0].size(simulator.state_size)
         if settings.batch_size < size:
             raise InputError(f"batch_size is {settings.batch_size}, fewer states than the value's {size} unknowns.")
-        self._settings, self._simulator = settings, simulator
+        self._settings, self._simulator, self._dictionary = settings, simulator, dictionary
         self.total = settings.num_training_epochs + 1  # the logged episodes are the last piece
         self._epochs = self._logged = 0
 
     def advance(self) -> Report:
         settings = self._settings
         if self.tensor is None:
-            self.tensor, data = identify(settings, self._simulator, settings.seed)
-            cost, self.env_steps = learn_cost(self._simulator, data), len(data)
+            self.tensor, data = identify(settings, self._simulator, settings.seed, self._dictionary)
+            cost, self.env_steps = fitted_environment_cost(self._simulator, data), len(data)
             warn_if_poor(cost)
             self._iteration = ValueIteration(settings, self._simulator, self.tensor, cost, data.x, ~data.terminated)
         if self.done < settings.num_training_epochs:
@@ -105,7 +113,8 @@ class PublishedSkvi(Learner):
         episodes, self._logged = log_episodes(
             self._simulator, self.policy(), settings.seed, self._logged, settings.total_timesteps
         )
-        self.done += self._logged == settings.total_timesteps
+        if self._logged == settings.total_timesteps:
+            self.done += 1
         return Report(self._logged, episodes)
 
     def _train(self) -> Report:
@@ -128,12 +137,18 @@ class PublishedSkvi(Learner):
 
     def state(self) -> State:
         iteration = self._iteration
-        learnt = {"x": iteration.x, "alive": iteration.alive, "cost": iteration.cost.state(), "w": iteration.weights}
+        learnt = {
+            "x": iteration.x,
+            "alive": iteration.alive,
+            "cost": cost_state(iteration.cost),
+            "w": iteration.weights,
+        }
         return super().state() | learnt | {"epochs": self._epochs, "logged": self._logged}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         assert self.tensor is not None
-        cost = Cost.from_state(state["cost"])
+        cost = cost_from_state(state["cost"])
+        assert isinstance(cost, QuadraticCost)
         self._iteration = ValueIteration(self._settings, self._simulator, self.tensor, cost, state["x"], state["alive"])
         self._iteration.weights, self._epochs, self._logged = state["w"], state["epochs"], state["logged"]

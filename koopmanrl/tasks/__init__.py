@@ -1,1 +1,1 @@
-"""What is wanted of a controller: its cost."""
+"""What is wanted of a controller: its cost, its starts and bounds, and what ends an episode."""

@@ -8,7 +8,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.threads import threads
 from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.koopman_tensor.dictionaries import monomial_terms
+from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_terms
 from koopmanrl_utils.studies.exact_tsne import affinities, descend
 from koopmanrl_utils.studies.study import Row
 from koopmanrl_utils.studies.tsne_tensors import TensorSet

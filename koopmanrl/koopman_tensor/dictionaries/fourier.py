@@ -1,0 +1,76 @@
+"""Sines and cosines of each variable."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.koopman_tensor.dictionaries.base import Lift, Printed
+from koopmanrl.koopman_tensor.dictionaries.scaled import Scaled, ScaledLift, whole_number
+from koopmanrl.koopman_tensor.dictionaries.symbols import ONE, Symbol, number, shifted, variable
+
+
+class Fourier(Scaled):
+    """sin(k·z) and cos(k·z) for k = 1 ... `order` and each variable of z = (x − centre)/scale.
+
+    The period is 2π·scale, so angles in radians need no scale.
+    """
+
+    def __init__(self, order: int, *, centre: ArrayLike | None = None, scale: ArrayLike | None = None) -> None:
+        super().__init__(centre, scale)
+        self.order = whole_number("order", order, 1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.order})"
+
+    def size(self, n: int) -> int:
+        return 2 * self.order * n
+
+    def _harmonics(self, z: Array) -> Array:
+        return np.concatenate([k * z for k in range(1, self.order + 1)], axis=-1)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        angle = self._harmonics(self._scaled(x))
+        return np.concatenate([np.sin(angle), np.cos(angle)], axis=-1)
+
+    def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
+        return self._vjp_by_lift(x, cotangent)
+
+    def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
+        return _FourierLift(self, units, dtype)
+
+    def taylor_change(self, x: Array, step: Array) -> Array:
+        angle, turn = self._harmonics(self._scaled(x)), self._harmonics(self._scaled_step(step))
+        sin, cos = np.sin(angle), np.cos(angle)
+        return np.hstack([cos * turn - sin * turn**2 / 2, -sin * turn - cos * turn**2 / 2])
+
+    def names(self, variables: Sequence[str]) -> list[str]:
+        angles = [name if k == 1 else f"{k}*{name}" for k in range(1, self.order + 1) for name in variables]
+        return [f"{function}({angle})" for function in ("sin", "cos") for angle in angles]
+
+    def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
+        units, angles = self.input_units(len(variables)), []
+        for k in range(1, self.order + 1):
+            for name, centre, rate in zip(variables, units.centre, k / units.scale, strict=True):
+                factor = ONE if rate == 1 else number(rate)
+                angles.append(factor.times(shifted(variable(name), centre)))
+        symbols = [Symbol(f"{f}({angle.text})", rf"\{f}({angle.latex})") for f in ("sin", "cos") for angle in angles]
+        return Printed(symbols, self)
+
+
+class _FourierLift(ScaledLift):
+    def __init__(self, fourier: Fourier, units: Standardiser, dtype: np.dtype) -> None:
+        super().__init__(fourier, units, dtype)
+        identity = np.eye(len(units.scale), dtype=dtype)
+        self._harmonics = np.vstack([k * identity for k in range(1, fourier.order + 1)])
+
+    def forward(self, z: Array, features: Array) -> None:
+        angle = self._harmonics @ self._own(z)
+        np.sin(angle, out=features[: len(angle)])
+        np.cos(angle, out=features[len(angle) :])
+
+    def backward(self, z: Array, features: Array, d_features: Array, d_z: Array) -> None:
+        half = len(self._harmonics)
+        d_angle = d_features[:half] * features[half:] - d_features[half:] * features[:half]
+        d_z += self._stretch * (self._harmonics.T @ d_angle)

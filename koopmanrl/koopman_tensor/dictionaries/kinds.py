@@ -1,0 +1,25 @@
+"""The kinds of dictionary that a file may hold."""
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.storage import State
+from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Joined
+from koopmanrl.koopman_tensor.dictionaries.fourier import Fourier
+from koopmanrl.koopman_tensor.dictionaries.gaussians import Gaussians
+from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
+
+KINDS: dict[str, type[Dictionary]] = {"Monomials": Monomials, "Gaussians": Gaussians, "Fourier": Fourier}
+
+
+def dictionary_state(dictionary: Dictionary) -> State:
+    if type(dictionary) is Joined:
+        return {"kind": "Joined", "parts": [dictionary_state(part) for part in dictionary.parts]}
+    for name, kind in KINDS.items():
+        if type(dictionary) is kind:
+            return {"kind": name, **dictionary.stored_arguments()}
+    raise InputError(f"a {type(dictionary).__name__} dictionary cannot be saved: files hold data, never code.")
+
+
+def dictionary_from_state(state: State) -> Dictionary:
+    if state["kind"] == "Joined":
+        return Joined([dictionary_from_state(part) for part in state["parts"]])
+    return KINDS[state["kind"]](**{name: value for name, value in state.items() if name != "kind"})

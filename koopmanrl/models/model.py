@@ -1,0 +1,151 @@
+"""The learnt model: what `fit` stores, and what controllers imagine with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from koopmanrl.core import storage
+from koopmanrl.core.arrays import Array, as_floats
+from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.files import PathLike
+from koopmanrl.core.storage import State
+from koopmanrl.data.delays import delay_names, roll_out
+from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.models.law import Form
+from koopmanrl.models.noise import Noise
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What was chosen, and on how many steps."""
+
+    form: Form
+    refined: bool
+    steps: int
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """Held-out forecasts, in the states' own units. They come from the model's fit without the held-out rows."""
+
+    errors: dict[str, Array]  # of model, linear and no_change: the RMS (horizon, n)
+    linear_history: int
+    count: int  # how many the errors are taken over
+    measured: Array  # (examples, 1 + horizon, n), from the last known state
+    forecast: Array  # the same, by the model
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A Koopman tensor on the delay state z = (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}).
+
+    `history` is h, `variable_names` names z's coordinates, and `dt` is the log's time step, or None without stamps.
+    `error` is the RMS error of held-out single steps over the RMS step, or None in a file that does not record it.
+    """
+
+    tensor: KoopmanTensor
+    history: int = 1
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    dt: float | None = None
+    error: float | None = None
+    noise: Noise | None = None
+    choice: Choice | None = None
+    forecasts: Forecasts | None = field(default=None, repr=False)  # not stored
+
+    @property
+    def variable_names(self) -> tuple[str, ...]:
+        return delay_names(self.state_names, self.action_names, self.history)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of measured states and of actions."""
+        m = self.tensor.action_size
+        return (len(self.tensor.decoder) + m) // self.history - m, m
+
+    @cached_property
+    def readout(self) -> Array:
+        """(|φ|, |ψ|, d), such that z′ is the sum of φᵢ(z)·ψⱼ(u)·readout[i, j]."""
+        return np.ascontiguousarray(np.tensordot(self.tensor.decoder, self.tensor.K, 1).transpose(1, 2, 0))
+
+    def step(self, z: Array, u: Array) -> Array:
+        """The expected z′: (..., d) and (..., m) -> (..., d)."""
+        return np.einsum("...jd,...j->...d", self._heads(z), self.tensor.action_dictionary(u))
+
+    def step_vjp(self, z: Array, u: Array, cotangent: Array) -> tuple[Array, Array]:
+        """The gradients of cotangent·z′ in z and in u."""
+        phi, psi = self.tensor.state_dictionary, self.tensor.action_dictionary
+        d_phi = np.tensordot(psi(u)[..., None] * cotangent[..., None, :], self.readout, ([-2, -1], [1, 2]))
+        return phi.vjp(z, d_phi), psi.vjp(u, np.vecdot(self._heads(z), cotangent[..., None, :]))
+
+    def linearize(self, z: Array, u: Array) -> tuple[Array, Array]:
+        """A (d, d) and B (d, m), the derivatives of z′ at one z and u."""
+        return self.step_vjp(np.tile(z, (len(z), 1)), np.tile(u, (len(z), 1)), np.eye(len(z)))
+
+    def _heads(self, z: Array) -> Array:
+        """What each action feature multiplies: (..., d) -> (..., |ψ|, d)."""
+        flat = self.tensor.state_dictionary(z) @ self.readout.reshape(len(self.readout), -1)
+        return np.asarray(flat.reshape(*flat.shape[:-1], *self.readout.shape[1:]))
+
+    def simulate(self, states: ArrayLike, actions: ArrayLike) -> Array:
+        """The next T states: (..., h, n) and (..., h − 1 + T, m), starting at the same instant -> (..., T, n).
+
+        Each forecast state is lifted afresh for the next step.
+        """
+        h, (n, m) = self.history, self.sizes
+        x, u = as_floats("states", states), as_floats("actions", actions)
+        if x.shape[-2:] != (h, n):
+            raise InputError(
+                f"states must have shape (..., {h}, {n}), not {x.shape}: the last {h} row(s) of "
+                f"{', '.join(self.state_names)}, oldest first."
+            )
+        if u.ndim < 2 or u.shape[-1] != m or u.shape[-2] < h:
+            raise InputError(
+                f"actions must have shape (..., {h - 1} + steps, {m}) with at least one step, not {u.shape}: rows of "
+                f"{', '.join(self.action_names)}, from the instant of the first state."
+            )
+        try:
+            batch = np.broadcast_shapes(x.shape[:-2], u.shape[:-2])
+        except ValueError:
+            raise InputError(f"states and actions must have the same batch, not {x.shape} and {u.shape}.") from None
+        x, u = (np.broadcast_to(part, batch + part.shape[-2:]).reshape(-1, *part.shape[-2:]) for part in (x, u))
+        forecast = roll_out(self.step, x, u)[:, h:]
+        if not (finite := np.isfinite(forecast).all(axis=(0, 2))).all():
+            warn(f"a forecast stops being finite at step {finite.argmin() + 1}, far outside what the logs cover.")
+        return forecast.reshape(*batch, -1, n)
+
+    @property
+    def dictionaries(self) -> str:
+        combined = "plus" if self.choice and not self.choice.form.products else "times"
+        return f"{self.tensor.state_dictionary!r} {combined} {self.tensor.action_dictionary!r} of the action"
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `koopmanrl.load` opens."""
+        storage.save(path, "model", self.to_state())
+
+    def to_state(self) -> State:
+        plain = {name: getattr(self, name) for name in ("history", "state_names", "action_names", "dt", "error")}
+        choice = self.choice and vars(self.choice) | {"form": vars(self.choice.form)}
+        return {"tensor": self.tensor.to_state(), "noise": self.noise and vars(self.noise), "choice": choice, **plain}
+
+    @classmethod
+    def from_state(cls, state: State) -> Model:
+        noise, choice = state.get("noise"), state.get("choice")
+        return cls(
+            KoopmanTensor.from_state(state["tensor"]),
+            state["history"],
+            tuple(state["state_names"]),
+            tuple(state["action_names"]),
+            state["dt"],
+            state.get("error"),
+            noise and Noise(**noise),
+            choice and Choice(**choice | {"form": Form(**choice["form"])}),
+        )
+
+    def __repr__(self) -> str:
+        names = f"{', '.join(self.state_names)} from {', '.join(self.action_names)}"
+        return f"<model of {names}: history {self.history}, {self.tensor.state_dictionary!r}>"
