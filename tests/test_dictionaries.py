@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from koopmanrl.koopman_tensor.dictionaries.algebra import expansion
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
 from koopmanrl import InputError
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, KoopmanTensor, Monomials
-from koopmanrl.koopman_tensor.polynomials import expansion, in_plain_monomials, linear_tensor
+from koopmanrl.koopman_tensor.polynomials import in_plain_monomials, linear_tensor
 
 POINTS = np.random.default_rng(0).normal([1, -20], [0.5, 8], (400, 2))
 UNITS = {"centre": [1.0, -18.0], "scale": [0.5, 9.0]}
@@ -62,7 +64,7 @@ def test_a_point_a_batch_and_a_stack_agree(dictionary):
 def test_the_taylor_step_leaves_an_error_of_third_order(dictionary):
     fitted, direction = dictionary.fit(POINTS), np.random.default_rng(2).standard_normal(POINTS.shape)
     errors = [
-        np.linalg.norm(fitted(POINTS + h * direction) - fitted(POINTS) - fitted.taylor(POINTS, h * direction))
+        np.linalg.norm(fitted(POINTS + h * direction) - fitted(POINTS) - fitted.taylor_change(POINTS, h * direction))
         for h in (0.04, 0.02)
     ]
     assert np.log2(errors[0] / errors[1]) == pytest.approx(3, abs=0.1)
@@ -82,7 +84,7 @@ def test_a_pendulum_needs_more_than_monomials(tmp_path):
 
 
 def test_centred_monomials_expand_exactly():
-    np.testing.assert_allclose(Monomials(3)(POINTS) @ expansion(BUILT_IN[0], 2).T, BUILT_IN[0](POINTS), atol=1e-11)
+    np.testing.assert_allclose(Monomials(3)(POINTS) @ expansion(BUILT_IN[0].input_units(2), 3).T, BUILT_IN[0](POINTS), atol=1e-11)
 
 
 def test_the_tensor_of_a_linear_system_in_any_units():
@@ -105,7 +107,7 @@ def test_the_tensor_of_a_linear_system_in_any_units():
         (lambda: Gaussians(5).fit(np.ones((50, 2))), "distinct states"),
         (lambda: Fourier(1.5), "whole number"),
         (lambda: Fourier(1, scale=[1, 2, 3]).fit(POINTS), "2 columns"),
-        (lambda: Cubes().to_state(), "cannot be saved"),
+        (lambda: dictionary_state(Cubes()), "cannot be saved"),
     ],
 )
 def test_refusals(mistake, message):

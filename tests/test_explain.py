@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import koopmanrl
-from koopmanrl.commands.formulas import variable
+from koopmanrl.koopman_tensor.dictionaries.symbols import variable
 from koopmanrl.environments import LinearSystem
 from koopmanrl.koopman_tensor import Fourier, Gaussians, KoopmanTensor, Monomials
 

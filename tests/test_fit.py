@@ -18,9 +18,9 @@ from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.held_out import Split
 from koopmanrl.models.refinement import _Forecasts
-from koopmanrl.models.selection import select_model
-from koopmanrl.models.settings import ModelSettings
-from koopmanrl.models.step_law import Features, Form, StepLaw
+from koopmanrl.models.fitting import fit_model
+from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.models.law import Features, Form, StepLaw
 
 A, B = np.array([[0.98, 0.1], [-0.2, 0.95]]), np.array([[0.0], [0.1]])
 LINEAR = {"state_order": 1, "action_order": 1, "extra_features": "nothing"}
@@ -84,15 +84,15 @@ def write(path, log, names=("x", "v", "u")):
     ids=["linear", "no velocity", "cubic", "cubic, no velocity", "single steps", "bilinear", "dead time", "unstable"],
 )
 def test_a_system_within_the_dictionary_is_recovered_in_its_simplest_form(step, options, form):
-    selection = select_model(record(step, **options))
-    assert selection.form == form
-    assert error(selection.model, record(step, **options | {"length": 60}, seed=1)).max() < 1e-9
+    model = fit_model(record(step, **options))
+    assert model.choice.form == form
+    assert error(model, record(step, **options | {"length": 60}, seed=1)).max() < 1e-9
 
 
 def test_a_swinging_pendulum_is_recovered_with_sines():
-    selection = select_model(record(pendulum, box=5))
-    assert selection.form == Form(1, extra_features="sines")
-    assert error(selection.model, record(pendulum, box=5, seed=1)).max() < 1e-9
+    model = fit_model(record(pendulum, box=5))
+    assert model.choice.form == Form(1, extra_features="sines")
+    assert error(model, record(pendulum, box=5, seed=1)).max() < 1e-9
 
 
 @pytest.mark.parametrize(
@@ -101,32 +101,34 @@ def test_a_swinging_pendulum_is_recovered_with_sines():
     ids=["process noise", "cubic with process noise", "rounded", "outside the dictionary"],
 )
 def test_the_full_state_needs_no_delays(step, options):
-    assert select_model(record(step, **options), ModelSettings(refine=False)).model.history == 1
+    assert fit_model(record(step, **options), ModelSettings(refine=False)).history == 1
 
 
 def test_held_out_errors_follow_the_theory_of_process_noise():
     log = record(spring, 200, 50, process=0.02)
-    selection = select_model(log, ModelSettings(history=1, horizon=10, **LINEAR))
+    model = fit_model(log, ModelSettings(history=1, horizon=10, **LINEAR))
     variances = np.cumsum([(np.linalg.matrix_power(A, k) ** 2).sum(axis=1) for k in range(10)], axis=0)
-    np.testing.assert_allclose(selection.errors["model"], 0.02 * np.sqrt(variances), rtol=0.15)
+    np.testing.assert_allclose(model.forecasts.errors["model"], 0.02 * np.sqrt(variances), rtol=0.15)
     steps = delay_transitions(log, 1)
-    np.testing.assert_allclose(selection.errors["no_change"][0], np.std(steps.x_next - steps.x, axis=0), rtol=0.15)
+    np.testing.assert_allclose(model.forecasts.errors["no_change"][0], np.std(steps.x_next - steps.x, axis=0), rtol=0.15)
 
 
 def test_delays_and_refinement_each_undo_the_bias_of_sensor_noise():
     log, true = record(spring, 10, 300, sensor=0.1), record(spring, seed=1)
-    plain, refined = (select_model(log, ModelSettings(history=1, refine=flag, **LINEAR)) for flag in (False, True))
-    assert error(refined.model, true).max() < 0.3 * error(plain.model, true).max()
-    delayed, tolerant = (select_model(log, ModelSettings(refine=False, tolerance=t, **LINEAR)) for t in (1.03, 1.5))
-    assert error(delayed.model, true).max() < 0.3 * error(plain.model, true).max()
-    assert tolerant.model.history < delayed.model.history
+    plain, refined = (fit_model(log, ModelSettings(history=1, refine=flag, **LINEAR)) for flag in (False, True))
+    assert error(refined, true).max() < 0.3 * error(plain, true).max()
+    delayed, tolerant = (fit_model(log, ModelSettings(refine=False, tolerance=t, **LINEAR)) for t in (1.03, 1.5))
+    assert error(delayed, true).max() < 0.3 * error(plain, true).max()
+    assert tolerant.history < delayed.history
 
 
 @pytest.mark.parametrize("form", [Form(3), Form(2, 2, "sines", 2, True)])
 def test_the_refinement_has_the_true_derivative(form):
     log, rng = record(duffing, 2, 30), np.random.default_rng(0)
-    starts, size = usable_rows(log, form.history, 6), form.unknowns(2, 1)
-    law = StepLaw(Features(form, log, starts), 0.01 * rng.normal(size=(size, 2)))
+    starts = usable_rows(log, form.history, 6)
+    features = Features(form, log, starts, Hints()).fit(log, starts)
+    size = features.unknowns
+    law = StepLaw(features, 0.01 * rng.normal(size=(size, 2)))
     forecasts, change = _Forecasts(log, starts, form.history, 6, np.ones(2)), 1e-6 * rng.normal(size=(size, 2))
     jacobian = forecasts.jacobian(law, forecasts.run(law)[0], forecasts.actions, np.eye(size))
     ahead, behind = (forecasts.run(replace(law, weights=law.weights + sign * change))[1] for sign in (1, -1))
@@ -136,15 +138,15 @@ def test_the_refinement_has_the_true_derivative(form):
 def test_units_and_origin_do_not_matter():
     log = record(duffing)
     moved = replace(log, states=log.states * [1e-9, 1e3] + [0, 1e7], actions=log.actions + 500)
-    selection = select_model(moved)
-    assert selection.form == Form(1, 3)
-    assert (error(selection.model, moved) / [1e-9, 1e3]).max() < 1e-8
+    model = fit_model(moved)
+    assert model.choice.form == Form(1, 3)
+    assert (error(model, moved) / [1e-9, 1e3]).max() < 1e-8
 
 
 def test_a_constant_state_stays_constant():
     log = record(spring, seen=1)
     log = replace(log, states=np.column_stack([log.states, np.full(len(log.states), 21.3)]), state_names=("x", "heat"))
-    assert error(select_model(log).model, log).max() < 1e-9
+    assert error(fit_model(log), log).max() < 1e-9
 
 
 @settings(max_examples=3)
@@ -153,9 +155,9 @@ def test_the_order_of_the_episodes_changes_nothing(order):
     log = record(duffing, 8, 40, sensor=0.02)
     log.states[::40], log.actions[::40] = 0, 0  # so that their starts cannot tell them apart
     rows = (40 * np.array(order)[:, None] + np.arange(40)).ravel()
-    first, second = select_model(log), select_model(replace(log, states=log.states[rows], actions=log.actions[rows]))
-    np.testing.assert_array_equal(first.model.tensor.K, second.model.tensor.K)
-    np.testing.assert_array_equal(first.errors["model"], second.errors["model"])
+    first, second = fit_model(log), fit_model(replace(log, states=log.states[rows], actions=log.actions[rows]))
+    np.testing.assert_array_equal(first.tensor.K, second.tensor.K)
+    np.testing.assert_array_equal(first.forecasts.errors["model"], second.forecasts.errors["model"])
 
 
 @given(st.lists(st.integers(2, 300), min_size=1, max_size=30).filter(lambda lengths: sum(lengths) > 60))
@@ -171,7 +173,7 @@ def test_held_out_forecasts_cover_no_training_step_and_cross_no_end(lengths):
 @pytest.mark.parametrize("fixed", [{"history": 3, **LINEAR}, {"history": 2, "state_order": 2, "action_order": 2}])
 def test_the_tensor_advances_the_delay_state_and_its_features(fixed):
     log = record(lambda x, u: spring(x, u @ [[1], [0.5]]), m=2, seen=1)
-    model = select_model(log, ModelSettings(**fixed)).model
+    model = fit_model(log, ModelSettings(**fixed))
     data, tensor = delay_transitions(log, model.history), model.tensor
     np.testing.assert_allclose(tensor.predict(data.x, data.u), data.x_next, atol=1e-9)
     np.testing.assert_allclose(tensor.predict_features(data.x, data.u), tensor.state_dictionary(data.x_next), atol=1e-5)
@@ -180,9 +182,9 @@ def test_the_tensor_advances_the_delay_state_and_its_features(fixed):
 
 @pytest.mark.parametrize("regressor", REGRESSORS)
 def test_every_regressor_finds_a_linear_system(regressor):
-    selection = select_model(record(spring, process=1e-4), ModelSettings(history=1, regressor=regressor, **LINEAR))
-    assert (selection.regressor, selection.refined) == (regressor, False)
-    assert error(selection.model, record(spring, seed=1)).max() < 2e-3
+    model = fit_model(record(spring, process=1e-4), ModelSettings(history=1, regressor=regressor, **LINEAR))
+    assert (model.tensor.regressor, model.choice.refined) == (regressor, False)
+    assert error(model, record(spring, seed=1)).max() < 2e-3
 
 
 def test_the_stored_model_of_format_1_forecasts_its_known_system():
@@ -249,7 +251,7 @@ def test_help_needs_neither_torch_nor_scikit_learn(spawn):
 def test_the_rotary_pendulum_is_forecast_about_as_well_as_by_pykoop(shared):
     columns = LogSettings(("theta", "alpha"), ("plant_input",), time="t", skip_rows=500)
     train, test = (read_logs(shared / f"data/qube/{name}.csv", columns) for name in ("train", "test"))
-    assert (error(select_model(train).model, test, 50) < 1.1 * np.array([0.0119, 0.0134])).all()
+    assert (error(fit_model(train), test, 50) < 1.1 * np.array([0.0119, 0.0134])).all()
 
 
 def test_the_fatigue_rig_is_forecast_better_than_by_pykoop(shared):
@@ -259,4 +261,4 @@ def test_the_fatigue_rig_is_forecast_better_than_by_pykoop(shared):
         replace(log, states=log.states[rows], actions=log.actions[rows], lengths=np.array([len(log.states[rows])]))
         for rows in (slice(10_637), slice(10_637, None))
     )
-    assert error(select_model(train).model, test, 50) < 0.0311
+    assert error(fit_model(train), test, 50) < 0.0311

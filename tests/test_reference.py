@@ -11,7 +11,7 @@ from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.soft_koopman_value_iteration.published import ValueIteration
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
-from koopmanrl.tasks.cost import fit_cost
+from koopmanrl.tasks.kinds import fit_cost
 
 
 @pytest.fixture(params=BENCHMARKS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.koopman_tensor.least_squares import Problem, factorise, ridge_solve, solve
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression
-from koopmanrl.models.held_out import Errors, Split, bounded, some
+from koopmanrl.models.held_out import HAIR, Errors, Split, bounded, some
 from koopmanrl.models.law import Features, Form, StepLaw
 from koopmanrl.models.noise import pruned
 from koopmanrl.models.refinement import refined
@@ -39,7 +40,11 @@ class Candidate:
     rows: Array  # those that it is fitted and judged on
     laws: Sequence[StepLaw]  # one for each turn of the split
     method: Method
-    errors: Errors
+    single_steps: float = 0.0  # the logarithm of its held-out one-step error, if it was screened
+
+    @cached_property
+    def errors(self) -> Errors:
+        return self.split.errors(self.laws, self.form.history)
 
     @property
     def features(self) -> Features:
@@ -51,13 +56,16 @@ class Candidate:
 
     @property
     def complexity(self) -> tuple[int, bool, int]:
-        return self.form.history, self.method.refined, self.features.unknowns
+        """Features beyond the monomials count twice: they are harder to read, and say less away from the data."""
+        features = self.features
+        extra = features.sizes[0] - features.phi.joined_parts()[0].size(features.width)
+        return self.form.history, self.method.refined, features.unknowns + extra
 
     def training_rows(self) -> list[Array]:
         return [self.rows[self.split.fold[self.rows] != turn] for turn in self.split.turns]
 
     def with_laws(self, laws: Sequence[StepLaw], method: Method) -> Candidate:
-        return Candidate(self.split, self.rows, laws, method, self.split.errors(laws, self.form.history))
+        return Candidate(self.split, self.rows, laws, method)
 
     def misses(self, rows: Array) -> Array:
         """Of the first turn's single steps from these rows, in units of the states' spread."""
@@ -67,6 +75,12 @@ class Candidate:
         return bounded(predicted - log.states[rows + 1], self.split.scale)
 
 
+def promising(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
+    """Whether its single steps beat those of every simpler rival. If not, its forecasts are not worth making."""
+    simpler = (rival for rival in rivals if rival.complexity <= candidate.complexity)
+    return all(candidate.single_steps + np.log(HAIR) < rival.single_steps for rival in simpler)
+
+
 def simplest(candidates: Sequence[Candidate], margin: float | None = None) -> Candidate:
     """The simplest that is not clearly worse than the best, or not worse by a given `margin`."""
     ranked = sorted(candidates, key=lambda candidate: candidate.complexity)
@@ -74,7 +88,7 @@ def simplest(candidates: Sequence[Candidate], margin: float | None = None) -> Ca
     for candidate in ranked[1:]:
         if candidate.errors.over(best) < 1:
             best = candidate.errors
-    return next(each for each in ranked if each.errors.over(best) <= (margin or each.errors.margin(best)))
+    return next(each for each in ranked if each.errors.about_as_good(best, margin))
 
 
 def screened(split: Split, features: Features, rows: Array) -> Candidate:
@@ -99,9 +113,10 @@ def screened(split: Split, features: Features, rows: Array) -> Candidate:
             misses = design @ np.hstack(solutions[-1]) - np.tile(targets, len(PENALTIES))
             squares += np.einsum("ij,ij->j", misses, misses).reshape(squares.shape)
     mean_squares = squares / max(1, int((labels >= 0).sum())) / split.scale**2
-    best = int(np.log(mean_squares + split.floor**2).sum(axis=1).argmin())
+    scores = np.log(mean_squares + split.floor**2).mean(axis=1) / 2
+    best = int(scores.argmin())
     laws = [StepLaw(features, weights[best]) for weights in solutions]
-    return Candidate(split, rows, laws, Method("ridge", PENALTIES[best]), split.errors(laws, features.form.history))
+    return Candidate(split, rows, laws, Method("ridge", PENALTIES[best]), float(scores[best]))
 
 
 def regressed(candidate: Candidate, methods: Sequence[Method], driver: str) -> Candidate:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from koopmanrl.data.logs.reading import Log
 FLOOR, CEILING = 1e-5, 1e3
 MARGIN = 1.03  # a simpler model is preferred until its multi-step error is this many times the best
 _STANDARD_ERRORS, _CLEAR = 2.0, 1.5  # or until its one-step error is greater beyond chance, or so many times greater
-_HAIR = 1.001  # a smaller ratio is never worth a larger model
+HAIR = 1.001  # a smaller ratio is never worth a larger model
 
 _FOLDS = 5
 _BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it
@@ -138,9 +139,15 @@ class Errors:
     def exact(self) -> bool:
         return bool((self.rms() < self.floor).all())
 
+    @cached_property
+    def _own_rms(self) -> Array:
+        return np.sqrt(self.squares[self.known].mean(axis=0, dtype=np.float64))
+
     def rms(self, among: Array | None = None) -> Array:
         """(horizon, n)."""
-        return np.sqrt(self.squares[self.known if among is None else among].mean(axis=0, dtype=np.float64))
+        if among is None or np.array_equal(among, self.known):
+            return self._own_rms
+        return np.sqrt(self.squares[among].mean(axis=0, dtype=np.float64))
 
     def score(self, among: Array | None = None) -> float:
         """The geometric mean of the RMS over steps and states, in which each counts by its relative change."""
@@ -151,11 +158,14 @@ class Errors:
         both = self.known & other.known
         return self.score(both) / other.score(both)
 
-    def margin(self, other: Errors) -> float:
-        """How many times the other's score this one must be, to be clearly worse."""
-        if self.squares.shape[1] > 1:  # forecasts overlap, so chance cannot be gauged
-            return MARGIN
-        both = self.known & other.known
-        ours, theirs = (part.squares[both, 0] / (part.rms(both)[0] ** 2 + part.floor**2) for part in (self, other))
-        standard_error = np.std((ours - theirs).mean(axis=1) / 2) / np.sqrt(both.sum())  # of the ratio's logarithm
-        return float(np.clip(np.exp(_STANDARD_ERRORS * standard_error), _HAIR, _CLEAR))
+    def about_as_good(self, best: Errors, margin: float | None = None) -> bool:
+        """Whether this score is within `margin` times the best or, without one, is not clearly worse."""
+        ratio = self.over(best)
+        if margin or self.squares.shape[1] > 1:  # forecasts overlap, so chance cannot be gauged
+            return ratio <= (margin or MARGIN)
+        if not HAIR < ratio < _CLEAR:
+            return ratio <= HAIR
+        both = self.known & best.known
+        ours, theirs = (part.squares[both, 0] @ np.hypot(part.rms(both)[0], part.floor) ** -2 for part in (self, best))
+        standard_error = np.std(ours - theirs) / (2 * len(self.floor) * np.sqrt(len(ours)))  # of log(ratio)
+        return bool(np.log(ratio) <= _STANDARD_ERRORS * standard_error)

@@ -121,6 +121,15 @@ class StepLaw:
             return z[:, : features.n] + np.einsum("zri,rz->ri", parts, psi)
         return z[:, : features.n] + phi @ self.weights[:size] + psi[:, 1:] @ self.weights[size:]
 
+    def slopes(self, z: Array, u: Array) -> Array:
+        """∂x′/∂z: (rows, d) and (rows, m) -> (rows, n, d)."""
+        features, size = self.features, self.features.sizes[0]
+        if features.form.products:
+            on_phi = np.einsum("zji,rz->irj", self.weights.reshape(-1, size, features.n), features.psi(u))
+        else:
+            on_phi = self.weights[:size].T[:, None]
+        return np.stack([features.phi.vjp(z, row) for row in on_phi], axis=1) + np.eye(features.n, features.width)
+
     def koopman_matrices(self, log: Log, rows: Array) -> tuple[Array, Array]:
         """K and its decoder. K's rows for x′ are this law, those for the delays are shifts, and the rest are fitted."""
         features, units = self.features, self.features.units

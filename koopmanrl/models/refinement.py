@@ -74,12 +74,8 @@ class _Forecasts:
 def _slopes(law: StepLaw, z: Array, u: Array) -> Array:
     """∂x′ by the past states, oldest first: (rows, n, h·n)."""
     n, h = law.features.n, law.features.form.history
-    here, slopes = law(z, u), np.empty((len(z), n, h * n))
-    for column in range(h * n):
-        moved, nudge = z.copy(), 1e-6 * law.features.units.scale[column]
-        moved[:, column] += nudge
-        slopes[:, :, (h - 1 - column // n) * n + column % n] = (law(moved, u) - here) / nudge
-    return slopes
+    slopes = law.slopes(z, u)[:, :, : h * n].reshape(len(z), n, h, n)
+    return slopes[:, :, ::-1].reshape(len(z), n, h * n)
 
 
 def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> StepLaw:

@@ -14,6 +14,7 @@ from koopmanrl.models.candidates import (
     PENALTIES,
     Candidate,
     Method,
+    promising,
     prune_candidate,
     refine_candidate,
     regressed,
@@ -32,6 +33,7 @@ _ROWS = 15_000  # of each candidate; the chosen one is fitted again on all
 # Limits on a form that nobody asked for: its unknowns for each state, and |φ|·|ψ| if it is linear and if it is not.
 _MAX_UNKNOWNS, _MAX_LINEAR_LIFTED, _MAX_LIFTED = 260, 2500, 1000
 _ROWS_PER_UNKNOWN = 4
+_HIGHEST_STATE_ORDER, _HIGHEST_ACTION_ORDER = 7, 3
 
 _HISTORIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _SECOND_LOOKS = (4, 8, 16)  # histories at which nonlinear forms are tried afresh
@@ -145,37 +147,41 @@ class Search:
                 return None
         return self._tried[form]
 
+    def _consider(self, form: Form, found: list[Candidate]) -> None:
+        if (candidate := self._try(form)) and promising(candidate, found):
+            found.append(candidate)
+
     def _richest(self, plain: Candidate) -> Candidate:
         """The best dictionary at one history."""
-        found, leader = [plain], plain
+        found = [plain]
 
-        def attempt(base: Candidate, **changes: Any) -> bool:
-            nonlocal leader
-            if leader.errors.exact or not (candidate := self._try(replace(base.form, **changes))):
-                return False
-            found.append(candidate)
-            leader = simplest(found)
-            return leader is candidate
+        def improves(form: Form) -> bool:
+            """Try the form with its action features beside those of the state, and then multiplied by them."""
+            before = simplest(found)
+            for products in (False, True):
+                if not simplest(found).errors.exact:
+                    self._consider(replace(form, products=products), found)
+            return simplest(found) is not before
 
-        attempt(plain, products=True)
-        if self._state_is_open:
-            # In pairs, since a symmetric system gains nothing from an even order.
-            for order in (2, 4, 6):
-                if not any([attempt(plain, state_order=order), attempt(plain, state_order=order + 1)]):
+        def climb(form: Form, name: str, highest: int) -> None:
+            """Raise an order until it fails twice in a row: a symmetric system gains nothing from an even one."""
+            failures = 0
+            for order in range(getattr(form, name) + 1, highest + 1):
+                failures = 0 if improves(replace(form, **{name: order})) else failures + 1  # type: ignore[arg-type]
+                if failures == 2:
                     break
+
+        improves(plain.form)
+        if self._state_is_open:
+            climb(plain.form, "state_order", _HIGHEST_STATE_ORDER)
         if self._extras_are_open:
             for extra in EXTRA_FEATURES:
-                attempt(plain, extra_features=extra)
-        attempt(leader, products=True)
+                improves(replace(plain.form, extra_features=extra))
         if self._settings.action_order is None:
-            base = leader
-            if any([attempt(base, action_order=order, products=False) for order in (2, 3)]) or base.form.products:
-                attempt(leader, action_order=max(2, leader.form.action_order), products=True)
-        if self._state_is_open and leader is not plain:
-            # What the action and the extra features have explained may have hidden a finer term.
-            attempt(leader, state_order=leader.form.state_order + 1)
-            attempt(leader, state_order=leader.form.state_order + 2)
-        return leader
+            climb(simplest(found).form, "action_order", _HIGHEST_ACTION_ORDER)
+        if self._state_is_open:  # what the action and the extra features have explained may have hidden a finer term
+            climb(simplest(found).form, "state_order", _HIGHEST_STATE_ORDER)
+        return simplest(found)
 
     def _carried(self, plain: Candidate, previous: Candidate, leader: Candidate) -> Candidate:
         """The best of a few dictionaries at a long history, where trying them all would be slow."""
@@ -188,7 +194,10 @@ class Search:
                 forms += [replace(plain.form, state_order=order) for order in (2, 3)]
             if self._extras_are_open:
                 forms += [replace(plain.form, extra_features=extra) for extra in ("sines", "waves")]
-        return simplest([plain, *filter(None, map(self._try, forms))])
+        found = [plain]
+        for form in forms:
+            self._consider(form, found)
+        return simplest(found)
 
     def _by_regressor(self, candidate: Candidate) -> Candidate:
         """A screened candidate, fitted as the settings ask."""

@@ -27,12 +27,14 @@ class Fourier(Scaled):
     def size(self, n: int) -> int:
         return 2 * self.order * n
 
-    def _harmonics(self, z: Array) -> Array:
-        return np.concatenate([k * z for k in range(1, self.order + 1)], axis=-1)
-
     def __call__(self, x: ArrayLike) -> Array:
-        angle = self._harmonics(self._scaled(x))
-        return np.concatenate([np.sin(angle), np.cos(angle)], axis=-1)
+        z = self._scaled(x)
+        sines, cosines = [np.sin(z)], [np.cos(z)]
+        for _ in range(1, self.order):  # adding angles is several times quicker than another sine
+            sin, cos = sines[-1], cosines[-1]
+            sines.append(sin * cosines[0] + cos * sines[0])
+            cosines.append(cos * cosines[0] - sin * sines[0])
+        return np.concatenate([*sines, *cosines], axis=-1)
 
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
         return self._vjp_by_lift(x, cotangent)
@@ -41,8 +43,8 @@ class Fourier(Scaled):
         return _FourierLift(self, units, dtype)
 
     def taylor_change(self, x: Array, step: Array) -> Array:
-        angle, turn = self._harmonics(self._scaled(x)), self._harmonics(self._scaled_step(step))
-        sin, cos = np.sin(angle), np.cos(angle)
+        sin, cos = np.split(self(x), 2, axis=1)
+        turn = np.hstack([k * self._scaled_step(step) for k in range(1, self.order + 1)])
         return np.hstack([cos * turn - sin * turn**2 / 2, -sin * turn - cos * turn**2 / 2])
 
     def names(self, variables: Sequence[str]) -> list[str]:
