@@ -60,6 +60,7 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a bom": CLEAN.encode("utf-16-le"),
     "windows-1252": ("Prüfstand 3\n" + CLEAN).encode("cp1252"),
+    "padded label": CLEAN.replace("\n1,0.0", "\n1\x00,0.0"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": 'Rig 3: "angle, speed and volts\nrun t angle speed volts were logged\n\n' + CLEAN,
@@ -145,7 +146,7 @@ def test_gaps_split_drops_only_the_steps_that_need_the_cell(read):
         ("", {}, "is empty"),
         (b"PAR1 and no more", {}, "not a Parquet file"),
         (b"PK\x03\x04 and no more", {}, "not an NPZ file"),
-        (bytes(range(256)), {}, "not a table"),
+        (bytes(range(128)), {}, "log.csv is not (a table|text)"),
     ],
 )
 def test_a_fault_is_named_with_its_place(read, content, changes, message):

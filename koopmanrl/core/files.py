@@ -1,16 +1,24 @@
 """Atomic writes, and reads of text as people save it."""
 
-import codecs
+import io
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+import charset_normalizer
 
 from koopmanrl.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+# The library's measure of how little a reading looks like prose. Its own limit of 0.2 refuses tables of numbers, which
+# score up to 3. UTF-16 that is taken for single bytes scores 4.
+_MAX_MESS = 3.5
+_PIECE = 1 << 18  # bytes of a large file that are decoded at a time
 
 
 @contextmanager
@@ -55,24 +63,49 @@ def read_bytes(path: PathLike) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
-def text_encoding(head: bytes) -> str:
-    """The encoding of a text file, from its first bytes."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head.count(0) > len(head) // 4:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def _decode(path: PathLike, content: bytes | bytearray) -> str:
+    readings = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=_MAX_MESS, preemptive_behaviour=False
+    )
+    if not readings:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
+    # The library ranks its readings as prose, and would put "x,Ï‰" above "x,ω".
+    return str(min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset))
 
 
 def read_text(path: PathLike) -> str:
-    content = read_bytes(path)
-    return content.decode(text_encoding(content), errors="replace")
+    return _decode(path, read_bytes(path))
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """For a file that may be too large to hold. Every kind of line ending is read as a newline."""
+    with path.open("rb") as file, io.TextIOWrapper(io.BufferedReader(_AsUtf8(path, file)), "utf-8") as text:
+        yield text
+
+
+class _AsUtf8(io.RawIOBase):
+    def __init__(self, path: Path, file: io.BufferedReader) -> None:
+        self._path, self._file, self._size = path, file, path.stat().st_size
+        self._decoded = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._decoded.readinto(buffer):
+            return count
+        self._decoded = io.BytesIO(_decode(self._path, self._next_piece()).encode())
+        return self._decoded.readinto(buffer)
+
+    def _next_piece(self) -> bytearray:
+        piece = bytearray(self._file.read(_PIECE))
+        # In every encoding, a character ends where an aligned group of four bytes below 128 does.
+        while not piece[-4:].isascii() and (more := self._file.read(4)):
+            piece += more
+        if self._size - self._file.tell() < _PIECE // 4:  # a short rest would say too little of its encoding
+            piece += self._file.read()
+        return piece
 
 
 def read_json(path: PathLike) -> dict[str, Any]:

@@ -108,7 +108,9 @@ def _numbers(path: Path, name: str, array: Array, parse: Callable[[str, str], fl
 
 
 def _text(cell: object) -> str:
-    return "" if cell is None else cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    if isinstance(cell, bytes):  # a number or a label, so it is enough that different bytes stay different
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None else str(cell)
 
 
 def _labels(array: Array) -> Array:

@@ -1,6 +1,5 @@
 """CSV and TSV logs, a block of lines at a time. Arrow parses regular blocks, and the rest are read cell by cell."""
 
-import codecs
 import io
 import math
 import re
@@ -15,7 +14,7 @@ import pyarrow.csv
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.files import text_encoding
+from koopmanrl.core.files import open_text
 from koopmanrl.data.logs.cells import MISSING, number, seconds
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.data.logs.table import Table, check_size
@@ -25,40 +24,37 @@ _HEAD = 1 << 18  # characters that the layout is judged from
 _BLOCK = 1 << 20
 _FOOTER = re.compile(r"""[\s,;"]*(```|(grand )?totals?\b|sum\b|mean\b|average\b|end of\b|$)""", re.IGNORECASE)
 _FOOTER_LINES = 5
+_CONTROL = re.compile(r"[\x00-\x08]")
+_MAX_CONTROLS = 8  # among the first 1,024 characters; a binary file has more
+_QUOTED_LINES = 100  # the most by which a block grows to close a quotation mark
 
 
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def _first_lines(path: Path) -> list[str]:
+    with open_text(path) as file:
+        head = file.read(_HEAD)
+    if len(_CONTROL.findall(head[:1024].rstrip("\x00"))) > _MAX_CONTROLS:
+        raise InputError(f"{path} is not a table that can be read. Save it as CSV, TSV, NPZ or Parquet.")
+    lines = io.StringIO(head).readlines()
+    cut_short = len(head) == _HEAD and len(lines) > 1
+    return lines[:-1] if cut_short else lines
 
 
-# A file may look like UTF-8 until its first accent, far below the head.
-codecs.register_error("koopmanrl.cp1252", _as_windows_text)
+def _estimated_rows(path: Path) -> int:
+    with path.open("rb") as file:
+        start = file.read(_HEAD)
+    return path.stat().st_size * max(start.count(b"\n"), start.count(b"\r")) // len(start)
 
 
 def read_text_table(path: Path, settings: LogSettings) -> Table:
-    with path.open("rb") as raw:
-        start = raw.read(_HEAD)
-    encoding = text_encoding(start)
-
-    def opened() -> TextIO:
-        return path.open(encoding=encoding, errors="koopmanrl.cp1252")
-
-    with opened() as file:
-        head = file.read(_HEAD)
-        if len(re.findall(r"[\x00-\x08]", head[:1024].rstrip("\x00"))) > 8:
-            raise InputError(f"{path} is not a table that can be read. Save it as CSV, TSV, NPZ or Parquet.")
-        lines = io.StringIO(head).readlines()
-        layout = find_layout(path, lines[: -1 if len(head) == _HEAD and len(lines) > 1 else None], settings)
-        # The first rows may be shorter than the later ones, so only an estimate far beyond the limit is trusted.
-        estimate = path.stat().st_size * len(lines) // len(head.encode(encoding, "replace"))
-        check_size(path, estimate, len(layout.positions), slack=1.5)
-    with opened() as file:
+    layout = find_layout(path, _first_lines(path), settings)
+    # The first rows may be shorter than the later ones, so only an estimate far beyond the limit is trusted.
+    check_size(path, _estimated_rows(path), len(layout.positions), slack=1.5)
+    with open_text(path) as file:
         body = _Body(path, layout, settings)
         values, line_of = body.read(file)
 
     def text(row: int, column: int) -> str:
-        with opened() as file:
+        with open_text(path) as file:
             cells = next(records(path, islice(file, line_of[row] - 1, None), layout.delimiter))[1]
         return "".join(cells[layout.positions[column] :][:1]).strip()
 
@@ -79,7 +75,7 @@ def _blocks(file: TextIO) -> Iterator[str]:
     """Whole lines, and where possible whole quoted cells."""
     while block := file.read(_BLOCK) + file.readline(_BLOCK):
         quotes, rest = block.count('"'), list[str]()
-        while quotes % 2 and len(rest) < 100:
+        while quotes % 2 and len(rest) < _QUOTED_LINES:
             rest.append(file.readline(_BLOCK))
             quotes += rest[-1].count('"')
         yield block + "".join(rest) if len(block) >= _BLOCK else _without_footer(block)
@@ -99,7 +95,8 @@ class _Body:
     def __init__(self, path: Path, layout: Layout, settings: LogSettings) -> None:
         self._path, self._layout, self._labelled = path, layout, settings.episode is not None
         self._parsers = [number] * (len(settings.state) + len(settings.action))
-        self._parsers += [seconds] * (settings.time is not None)
+        if settings.time is not None:
+            self._parsers.append(seconds)
         self._labels: dict[str, int] = {}
         self._captions = [_bare(cells) for cells in layout.captions]
         self.repeated_headers: list[int] = []
@@ -111,14 +108,15 @@ class _Body:
             file.readline()
         parts = [(np.zeros((0, len(self._layout.positions))), np.zeros(0, np.int32))]
         for block in _blocks(file):
-            count = block.count("\n") + (not block.endswith("\n"))
+            count = block.count("\n", 0, -1) + 1  # the last line may lack its newline
             parts.append(self._regular(block, before, count) or self._irregular(block, before))
-            before, rows = before + count, rows + len(parts[-1][1])
+            before += count
+            rows += len(parts[-1][1])
             check_size(self._path, rows, len(self._layout.positions))
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
     def _label(self, cell: str) -> float:
-        label = cell.strip()
+        label = cell.replace("\x00", "").strip()  # fixed-width exports pad with NUL
         if math.isfinite(value := number(label, self._layout.decimal)) and value.is_integer() and abs(value) < 2**53:
             label = str(int(value))  # 1 and 1.0 are one episode
         return self._labels.setdefault(label.casefold(), len(self._labels)) if label else math.nan
@@ -132,7 +130,7 @@ class _Body:
         types = dict.fromkeys(wanted, pa.float64()) | ({wanted[-1]: pa.string()} if self._labelled else {})
         try:
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(block.encode(errors="replace")),
+                pa.py_buffer(block.encode()),
                 pyarrow.csv.ReadOptions(
                     column_names=[str(i) for i in range(len(layout.header))], use_threads=False, block_size=16 * _BLOCK
                 ),
@@ -167,10 +165,10 @@ class _Body:
                 if is_comment(cells):
                     continue
             if len(cells) > width and any(cell.strip() for cell in cells[width:]):
-                hint = "With decimal commas, separate cells by semicolons. Otherwise name" * (layout.delimiter == ",")
+                hint = "With decimal commas, separate cells by semicolons. " if layout.delimiter == "," else ""
                 raise InputError(
                     f"{self._path}, line {line}, column {width + 1}: the row has {len(cells)} cells and the header "
-                    f"{width}. {hint or 'Name'} every column, or mend the row."
+                    f"{width}. {hint}Name every column, or mend the row."
                 )
             if self._labelled:
                 row.append(self._label(padded[layout.positions[-1]]))
