@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist, squareform
-from sklearn.manifold import TSNE
+from scipy.spatial.distance import pdist
+from sklearn.manifold import trustworthiness
 
 from koopmanrl import InputError
 from koopmanrl.data.simulator import Simulator
@@ -15,7 +15,6 @@ from koopmanrl.koopman_tensor import Fourier, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.polynomials import linear_tensor
 from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.cli import run_command
-from koopmanrl_utils.studies.exact_tsne import affinities
 from koopmanrl_utils.studies.tsne_layouts import Fit, batches, fit_batch
 from koopmanrl_utils.studies.tsne_map import common_vectors, embed, separation
 from koopmanrl_utils.studies.tsne_tensors import TensorSet, read_own, read_saved
@@ -62,25 +61,22 @@ def test_box_units_give_the_tensor_of_the_rescaled_system():
     np.testing.assert_allclose(vectors[0], expected.ravel())
 
 
-def test_the_embedding_is_as_good_as_scikit_learns():
+def test_the_embedding_keeps_neighbours_and_repeats():
     rng = np.random.default_rng(0)
-    vectors = np.repeat(4 * rng.standard_normal((3, 8)), 30, axis=0) + rng.standard_normal((90, 8))
-    theirs = TSNE(perplexity=20, method="exact", random_state=42).fit(vectors)
-    joint = squareform(affinities(squareform(pdist(vectors, "sqeuclidean")), 20))
-
-    def divergence(points):
-        kernel = 1 / (1 + pdist(points, "sqeuclidean"))
-        return 2 * (joint * np.log(np.maximum(joint, 1e-300) * 2 * kernel.sum() / kernel)).sum()
-
-    assert divergence(theirs.embedding_) == pytest.approx(theirs.kl_divergence_, rel=1e-3)  # so the affinities agree
-    assert divergence(embed(vectors, 20, 42)) < 1.15 * theirs.kl_divergence_  # local minima differ by a tenth
+    # A rolled-up sheet, whose layers the linear start lays over each other.
+    angle, height = rng.uniform(5, 14, 150), rng.uniform(0, 30, 150)
+    vectors = np.column_stack([angle * np.cos(angle), angle * np.sin(angle), height])
+    points = embed(vectors, 10, 42)
+    assert trustworthiness(vectors, points) > 0.98
+    assert np.array_equal(points, embed(vectors, 10, 42))
 
 
 def test_identical_tensors_stay_together_or_are_refused():
     rng = np.random.default_rng(1)
     copies = 1 + 1e-15 * rng.standard_normal((40, 5))
     points = embed(np.vstack([copies, 5 + rng.standard_normal((20, 5))]), 5, 42)
-    assert pdist(points[:40]).max() < 0.01 * np.linalg.norm(points[40:] - points[0], axis=1).min()
+    assert (points[:40] == points[0]).all()
+    assert np.linalg.norm(points[40:] - points[0], axis=1).min() > pdist(points[40:]).max()
     for vectors, message in ((copies, "identical"), (0 * copies, "identical"), (np.eye(3), "at least 4")):
         with pytest.raises(InputError, match=message):
             embed(vectors, 2, 42)

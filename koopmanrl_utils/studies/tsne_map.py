@@ -6,16 +6,19 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import stream
 from koopmanrl.core.threads import threads
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries import monomial_terms
-from koopmanrl_utils.studies.exact_tsne import affinities, descend
 from koopmanrl_utils.studies.study import Row
 from koopmanrl_utils.studies.tsne_tensors import TensorSet
 
 _NEIGHBOURS = 10
 _LEAST_TENSORS = 4
 _ROUNDING = 1e-9  # tensors that differ by less than this share of their norm are the same
+_START_SPREAD = 1e-4  # of the first coordinate, as in scikit-learn's own PCA start
+_JITTER = 1e-6  # Barnes–Hut overlooks points that coincide, and then blows the rest of the map apart
+_ANGLE = 0.8  # of Barnes–Hut: the quick end of the range in which scikit-learn finds the map insensitive to it
 _MAX_NUMBERS = 200_000_000  # 1.6 GB of float64
 
 
@@ -58,19 +61,28 @@ def check_count(tensors: int, perplexity: float) -> None:
 
 
 def embed(vectors: Array, perplexity: float, seed: int) -> Array:
-    """(tensors, entries) -> (tensors, 2). Tensors that differ by rounding alone count as copies of the first."""
+    """(tensors, entries) -> (tensors, 2). Tensors that differ by rounding alone are copies, and share one point."""
     from scipy.spatial.distance import pdist, squareform
     from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
 
     check_count(len(vectors), perplexity)
     with threads(1):
         vectors = np.ascontiguousarray(vectors[:, vectors.any(axis=0)]) / (np.abs(vectors).max() or 1)
-        squared = squareform(pdist(vectors, "sqeuclidean"))
-        first = (squared <= _ROUNDING**2 * np.vecdot(vectors, vectors)[:, None]).argmax(axis=1)
-        if not first.any():
+        distances = squareform(pdist(vectors))
+        same = distances <= _ROUNDING * np.linalg.norm(vectors, axis=1, keepdims=True)
+        first_copy = same.argmax(axis=1)
+        if not first_copy.any():
             raise InputError(f"all {len(vectors)} tensors are identical up to rounding, so there is nothing to map.")
-        start = PCA(2, svd_solver="randomized", random_state=seed).fit_transform(np.pad(vectors, ((0, 0), (0, 1))))
-        return descend(affinities(squared[np.ix_(first, first)], perplexity), start[first])
+        two_or_more_columns = np.pad(vectors, ((0, 0), (0, 1)))
+        start = PCA(2, svd_solver="randomized", random_state=seed).fit_transform(two_or_more_columns)[first_copy]
+        start *= _START_SPREAD / start[:, 0].std()
+        start += stream(seed, "jitter").normal(0, _JITTER, start.shape)
+        # Copies keep their weight, and are exactly 0 apart, so that rounding does not pick their neighbours.
+        tsne = TSNE(perplexity=perplexity, metric="precomputed", init=start, angle=_ANGLE, random_state=seed)
+        points = tsne.fit_transform(distances[np.ix_(first_copy, first_copy)]).astype(np.float64)
+    # t-SNE repels every pair of points, and so spreads even copies over a patch. They belong at its middle.
+    return np.array([np.median(points[first_copy == first], axis=0) for first in first_copy])
 
 
 def separation(points: Array, rows: Sequence[Row]) -> list[Row]:
