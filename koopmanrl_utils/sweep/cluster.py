@@ -25,8 +25,8 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import make_folder, write_bytes
 from koopmanrl.core.version import VERSION
 from koopmanrl.runs.folder import CONFIG, SUMMARY, held, require_free
-from koopmanrl_utils.sweep.job import Job, Result
-from koopmanrl_utils.sweep.worker import Worker
+from koopmanrl_utils.processes import Worker
+from koopmanrl_utils.sweep.job import Job, Result, perform_in
 
 Files = dict[str, bytes]
 
@@ -140,7 +140,7 @@ class _Task:
         with tempfile.TemporaryDirectory(dir=distributed.get_worker().local_directory) as scratch:
             _write(folder := Path(scratch) / "run", self.files)
             with _process_for(self.sweep) as worker:
-                result = worker.perform(dataclasses.replace(self.job, folder=str(folder)))
+                result = perform_in(worker, dataclasses.replace(self.job, folder=str(folder)))
             return result, {name: new for name, new in _read(folder).items() if new != self.files.get(name)}
 
 

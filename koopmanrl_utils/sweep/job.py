@@ -11,9 +11,11 @@ from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.runs.folder import CHECKPOINT, CONFIG, stored_config
+from koopmanrl_utils.processes import Worker, WorkerLost
 from koopmanrl_utils.sweep.plan import difference, settings_of
 
 _SCORED_EPISODES, _SCORED_NOISY_EPISODES, _SCORED_SERIAL_EPISODES = 64, 512, 20
+_ATTEMPTS = 3  # at a run whose process is lost
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,17 @@ class _Pause(Exception):
     pass
 
 
+def perform_in(worker: Worker, job: Job) -> Result:
+    for _ in range(_ATTEMPTS):
+        try:
+            result = worker.call(perform, job)
+        except WorkerLost as error:
+            result = Result("lost", str(error))
+        if result.status != "lost":
+            return result
+    return Result("lost", f"{result.message}, on each of {_ATTEMPTS} attempts")
+
+
 def perform(job: Job) -> Result:
     """Start the run or go on with it. Whatever goes wrong is part of the result."""
     with warnings.catch_warnings(record=True) as caught:
@@ -58,14 +71,16 @@ def _train(job: Job) -> dict[str, Any]:
     from koopmanrl.runs.recording import resume_run, start_run
 
     (agent, settings), folder = settings_of(job.config), Path(job.folder)
-    started, due = time.monotonic(), []
+    started = time.monotonic()
+    checkpoints = set()  # those seen since the pause fell due
 
     def pause_when_saved(*_: object) -> None:
         if job.pause_after is None or time.monotonic() - started < job.pause_after:
             return
         # Waiting for a new checkpoint loses no work, and makes sure that each sitting adds some.
-        due.append((folder / CHECKPOINT).stat().st_mtime_ns if (folder / CHECKPOINT).exists() else None)
-        if due[-1] != due[0]:
+        status = (folder / CHECKPOINT).stat() if (folder / CHECKPOINT).exists() else None
+        checkpoints.add(status and (status.st_ino, status.st_mtime_ns))  # two may be written in one tick of the clock
+        if len(checkpoints) > 1:
             raise _Pause
 
     if (folder / CONFIG).exists():

@@ -1,17 +1,15 @@
 """Where jobs are performed: in local processes, or on a Dask cluster."""
 
 import os
-import queue
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import setting
-from koopmanrl_utils.sweep.job import Job, Result
-from koopmanrl_utils.sweep.worker import Worker
+from koopmanrl_utils.processes import ProcessPool
+from koopmanrl_utils.sweep.job import Job, Result, perform_in
 
 # Performs the jobs, and yields each with its result as it ends.
 Pool = Callable[[Sequence[Job]], Iterator[tuple[Job, Result]]]
@@ -46,24 +44,5 @@ def open_pool(settings: PoolSettings, threads_per_run: int = 1) -> Iterator[Pool
 
 @contextmanager
 def _local_pool(count: int) -> Iterator[Pool]:
-    workers = [Worker() for _ in range(count)]
-    idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # so that one that has started is preferred
-    for worker in workers:
-        idle.put(worker)
-    threads = ThreadPoolExecutor(count)
-
-    def perform(job: Job) -> tuple[Job, Result]:
-        worker = idle.get()
-        try:
-            return job, worker.perform(job)
-        finally:
-            idle.put(worker)
-
-    try:
-        yield lambda jobs: (future.result() for future in as_completed([threads.submit(perform, job) for job in jobs]))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:
-            worker.stop()
-        for worker in workers:
-            worker.close()
+    with ProcessPool(count) as processes:
+        yield lambda jobs: ((jobs[index], result) for index, result in processes.each(perform_in, jobs))
