@@ -1,10 +1,10 @@
 """Run folders, repeating and resuming."""
 
+import itertools
 import json
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -24,6 +24,17 @@ from koopmanrl.runs.recording import resume_run, start_run
 
 def results(folder):
     return [(Path(folder) / name).read_bytes() for name in ("returns.csv", "policy.safetensors")]
+
+
+def interrupting(times):
+    """A watcher that presses Ctrl-C after each of the first pieces of work."""
+    presses = [signal.SIGINT] * times
+
+    def watch(*_):
+        if presses:
+            signal.raise_signal(presses.pop())
+
+    return watch
 
 
 def test_a_run_folder(cli):
@@ -53,13 +64,10 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
     settings = resolve(agent, given)
     start_run(agent, settings, tmp_path / "whole")
 
-    def stop(*_):
-        signal.raise_signal(signal.SIGINT)
-
-    outcome = start_run(agent, settings, tmp_path / "broken", stop)
+    outcome = start_run(agent, settings, tmp_path / "broken", interrupting(1))
     assert name == "lqr" or outcome.signal == signal.SIGINT
     while outcome.summary is None:
-        outcome = resume_run(agent, tmp_path / "broken", stop)
+        outcome = resume_run(agent, tmp_path / "broken", interrupting(1))
     assert results(tmp_path / "broken") == results(tmp_path / "whole")
 
     monkeypatch.chdir(tmp_path)
@@ -71,26 +79,44 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
     x = np.random.default_rng(0).normal(size=(5, policy.state_size))
     assert np.array_equal(policy.act(x), result.policy.act(x))
     assert policy.act(x).shape == (5, 1) and policy.act(x[0].tolist()) == pytest.approx(policy.act(x)[0], abs=1e-4)
-    drawn = [policy.act(x.repeat(20, 0), deterministic=False, rng=np.random.default_rng(1)) for _ in range(2)]
-    assert np.array_equal(*drawn) and np.abs(drawn[0] - policy.act(x.repeat(20, 0))).max() < 20
+    many = x.repeat(20, 0)
+    drawn, again, other = (policy.act(many, deterministic=False, rng=np.random.default_rng(seed)) for seed in (1, 1, 2))
+    assert np.array_equal(drawn, again) and not np.array_equal(drawn, other)
+    assert 0 < np.abs(drawn - policy.act(many)).max() < 20
 
 
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.005)
+def test_a_second_signal_acts_at_once_unless_it_is_an_echo(tmp_path, monkeypatch):
+    agent = find_agent("reinforce")
+    settings = resolve(agent, QUICK["reinforce"])
+    monkeypatch.setattr("koopmanrl.runs.recording.monotonic", lambda: 0.0)
+    assert start_run(agent, settings, tmp_path / "echo", interrupting(2)).signal == signal.SIGINT
+    monkeypatch.setattr("koopmanrl.runs.recording.monotonic", itertools.count().__next__)
+    with pytest.raises(KeyboardInterrupt):
+        start_run(agent, settings, tmp_path / "twice", interrupting(2))
+
+
+# The command `koopmanrl.sakc`, which sends itself a signal in mid-episode.
+SIGNALLED = """
+import os, runpy
+from koopmanrl.runs.events import EventLog
+
+def add(log, report, seconds, add=EventLog.add):
+    add(log, report, seconds)
+    if report.step == 1000:
+        os.kill(os.getpid(), int(os.environ["SIGNAL"]))
+
+EventLog.add = add
+runpy.run_module("koopmanrl.sakc", run_name="__main__")
+"""
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_process_resumes_to_the_same_bits(number, spawn, cli):
     # The double well has noise of its own, and its first episode lasts 2,000 steps.
     command = words("sakc paper", env_id="DoubleWell-v0", total_timesteps=2100, checkpoint_seconds=0)
-    process = spawn("-m", "koopmanrl.sakc", *command[1:], "--run_dir", "killed", OMP_NUM_THREADS="4")
-    wait_for(Path("killed/checkpoint.safetensors").exists, process)
-    size = Path("killed/checkpoint.safetensors").stat().st_size
-    wait_for(lambda: Path("killed/checkpoint.safetensors").stat().st_size > size + 25_000, process)
-    process.send_signal(number)
-    out, _ = process.communicate()
+    process = spawn("-c", SIGNALLED, *command[1:], "--run_dir", "killed", OMP_NUM_THREADS="4", SIGNAL=str(int(number)))
+    out, err = process.communicate()
+    assert Path("killed/checkpoint.safetensors").exists(), err
     assert not Path("killed/summary.json").exists()
     assert number == signal.SIGKILL or (process.returncode == 143 and "resume killed" in out)
     assert cli("resume", "killed")[0] == cli(*command, "--run_dir", "whole")[0] == 0

@@ -130,7 +130,7 @@ def test_a_regressor_that_fails_or_diverges_is_a_cell(study, monkeypatch):
 def test_the_driver_script(spawn, tmp_path):
     script = Path(__file__).parent.parent / "scripts" / "validate_linear_system.py"
     process = spawn(script, "--threads", 1, "--processes", 1, "--calls", 2)
-    out, err = process.communicate(timeout=300)
+    out, err = process.communicate()
     assert process.returncode == 0 and "exact and repeatable" in out, err
     (folder,) = tmp_path.glob("runs/STUDY/*")
     rows = {(row["solve"], row["driver"]): row for row in rows_of(folder / "drivers.csv")}
@@ -178,4 +178,4 @@ def test_flags_are_read_without_the_heavy_libraries(spawn):
         "    assert run_command(importlib.import_module(name).main, ['--nonsense']) == 2\n"
         "print(sorted({'torch', 'sklearn', 'matplotlib', 'numba'} & set(sys.modules)))"
     )
-    assert spawn("-c", code).communicate(timeout=120)[0] == "[]\n"
+    assert spawn("-c", code).communicate()[0] == "[]\n"

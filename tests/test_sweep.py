@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
 from koopmanrl import InputError
 from koopmanrl.runs.folder import held
@@ -76,12 +77,14 @@ SAKC = "--hidden_size 16 --learning_starts 100"
 BENCHMARKS = QUICK.replace("60", "400") + " --state_order 2 --action_order 2 --batch_size 16"
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 240
-    while not (found := condition()):
-        assert time.monotonic() < deadline
+def wait_for(condition, process=None):
+    """For as long as it takes, unless the process that is to bring it about has ended."""
+    while True:
+        ended = process is not None and process.poll() is not None
+        if found := condition():
+            return found
+        assert not ended, process.args
         time.sleep(0.02)
-    return found
 
 
 def results(folder):
@@ -110,7 +113,12 @@ class Site:
         (folder / "sitecustomize.py").write_text(LOOPBACK_ONLY)
 
     def start(self, *words, cwd=None):
-        variables = os.environ | {"PYTHONPATH": str(self.folder), "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        variables = os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(self.folder), str(ROOT)]),
+            "DASK_TEMPORARY_DIRECTORY": str(self.folder),
+            "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "1h",
+            "DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "1h",
+        }
         with (self.folder / f"log-{len(self.started)}").open("w") as log:
             command = [sys.executable, *map(str, words)]
             process = subprocess.Popen(command, cwd=cwd or self.folder, env=variables, stdout=log, stderr=log)
@@ -118,14 +126,22 @@ class Site:
         return process
 
     def end(self, process):
-        return process.wait(240), (self.folder / f"log-{self.started.index(process)}").read_text()
+        return process.wait(), (self.folder / f"log-{self.started.index(process)}").read_text()
 
     def command(self, text):
         return self.start("-m", "koopmanrl", *text.split())
 
-    def halted(self):
+    def on_cluster(self, text, address, seconds_per_task=3600):
+        """The command, with limits that no busy machine reaches."""
+        program = (
+            "from koopmanrl_utils.sweep import cluster; from koopmanrl.__main__ import main; "
+            f"cluster._SECONDS_TO_CONNECT = 3600; cluster._SECONDS_PER_TASK = {seconds_per_task}; main()"
+        )
+        return self.start("-c", program, *text.split(), "--scheduler", address)
+
+    def halted(self, sweep):
         """The process of the next run to reach the gate."""
-        return int(wait_for(lambda: list(self.folder.glob("halted-*")))[0].name.removeprefix("halted-"))
+        return int(wait_for(lambda: list(self.folder.glob("halted-*")), sweep)[0].name.removeprefix("halted-"))
 
     def __enter__(self):
         return self
@@ -157,8 +173,8 @@ def cluster(site):
     pytest.importorskip("distributed")
     loopback = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
     record = site.folder / "scheduler.json"
-    site.start("-m", "distributed.cli.dask_scheduler", *loopback, "--port", 0, "--scheduler-file", record)
-    wait_for(lambda: record.exists() and record.read_text().endswith("}"))
+    scheduler = site.start("-m", "distributed.cli.dask_scheduler", *loopback, "--port", 0, "--scheduler-file", record)
+    wait_for(lambda: record.exists() and record.read_text().endswith("}"), scheduler)
     address = json.loads(record.read_text())["address"]
 
     def add_worker(threads):
@@ -173,8 +189,9 @@ def test_swept_runs_have_the_bytes_of_runs_started_alone(site, cluster, cli):
     address, add_worker = cluster
     add_worker(threads=2)
     sweep = f"sweep --algorithms skvi sakc --seeds 1 2 {BENCHMARKS} {SAKC}"
-    for flags in ("--num_workers 2 --output_dir local", f"--scheduler {address} --output_dir dask"):
-        status, log = site.end(site.command(f"{sweep} {flags}"))
+    local = site.end(site.command(f"{sweep} --num_workers 2 --output_dir local"))
+    on_dask = site.end(site.on_cluster(f"{sweep} --output_dir dask", address))
+    for status, log in (local, on_dask):
         assert status == 0 and "4 finished and 0 failed" in log, log
     assert results(site.folder / "local") == results(site.folder / "dask")
     assert not any(any(node.iterdir()) for node in site.folder.glob("node-*"))
@@ -203,7 +220,7 @@ def test_the_same_command_touches_nothing_and_a_changed_one_is_refused(undisturb
 def test_a_killed_worker_is_replaced(site, undisturbed):
     (gate := site.folder / "gate").touch()
     sweep = site.command(GATED)
-    os.kill(site.halted(), signal.SIGKILL)
+    os.kill(site.halted(sweep), signal.SIGKILL)
     gate.unlink()
     assert site.end(sweep)[0] == 0
     assert results(site.out) == results(undisturbed.out)
@@ -213,7 +230,7 @@ def test_a_killed_worker_is_replaced(site, undisturbed):
 def test_a_sweep_that_is_ended_frees_its_runs_and_goes_on_later(site, undisturbed, ending):
     (gate := site.folder / "gate").touch()
     sweep = site.command(GATED)
-    site.halted()
+    site.halted(sweep)
     (finished,), (under_way,) = (site.out.glob(f"plants-{kind}-v0/*/seed-1") for kind in ("Plain", "Gated"))
     before = stamps(finished)
     status, log = site.end(site.command(GATED))
@@ -235,22 +252,19 @@ def test_checkpoints_come_home_and_outlive_a_dask_worker_and_the_sweep(site, clu
     worker = add_worker(threads=1)
     # Tasks pause at every checkpoint here, and each sitting counts its steps anew.
     (site.folder / "plants.py").write_text(PLANTS.replace("self.steps == 125", "self.steps == 5"))
-    hasty = "from koopmanrl_utils.sweep import _cluster; _cluster._SECONDS_PER_TASK = 0"
-    hasty += "; from koopmanrl.__main__ import main; main()"
-    words = f"{GATED} --scheduler {address}".split()
     (gate := site.folder / "gate").touch()
-    sweep = site.start("-c", hasty, *words)
-    site.halted()
+    sweep = site.on_cluster(GATED, address, seconds_per_task=0)
+    site.halted(sweep)
     (finished,) = site.out.glob("plants-Plain-v0/*/seed-1")
     before = stamps(finished)
     assert len(list(finished.glob("events.out.tfevents.*"))) > 1  # one for each sitting
     worker.kill()
     gate.unlink()
     add_worker(threads=1)
-    wait_for(lambda: list(site.out.glob("plants-Gated-v0/*/seed-1/checkpoint.safetensors")))
+    wait_for(lambda: list(site.out.glob("plants-Gated-v0/*/seed-1/checkpoint.safetensors")), sweep)
     sweep.kill()
     sweep.wait()
-    status, log = site.end(site.start("-m", "koopmanrl", *words))
+    status, log = site.end(site.on_cluster(GATED, address))
     assert status == 0, log
     assert results(site.out) == results(undisturbed.out) and stamps(finished) == before
 

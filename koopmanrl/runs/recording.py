@@ -2,12 +2,12 @@
 
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from koopmanrl.core import storage
@@ -22,6 +22,8 @@ from koopmanrl.runs.events import EventLog
 from koopmanrl.runs.training import Training, prepared
 
 Watcher = Callable[[Training, Path], None]  # called after each piece of work
+
+_ECHO_SECONDS = 0.5  # `timeout` and some shells send one signal twice, and so soon after, it counts once
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,14 @@ def _record(
     with closing(EventLog(folder, resumed_after)) as events:
         for report in reports:
             events.add(report, training.seconds)
-            stop, last = bool(signals), learner.done >= learner.total
-            if stop or last or time.monotonic() - saved_at >= training.settings.checkpoint_seconds:
+            stop = bool(signals)
+            last = learner.done >= learner.total
+            due = monotonic() - saved_at >= training.settings.checkpoint_seconds
+            if stop or last or due:
                 state = {"config": as_config(training.agent, training.settings), "step": report.step}
                 storage.save(folder / folders.CHECKPOINT, "checkpoint", state | {"training": training.state()})
                 _write_results(training, folder)
-                saved_at = time.monotonic()
+                saved_at = monotonic()
             if watch:
                 watch(training, folder)
             if stop and not last:
@@ -124,8 +128,8 @@ def _deferred_signals() -> Iterator[list[int]]:
     def note(number: int, _: Any) -> None:
         nonlocal first_at
         if not received:
-            first_at = time.monotonic()
-        elif time.monotonic() - first_at > 0.5:  # `timeout` and some shells send one signal twice
+            first_at = monotonic()
+        elif monotonic() - first_at > _ECHO_SECONDS:
             raise KeyboardInterrupt
         received.append(number)
 
