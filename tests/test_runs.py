@@ -81,8 +81,8 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
     assert policy.act(x).shape == (5, 1) and policy.act(x[0].tolist()) == pytest.approx(policy.act(x)[0], abs=1e-4)
     many = x.repeat(20, 0)
     drawn, again, other = (policy.act(many, deterministic=False, rng=np.random.default_rng(seed)) for seed in (1, 1, 2))
-    assert np.array_equal(drawn, again) and not np.array_equal(drawn, other)
-    assert 0 < np.abs(drawn - policy.act(many)).max() < 20
+    assert np.array_equal(drawn, again) and np.abs(drawn - policy.act(many)).max() < 20
+    assert np.array_equal(drawn, other) == (name == "lqr")  # which alone has no randomness
 
 
 def test_a_second_signal_acts_at_once_unless_it_is_an_echo(tmp_path, monkeypatch):
