@@ -36,7 +36,7 @@ def invented(monkeypatch):
         return cost if isinstance(cost, Result) else Result("finished", score=cost)
 
     perform.jobs, perform.cost = [], lambda config: (math.log10(config["alpha"]) + 2) ** 2 + config["seed"]
-    monkeypatch.setattr("koopmanrl_utils.sweep.worker.Worker.perform", perform)
+    monkeypatch.setattr("koopmanrl_utils.sweep.pool.perform_in", perform)
     return perform
 
 
