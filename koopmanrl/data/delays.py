@@ -33,11 +33,11 @@ def roll_out(step: Step, states: Array, actions: Array) -> Array:
     batch, history, n = states.shape
     path = np.empty((batch, actions.shape[1] + 1, n))
     path[:, :history] = states
+    z, past, m = delay_state(states, actions[:, : history - 1]), history * n, actions.shape[2]
     with np.errstate(over="ignore", invalid="ignore"):
         for now in range(history - 1, actions.shape[1]):
-            oldest = now - history + 1
-            z = delay_state(path[:, oldest : now + 1], actions[:, oldest:now])
-            path[:, now + 1] = step(z, actions[:, now])[:, :n]
+            x = path[:, now + 1] = step(z, actions[:, now])[:, :n]
+            z = x if history == 1 else np.hstack([x, z[:, : past - n], actions[:, now], z[:, past:-m]])
     return path
 
 

@@ -92,7 +92,11 @@ def simplest(candidates: Sequence[Candidate], margin: float | None = None) -> Ca
 
 
 def screened(split: Split, features: Features, rows: Array) -> Candidate:
-    """By ridge, with the penalty of least one-step error. All turns and penalties come from one pass over the rows."""
+    """By ridge, with all turns and penalties from one pass over the rows.
+
+    Single steps do not show which penalty suits long forecasts, so for those the least is taken.
+    """
+    penalties = PENALTIES if split.horizon == 1 else PENALTIES[:1]
     labels = np.where(split.fold[rows] < len(split.turns), split.fold[rows], -1)
     parts, grams, moments = {}, {}, {}
     with np.errstate(over="ignore", invalid="ignore"):
@@ -103,20 +107,20 @@ def screened(split: Split, features: Features, rows: Array) -> Candidate:
         raise InputError(
             f"the features of {features.phi!r} are not finite on the data. Rescale it, or lower the order."
         )
-    solutions, squares = [], np.zeros((len(PENALTIES), features.n))
+    solutions, squares = [], np.zeros((len(penalties), features.n))
     for turn in split.turns:
         others = [label for label in parts if label != turn]
         gram, moment = (np.sum([sums[label] for label in others], axis=0) for sums in (grams, moments))
-        solutions.append([ridge_solve(gram, moment, penalty) for penalty in PENALTIES])
+        solutions.append([ridge_solve(gram, moment, penalty) for penalty in penalties])
         if turn in parts:
             design, targets = parts[turn]
-            misses = design @ np.hstack(solutions[-1]) - np.tile(targets, len(PENALTIES))
+            misses = design @ np.hstack(solutions[-1]) - np.tile(targets, len(penalties))
             squares += np.einsum("ij,ij->j", misses, misses).reshape(squares.shape)
     mean_squares = squares / max(1, int((labels >= 0).sum())) / split.scale**2
     scores = np.log(mean_squares + split.floor**2).mean(axis=1) / 2
     best = int(scores.argmin())
     laws = [StepLaw(features, weights[best]) for weights in solutions]
-    return Candidate(split, rows, laws, Method("ridge", PENALTIES[best]), float(scores[best]))
+    return Candidate(split, rows, laws, Method("ridge", penalties[best]), float(scores[best]))
 
 
 def regressed(candidate: Candidate, methods: Sequence[Method], driver: str) -> Candidate:

@@ -16,9 +16,10 @@ from koopmanrl.data.logs.reading import Log
 
 # In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
 FLOOR, CEILING = 1e-5, 1e3
-MARGIN = 1.03  # a simpler model is preferred until its multi-step error is this many times the best
-_STANDARD_ERRORS, _CLEAR = 2.0, 1.5  # or until its one-step error is greater beyond chance, or so many times greater
-HAIR = 1.001  # a smaller ratio is never worth a larger model
+# A simpler model is preferred until its error is so many times the best, over many steps and over one. Over one step it
+# is also preferred while the difference is within so many standard errors, unless the ratio is clear by itself.
+MARGIN, HAIR = 1.03, 1.001
+_STANDARD_ERRORS, _CLEAR = 2.0, 1.5
 
 _FOLDS = 5
 _BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it

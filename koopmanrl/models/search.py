@@ -207,7 +207,7 @@ class Search:
         elif name == "ridge" and self.split.horizon == 1:  # that is how it was screened
             return prune_candidate(candidate) if self._hints.prune_terms else candidate
         elif name is None:
-            methods = [Method("ols"), *(Method("ridge", penalty) for penalty in PENALTIES)]
+            methods = [Method("ols"), *(Method("ridge", penalty) for penalty in PENALTIES[1:-1])]
         else:
             grid = METHODS[name][1] if isinstance(name, str) and name in METHODS else ()
             sparsest_first = sorted(grid, reverse=name == "sindy")

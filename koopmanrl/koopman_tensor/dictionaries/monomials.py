@@ -55,6 +55,8 @@ class Monomials(Scaled):
         return features.T
 
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
+        if self.order == 1:  # the commonest case, which need not wait for the compiler
+            return self._scaled_step(np.zeros(np.shape(x)) + np.asarray(cotangent)[..., 1:])
         return self._vjp_by_lift(x, cotangent)
 
     def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
