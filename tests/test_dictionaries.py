@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from koopmanrl.koopman_tensor.dictionaries.algebra import expansion
-from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
 from koopmanrl import InputError
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, KoopmanTensor, Monomials
+from koopmanrl.koopman_tensor.dictionaries.algebra import expansion
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
 from koopmanrl.koopman_tensor.polynomials import in_plain_monomials, linear_tensor
 
 POINTS = np.random.default_rng(0).normal([1, -20], [0.5, 8], (400, 2))
@@ -84,7 +84,9 @@ def test_a_pendulum_needs_more_than_monomials(tmp_path):
 
 
 def test_centred_monomials_expand_exactly():
-    np.testing.assert_allclose(Monomials(3)(POINTS) @ expansion(BUILT_IN[0].input_units(2), 3).T, BUILT_IN[0](POINTS), atol=1e-11)
+    np.testing.assert_allclose(
+        Monomials(3)(POINTS) @ expansion(BUILT_IN[0].input_units(2), 3).T, BUILT_IN[0](POINTS), atol=1e-11
+    )
 
 
 def test_the_tensor_of_a_linear_system_in_any_units():

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import koopmanrl
-from koopmanrl.koopman_tensor.dictionaries.symbols import variable
 from koopmanrl.environments import LinearSystem
 from koopmanrl.koopman_tensor import Fourier, Gaussians, KoopmanTensor, Monomials
+from koopmanrl.koopman_tensor.dictionaries.symbols import variable
 
 
 def right_side(out, left):

@@ -16,11 +16,11 @@ from koopmanrl.core.choices import REGRESSORS
 from koopmanrl.data.delays import delay_transitions, usable_rows
 from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.models.held_out import Split
-from koopmanrl.models.refinement import _Forecasts
 from koopmanrl.models.fitting import fit_model
-from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.models.held_out import Split
 from koopmanrl.models.law import Features, Form, StepLaw
+from koopmanrl.models.refinement import _Forecasts
+from koopmanrl.models.settings import Hints, ModelSettings
 
 A, B = np.array([[0.98, 0.1], [-0.2, 0.95]]), np.array([[0.0], [0.1]])
 LINEAR = {"state_order": 1, "action_order": 1, "extra_features": "nothing"}
@@ -110,7 +110,9 @@ def test_held_out_errors_follow_the_theory_of_process_noise():
     variances = np.cumsum([(np.linalg.matrix_power(A, k) ** 2).sum(axis=1) for k in range(10)], axis=0)
     np.testing.assert_allclose(model.forecasts.errors["model"], 0.02 * np.sqrt(variances), rtol=0.15)
     steps = delay_transitions(log, 1)
-    np.testing.assert_allclose(model.forecasts.errors["no_change"][0], np.std(steps.x_next - steps.x, axis=0), rtol=0.15)
+    np.testing.assert_allclose(
+        model.forecasts.errors["no_change"][0], np.std(steps.x_next - steps.x, axis=0), rtol=0.15
+    )
 
 
 def test_delays_and_refinement_each_undo_the_bias_of_sensor_noise():

@@ -17,9 +17,13 @@ _STUCK = 4
 
 
 class Verdict(NamedTuple):
-    cost: float  # of an episode, averaged over the starts
+    costs: Array  # (starts,): of an episode from each
     dear_states: Array  # (n, count), drawn in proportion to the cost that is run up there
     stuck_states: Array  # (n, a few), where paths ended that never got cheap
+
+    @property
+    def cost(self) -> float:
+        return float(self.costs.mean())
 
 
 def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdict:
@@ -30,7 +34,8 @@ def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdi
     noise, picking, noisy = stream(0, "judging"), stream(0, "picking"), world.dynamics.noisy
     z, count, left = starts, starts.shape[1], world.task.episode_steps
     alive, last_rate = np.ones(count), np.full(count, np.inf)
-    total, typical = 0.0, 0.0  # the mean over the starts of the cost so far, and of its size
+    totals, going = np.zeros(count), np.arange(count)
+    typical = 0.0  # the mean size of the cost so far
     seen, shares, stuck = [], [], []
     chunks = _NOISY_CHUNKS if noisy else _MAX_CHUNKS
     for chunk in range(chunks):
@@ -38,7 +43,7 @@ def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdi
         costs, alive = _expected_costs(world, tape, alive)
         costs *= discount ** (chunk * _CHUNK + np.arange(len(costs)))[:, None]
         left -= len(costs)
-        total += costs.sum() / count
+        totals[going] += costs.sum(axis=0)
         typical += np.abs(costs).sum() / count
 
         rate = costs.mean(axis=0)
@@ -49,7 +54,7 @@ def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdi
         over = np.full(len(rate), chunk == chunks - 1 or left == 0)
         if chunk > 0 and not noisy:
             over |= doubt < _SETTLED * typical
-        total += tail[over].sum() / count
+        totals[going[over]] += tail[over]
 
         ends, (low, high) = tape.states[-1], world.dynamics.limits[..., None]
         inside = ((ends > low) & (ends < high)).all(axis=0)
@@ -59,15 +64,16 @@ def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdi
         shares.append((np.abs(costs[steps, paths]) + np.where(over, np.abs(tail) / _CHUNK, 0)).ravel())
         if over.all():
             break
-        z, alive, last_rate = np.ascontiguousarray(ends[:, ~over]), alive[~over], rate[~over]
-    if not np.isfinite(total):
-        return Verdict(np.inf, starts[:, picking.integers(count, size=_DEAR)], starts[:, :0])
+        z = np.ascontiguousarray(ends[:, ~over])
+        going, alive, last_rate = going[~over], alive[~over], rate[~over]
+    if not np.isfinite(totals).all():
+        return Verdict(np.full(count, np.inf), starts[:, picking.integers(count, size=_DEAR)], starts[:, :0])
 
     length = (discount ** np.arange(world.task.episode_steps)).sum() if discount < 1 else world.task.episode_steps
     share = np.concatenate(shares) + np.finfo(float).tiny
     dear = picking.choice(np.concatenate(seen), _DEAR, p=share / share.sum())
     return Verdict(
-        float((total + world.objective.offset * length) * world.objective.scale),
+        (totals + world.objective.offset * length) * world.objective.scale,
         np.ascontiguousarray(dear.T),
         picking.permutation(np.hstack(stuck), axis=1)[:, :_STUCK],
     )

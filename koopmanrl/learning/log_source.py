@@ -19,9 +19,9 @@ from koopmanrl.learning.settings import LogControlSettings, UserCode
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model, least_error
-from koopmanrl.models.held_out import in_standard_order, some
+from koopmanrl.models.held_out import ACCURATE, in_standard_order, some
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import ACCURATE, off_the_walls, walls, within_reach
+from koopmanrl.models.region import off_the_walls, walls, within_reach
 from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy

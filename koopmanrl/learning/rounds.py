@@ -19,8 +19,9 @@ from koopmanrl.learning.sources import Source
 from koopmanrl.learning.units import outgrown, state_units
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import with_noise
+from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import ACCURATE, walls
+from koopmanrl.models.region import walls
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
@@ -124,9 +125,8 @@ class RoundLearner(Learner):
         if self.done == self.total:
             self._review(world)
 
-        predicted = verdict(self._best).cost
-        if self._gamma or trials.shape != world.starts.shape:
-            predicted = judge(world, self._imagined(world, self._best), world.starts).cost
+        whole = judge(world, self._imagined(world, self._best), trials) if self._gamma else verdict(self._best)
+        predicted = float(whole.costs[: world.starts.shape[1]].mean())  # the stuck states are no starts
         self._facts = {"rounds": self._facts.get("rounds", 0) + 1, "predicted_cost": predicted, **self._describe(world)}
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps

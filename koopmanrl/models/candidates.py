@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.koopman_tensor.least_squares import Problem, factorise, ridge_solve, solve
@@ -60,6 +60,12 @@ class Candidate:
         features = self.features
         extra = features.sizes[0] - features.phi.joined_parts()[0].size(features.width)
         return self.form.history, self.method.refined, features.unknowns + extra
+
+    @property
+    def relative_error(self) -> float:
+        """Of held-out single steps, over the size of a step."""
+        step = self.split.step
+        return float(root_mean_square(self.errors.rms()[0] / np.where(step > 0, step, 1.0)))
 
     def training_rows(self) -> list[Array]:
         return [self.rows[self.split.fold[self.rows] != turn] for turn in self.split.turns]

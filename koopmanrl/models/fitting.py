@@ -54,7 +54,7 @@ def fit_model(
         log.state_names,
         log.action_names,
         log.dt,
-        _relative_error(chosen),
+        chosen.relative_error,
         choice=Choice(chosen.form, method.refined, steps),
         forecasts=_forecasts(chosen, search.linear(chosen.form.history)),
     )
@@ -63,7 +63,7 @@ def fit_model(
 
 def least_error(log: Log, settings: ModelSettings, hints: Hints) -> float:
     """About the `error` of the model that `fit_model` would choose, without fitting it."""
-    return min(map(_relative_error, Search(log, settings, hints).best_forms()))
+    return min(candidate.relative_error for candidate in Search(log, settings, hints).best_forms())
 
 
 def with_noise(model: Model, data: Transitions) -> Model:
@@ -78,12 +78,7 @@ def _still_suits(search: Search, previous: Model, steps: int) -> Candidate | Non
     if not previous.choice.steps <= steps < _MORE_DATA * previous.choice.steps:
         return None
     candidate = search.finish([search.required(previous.choice.form)])
-    return candidate if candidate.errors.exact or _relative_error(candidate) < _MORE_ERROR * previous.error else None
-
-
-def _relative_error(candidate: Candidate) -> float:
-    step = candidate.split.step
-    return float(root_mean_square(candidate.errors.rms()[0] / np.where(step > 0, step, 1.0)))
+    return candidate if candidate.errors.exact or candidate.relative_error < _MORE_ERROR * previous.error else None
 
 
 def _forecasts(chosen: Candidate, linear: Candidate) -> Forecasts:

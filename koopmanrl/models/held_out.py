@@ -16,6 +16,7 @@ from koopmanrl.data.logs.reading import Log
 
 # In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
 FLOOR, CEILING = 1e-5, 1e3
+ACCURATE = 0.01  # of a step: with a smaller held-out error, a model needs neither more data nor delays
 # A simpler model is preferred until its error is so many times the best, over many steps and over one. Over one step it
 # is also preferred while the difference is within so many standard errors, unless the ratio is clear by itself.
 MARGIN, HAIR = 1.03, 1.001

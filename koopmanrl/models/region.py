@@ -3,9 +3,9 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.tasks.cost import Cost
 
-ACCURATE = 0.01  # a model whose held-out error is below this share of a step needs no more data
 FEWEST_ROWS = 400  # are kept, however far away they are
 _UNTYPICAL_STARTS = 0.02  # starts that are all cheaper than this share of the data say nothing of what matters
 _ROWS_PER_HIT = 2000  # an extreme value is a wall if it is reached once in so many rows, and at least twice

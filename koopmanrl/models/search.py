@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
@@ -21,7 +20,7 @@ from koopmanrl.models.candidates import (
     screened,
     simplest,
 )
-from koopmanrl.models.held_out import MARGIN, Split, some
+from koopmanrl.models.held_out import ACCURATE, MARGIN, Split, some
 from koopmanrl.models.history import needed
 from koopmanrl.models.law import EXTRA_FEATURES, Features, Form
 from koopmanrl.models.refinement import MAX_COEFFICIENTS
@@ -68,6 +67,8 @@ class Search:
             if index and leader.errors.over(best[-1].errors) > _LEAP:
                 skipped = range(self._histories[index - 1] + 1, history)
                 best[-1:-1] = filter(None, [self._try(replace(best[-1].form, history=h)) for h in skipped])
+            if history == 1 and best[0].relative_error < ACCURATE and not best[0].errors.exact:
+                return [self._exact_with_delays(best[0]) or best[0]]
             if best[-1].errors.exact or history >= max(_PATIENCE, 3 * simplest(best).form.history):
                 break
         return needed(best)
@@ -146,6 +147,11 @@ class Search:
             except InputError:  # too few distinct states for Gaussians, or features that overflow
                 return None
         return self._tried[form]
+
+    def _exact_with_delays(self, accurate: Candidate) -> Candidate | None:
+        """A state that predicts so well is whole. Delays that are not exact would only stand in for features."""
+        delayed = (self._try(replace(accurate.form, history=history)) for history in self._histories[1:4])
+        return next((candidate for candidate in delayed if candidate and candidate.errors.exact), None)
 
     def _consider(self, form: Form, found: list[Candidate]) -> None:
         if (candidate := self._try(form)) and promising(candidate, found):

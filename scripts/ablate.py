@@ -1,0 +1,121 @@
+"""Switch heuristics of the default agents off, and print how much more each run costs than with them on."""
+
+import json
+import multiprocessing
+import sys
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import gymnasium
+import numpy as np
+from benchmark_systems import PLANTS, from_logs
+
+import koopmanrl
+from koopmanrl.core.fields import setting
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments import BENCHMARKS
+from koopmanrl.learning.evaluation import episode_costs
+from koopmanrl.runs.cli import Parser, run_command, settings_from
+
+SAKC, SKVI = "soft_actor_koopman_critic", "soft_koopman_value_iteration"
+# name: what to replace, in koopmanrl, so that it is off
+SWITCHES: dict[str, dict[str, Any]] = {
+    "walls": {"models.region._ROWS_PER_HIT": 1e-9},
+    "reach": {"learning.sources._REACH": 1e30, "learning.log_source._REACHES": ()},
+    "untypical": {"models.region._UNTYPICAL_STARTS": 0},
+    "constraints": {"models.constraints._PULL": 0},
+    "significance": {"models.held_out._STANDARD_ERRORS": 0},
+    "trusted_box": {"models.region._WIDE_MARGIN": 1e3, "models.region._NARROW_MARGIN": 1e3},
+    "two_margins": {"models.region._NARROW_MARGIN": 0.5},
+    "noise": {"models.noise._NOISY": 1e30},
+    "varying_noise": {"models.noise._VARIANCE_PENALTY": 1e30},
+    "new_units": {"learning.rounds.outgrown": lambda *_: False},
+    "starts": {"learning.pool._STARTS": 0},
+    "visited": {"learning.pool._VISITED": 0},
+    "near": {"learning.pool._NEAR": 0},
+    "dear": {"learning.pool._DEAR": 0},
+    "stuck": {"learning.judging._STUCK": 0},
+    "early": {"learning.pool._EARLY": 1},
+    "importance": {"learning.world.importance": np.ones_like},
+    "pushed": {"learning.value_fit._PUSHED": 0},
+    "later_rows": {"learning.value_fit._ROW_TIMES": np.zeros(1)},
+    "outliers": {"learning.value_fit._OUTLYING": np.full((2, 1), 1e30), "learning.value_fit._REWEIGHTINGS": 1},
+    "cells": {"learning.value_fit._CELLS": 10**4},
+    "value_step": {
+        f"{SAKC}.imagined._VALUE_STEP": 1,
+        f"{SKVI}.imagined._FIRST_STEP": 1,
+        f"{SKVI}.imagined._LAST_STEP": 1,
+    },
+    "cooling": {"learning.rounds._COOLING": 1},
+    "growing_horizon": {"learning.rounds._SHORTEST": 8.0},
+    "restless": {"learning.rounds._RESTLESS": 1e30},
+    "worthwhile": {"learning.rounds._WORTHWHILE": 0},
+    "checks": {f"{SKVI}.imagined.ImaginedSkvi._checks": 1},
+    "saturation": {f"{SAKC}.actor.SATURATION_PRICE": 0},
+    "actor_reach": {f"{SAKC}.imagined._LEAST_REACH": 1},
+    "first_sizes": {f"{SAKC}.imagined._FIRST_SIZES": (1, 1, 1, 1, 0, 0)},
+    "warm_up": {f"{SAKC}.imagined._WARM_UP_STEPS": 1},
+}
+SYSTEMS = (*(name.removesuffix("-v0") for name in BENCHMARKS), "Pendulum", *PLANTS, "Cliff")
+EPISODES = 50
+
+
+@dataclass(frozen=True)
+class Settings:
+    off: tuple[str, ...] = setting(tuple(SWITCHES), "heuristics, each by itself; a+b switches two off together")
+    agents: tuple[str, ...] = setting(("sakc", "skvi"), "the agents", choices=("sakc", "skvi", "logs"))
+    systems: tuple[str, ...] = setting(SYSTEMS, "benchmarks, Pendulum, or classes of tests/systems.py")
+    seeds: tuple[int, ...] = setting((1, 2, 3), "of the agents", least=0)
+    num_workers: int = setting(2, "runs at a time", least=1)
+    record: str = setting("results/ablations.jsonl", "finished runs, which are used again")
+
+
+Run = tuple[str, str, str, int]  # what is off, the agent, the system and the seed
+
+
+def cost_of(run: Run) -> tuple[Run, float]:
+    off, agent, system, seed = run
+    env_id = "Pendulum-v1" if system == "Pendulum" else f"systems:{system}-v0"
+    simulator = Simulator(gymnasium.make(env_id))
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        for name in filter(None, off.split("+")):
+            for target, value in SWITCHES[name].items():
+                stack.enter_context(patch(f"koopmanrl.{target}", value))
+        try:
+            if agent == "logs":
+                policy = from_logs(simulator, seed)
+            else:
+                policy = koopmanrl.train(agent, simulator.env, seed=seed).policy
+        except koopmanrl.DivergedError:
+            return run, np.inf
+        return run, float(episode_costs(policy.controller(), simulator, EPISODES).mean())
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("python scripts/ablate.py", __doc__)
+    parser.add_settings(Settings)
+    settings = settings_from(Settings, parser.read(argv))
+    record = Path(settings.record)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    record.touch()
+    costs = {tuple(run): cost for run, cost in map(json.loads, record.read_text().splitlines())}
+    runs = product(("", *settings.off), settings.agents, settings.systems, settings.seeds)
+    with multiprocessing.Pool(settings.num_workers) as pool, record.open("a") as file:
+        for run, cost in pool.imap_unordered(cost_of, [run for run in runs if run not in costs]):
+            costs[run] = cost
+            print(json.dumps([run, cost]), file=file, flush=True)
+    for off, agent, system in product(settings.off, settings.agents, settings.systems):
+        changed, unchanged = (
+            np.array([costs[key, agent, system, seed] for seed in settings.seeds]) for key in (off, "")
+        )
+        changes = " ".join(f"{change:+.2%}" for change in (changed - unchanged) / np.abs(unchanged))
+        print(f"{off:<18}{agent:<6}{system:<14}{changes}")
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main, sys.argv[1:]))
