@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from koopmanrl import InputError
+from koopmanrl.core.arrays import Standardiser
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import expansion
-from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
+from koopmanrl.koopman_tensor.dictionaries.kinds import KINDS, dictionary_state
 from koopmanrl.koopman_tensor.polynomials import in_plain_monomials, linear_tensor
 
 POINTS = np.random.default_rng(0).normal([1, -20], [0.5, 8], (400, 2))
@@ -22,6 +23,43 @@ class Cubes(Dictionary):
 
 
 BUILT_IN = [Monomials(3, **UNITS), Gaussians(7), Fourier(2, **UNITS), Monomials(1) + Gaussians(3) + Fourier(1)]
+
+
+class Squashed(Monomials):
+    """Its parent's gradient and quick form would be wrong for it."""
+
+    def __call__(self, x):
+        return np.tanh(super().__call__(x))
+
+
+@pytest.mark.parametrize("dictionary", [*BUILT_IN, Cubes(), Squashed(2, **UNITS), Fourier(1) + Cubes()], ids=repr)
+def test_values_and_gradients_agree_in_every_form(dictionary):
+    fitted, x = dictionary.fit(POINTS), POINTS[:12]
+    cotangent = np.random.default_rng(1).normal(size=(12, fitted.size(2)))
+    expected = np.transpose([np.vecdot(fitted(x + h) - fitted(x - h), cotangent) / 2e-5 for h in 1e-5 * np.eye(2)])
+    np.testing.assert_allclose(fitted.vjp(x, cotangent), expected, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(fitted.vjp(x[0], cotangent[0]), expected[0], rtol=1e-5, atol=1e-6)
+
+    units = Standardiser(np.array([0.3, -25.0]), np.array([2.0, 5.0]))
+    lift, z = fitted.batch_last(units, np.dtype(float)), units(x).T.copy()
+    features, d_z = lift(z), np.zeros_like(z)
+    lift.backward(z, features, cotangent.T.copy(), d_z)
+    np.testing.assert_allclose(features.T, fitted(x), rtol=1e-9, atol=1e-5)
+    np.testing.assert_allclose(d_z.T / units.scale, expected, rtol=1e-5, atol=1e-4)
+
+
+def test_a_new_kind_needs_one_line_to_be_stored(monkeypatch, tmp_path):
+    class Power(Cubes):
+        def __init__(self, exponent):
+            self.exponent = exponent
+
+        def __call__(self, x):
+            return np.asarray(x) ** self.exponent
+
+    monkeypatch.setitem(KINDS, "Power", Power)
+    x, u = POINTS[:, :1], POINTS[:, 1:]
+    KoopmanTensor(Monomials(1) + Power(5), Monomials(1)).fit(x, u, x**5 + u).save(tmp_path / "tensor")
+    np.testing.assert_allclose(KoopmanTensor.load(tmp_path / "tensor").predict([2.0], [1.0]), [33.0])
 
 
 def test_monomials_run_by_degree():

@@ -137,6 +137,30 @@ def test_the_refinement_has_the_true_derivative(form):
     np.testing.assert_allclose(jacobian @ change.T.ravel(), (ahead - behind) / 2, rtol=1e-4, atol=1e-10)
 
 
+@pytest.mark.parametrize("horizon", [1, 50])
+@pytest.mark.parametrize("method", [{}, {"regressor": "ridge", "regressor_setting": 1.0}, {"regressor": "rrr"}])
+def test_the_error_is_that_of_the_model_itself_on_fresh_data(horizon, method):
+    model = fit_model(record(duffing, 100, process=0.01), ModelSettings(history=1, horizon=horizon, **method))
+    fresh = delay_transitions(record(duffing, 100, process=0.01, seed=1), 1)
+    squares = np.mean((model.step(fresh.x, fresh.u) - fresh.x_next) ** 2, axis=0)
+    assert model.error == pytest.approx(np.sqrt(np.mean(squares / np.mean((fresh.x_next - fresh.x) ** 2, 0))), rel=0.1)
+
+
+def test_the_linearisation_and_the_backward_pass_of_a_known_system():
+    model = fit_model(delay_transitions(record(lambda x, u: duffing(x, u) + 0.05 * x * u), 1), ModelSettings(horizon=1))
+    a, b = model.linearize(np.array([0.5, -1.0]), np.array([2.0]))
+    np.testing.assert_allclose(a, A + np.array([[0.1, 0], [-0.3 * 0.5**2, 0.1]]), atol=1e-8)
+    np.testing.assert_allclose(b, B + np.array([[0.025], [-0.05]]), atol=1e-8)
+
+
+def test_an_earlier_form_is_kept_only_while_it_suits():
+    earlier = fit_model(record(spring, 20), ModelSettings(history=1, horizon=1))
+    same, other = (
+        fit_model(record(step, 30), ModelSettings(history=1, horizon=1), earlier) for step in (spring, duffing)
+    )
+    assert same.choice == earlier.choice and other.choice.form == Form(1, 3)
+
+
 def test_units_and_origin_do_not_matter():
     log = record(duffing)
     moved = replace(log, states=log.states * [1e-9, 1e3] + [0, 1e7], actions=log.actions + 500)

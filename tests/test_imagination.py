@@ -1,6 +1,4 @@
-"""The parts of the default agents, against autograd and theory."""
-
-import copy
+"""The parts of the default agents, against differences and theory."""
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +8,9 @@ import scipy.optimize
 import systems
 from hypothesis import given
 from hypothesis import strategies as st
+from quick import QUICK
 
+import koopmanrl
 from koopmanrl.agents import find_agent
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Monomials
@@ -18,12 +18,12 @@ from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.learning.judging import judge
 from koopmanrl.learning.pool import Pool
 from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
+from koopmanrl.learning.world import World
 from koopmanrl.models.noise import significant_fit
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
 from koopmanrl.runs.config import resolve
 from koopmanrl.sac.adam import Parameters
-from koopmanrl.soft_actor_koopman_critic.autograd import AutogradCritic
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 
 
@@ -32,30 +32,31 @@ def first_model(agent, env_id, **given):
     agent, simulator = find_agent(agent), Simulator(gym.make(env_id))
     learner = agent.build(resolve(agent, {"num_starts": 100} | given), simulator)
     learner._gather(0)
-    world, _ = learner._refit(0)
+    world, _ = learner._refit(0, True)
     learner._pool = Pool.at(world.starts)
     return learner, world
 
 
 # Between them: noise, a learnt cost, a constraint, two actions, harmonics, a curved action, and terminations.
 @pytest.mark.parametrize("env_id", ["DoubleWell-v0", "Pendulum-v1", "TwoActions-v0", "VanDerPol-v0", "Cliff-v0"])
-def test_the_critic_against_autograd(env_id):
+def test_the_critic_has_the_gradient_of_its_loss(env_id):
     learner, world = first_model("sakc", env_id, dtype="float64", num_paths=150, hidden_size=8)
     rng = np.random.default_rng(0)
     policy = learner._start(world, world.regulator, rng)
     dictionary = value_dictionary(learner._settings, world, world.visited, rng)
     value = ScaledValue(world, Value(dictionary, rng.normal(size=dictionary.size(world.n)) * world.objective.scale))
-    ours = Parameters(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
-    theirs = copy.deepcopy(ours)
-    fast, plain = Critic(world, policy, ours, 6, 24), AutogradCritic(world, policy, theirs, 6, 24, "cpu")
-    for _ in range(10):
-        world.dynamics.draw_noise(fast.tape, rng)
-        plain.tape.noise[:] = fast.tape.noise
-        arguments = (value, learner._pool.draw(world, 24, rng), rng.random(24), rng.normal(size=(6, world.m, 24)), 0.05)
-        assert fast(*arguments) == pytest.approx(plain(*arguments), rel=1e-4, abs=1e-4)
-        assert np.linalg.norm(ours.gradient - theirs.gradient) < 1e-4 * np.linalg.norm(theirs.gradient)
-        ours.step(1e-3), theirs.step(1e-3)
-    assert np.abs(ours.values - theirs.values).max() < 1e-4
+    adam = Parameters(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
+    critic, origin = Critic(world, policy, adam, 6, 24), adam.values.copy()
+    world.dynamics.draw_noise(critic.tape, rng)
+    arguments = (value, learner._pool.draw(world, 24, rng), rng.random(24), rng.normal(size=(6, world.m, 24)), 0.05)
+
+    def loss(change):
+        adam.values[:] = origin + change
+        return critic(*arguments)
+
+    differences = np.array([(loss(step) - loss(-step)) / 2e-6 for step in 1e-6 * np.eye(len(origin))])
+    loss(0)
+    assert np.linalg.norm(adam.gradient - differences) < 1e-3 * np.linalg.norm(differences)
 
 
 @pytest.mark.parametrize("agent", ["sakc", "skvi"])
@@ -68,7 +69,7 @@ def test_the_policy_in_the_model_is_the_policy_that_the_user_gets(agent, env_id)
     tape = world.roll(learner._imagined(world, learner._latest), world.starts, 1, rng)
     x, u = world.states.undo(tape.states[0].T), world.actions.undo(tape.actions[0].T)
     assert np.abs(world.actions(learner._latest.act(x)) - tape.actions[0].T).max() < 5e-3
-    assert np.abs(world.states(world.tensor.predict(x, u)) - tape.states[1].T).max() < 1e-4
+    assert np.abs(world.states(world.model.tensor.predict(x, u)) - tape.states[1].T).max() < 1e-4
 
 
 @pytest.mark.parametrize("env_id", ["FluidFlow-v0", "Lorenz-v0"])
@@ -84,6 +85,33 @@ def test_the_model_predicts_a_discounted_cost():
     x, p = world.states.undo(world.starts.T), scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.8) * a.T, np.eye(3))
     verdict = judge(world, lambda z, a, t: a.fill(0), world.starts, 0.8)
     assert verdict.cost == pytest.approx(np.vecdot(x @ p, x).mean(), rel=1e-3)
+
+
+def test_a_path_that_diverges_costs_without_end_and_spoils_nothing():
+    _, world = first_model("skvi", "LinearSystem-v0")
+    more_than_the_starts = np.tile(world.starts, 50)
+    verdict = judge(world, lambda z, a, t: a.fill(np.nan), more_than_the_starts)
+    assert verdict.cost == np.inf and np.isfinite(verdict.dear_states).all()
+
+
+def test_the_predicted_cost_is_that_of_the_starts_whatever_else_is_tried():
+    agent = find_agent("skvi")
+    learner = agent.build(resolve(agent, QUICK["skvi default"]), Simulator(gym.make("LinearSystem-v0")))
+    learner.advance()
+    learner._pool.stuck = np.full((3, 60), 2.0, np.float32)
+    learner.advance()
+    real = episode_costs(learner.policy().controller(), Simulator(gym.make("LinearSystem-v0")), 0, learner._starts)
+    assert learner.facts()["predicted_cost"] == pytest.approx(real.mean(), rel=1e-3)
+
+
+def test_a_world_is_rebuilt_from_a_stored_model(tmp_path):
+    learner, world = first_model("skvi", "DoubleWell-v0")
+    world.model.save(tmp_path / "model")
+    again = World(koopmanrl.load(tmp_path / "model"), world.task, learner._data, world.states, world.discount)
+    paths = [
+        each.roll(lambda z, a, t: a.fill(0.1), world.starts, 20, np.random.default_rng(0)) for each in (world, again)
+    ]
+    assert paths[0].noise.any() and np.array_equal(paths[0].states, paths[1].states)
 
 
 def test_the_value_fit_solves_the_lyapunov_equation():
@@ -104,7 +132,10 @@ def test_the_resting_point_of_a_system_that_needs_a_steady_action():
     pump = scipy.optimize.minimize_scalar(lambda u: 2 * ((u / 0.8) ** 2 - 100) ** 2 + 0.05 * u**2, (7, 9)).x
     assert world.actions.undo(world.rest[2:]) == pytest.approx([pump], abs=0.02)
     assert world.states.undo(world.rest[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
-    assert (world.cost.source, world.cost.bumps) == ("rewards", None) and systems.Tanks.offers_cost is False
+    assert (world.task.cost.source, world.task.cost.form) == (
+        "rewards",
+        "quadratic",
+    ) and systems.Tanks.offers_cost is False
 
 
 @given(st.integers(0, 1000))
@@ -126,19 +157,19 @@ def test_pruning_brings_a_noisy_model_closer_to_the_true_drift():
 
     def error(prune_terms):
         _, world = first_model("skvi", "DoubleWell-v0", num_paths=400, state_order=3, prune_terms=prune_terms)
-        return np.linalg.norm(world.tensor.predict(x, u) - system.dynamics(x, u))
+        return np.linalg.norm(world.model.tensor.predict(x, u) - system.dynamics(x, u))
 
     assert error(True) < 0.8 * error(False)
 
 
 def test_pruning_keeps_linear_effects_however_weak():
     _, world = first_model("skvi", "DoubleWell-v0", num_paths=20, state_order=2, action_order=2)
-    state_rows = world.tensor.K[1:3]
-    assert state_rows[:, 0, 1].all() and state_rows[:, 1:3, 0].all() and not state_rows.all()
+    state_rows = world.model.tensor.K[1:3]
+    assert state_rows[:, 0, 1].all() and state_rows[:, 1:3, 0].all() and not state_rows[:, 3:, 0].all()
 
 
 def test_pruning_leaves_an_exact_model_alone():
-    pruned, whole = (first_model("skvi", "Lorenz-v0", prune_terms=flag)[1].tensor.K for flag in (True, False))
+    pruned, whole = (first_model("skvi", "Lorenz-v0", prune_terms=flag)[1].model.tensor.K for flag in (True, False))
     assert np.array_equal(pruned, whole)
 
 

@@ -18,16 +18,19 @@ from koopmanrl.environments import BENCHMARKS
     ("agent", "env_id", "bound"),
     [
         ("skvi", "LinearSystem-v0", 1.001),
-        ("skvi", "Lorenz-v0", 1.1),
-        ("skvi", "DoubleWell-v0", 1.012),
-        ("sakc", "LinearSystem-v0", 1.003),
+        ("skvi", "Lorenz-v0", 1.02),
+        ("skvi", "DoubleWell-v0", 1.008),
+        ("sakc", "LinearSystem-v0", 1.001),
         ("sakc", "FluidFlow-v0", 1.0004),
-        ("sakc", "Lorenz-v0", 1.1),
+        ("sakc", "Lorenz-v0", 1.003),
     ],
 )
 def test_the_defaults_beat_lqr(agent, env_id, bound):
+    """Except on the linear system, where LQR is optimal. `bound` is on the cost over the best known."""
     result = koopmanrl.train(agent, env_id)
-    assert result.summary["evaluation"]["cost_ratio"] < bound
+    scores = result.summary["evaluation"]
+    assert scores["mean_cost"] < scores["lqr_cost"] * (1.001 if env_id == "LinearSystem-v0" else 0.997)
+    assert scores["cost_ratio"] < bound
     assert result.summary["env_steps"] == result.returns[-1, 0] <= 10_000 and (np.diff(result.returns[:, 0]) > 0).all()
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import systems
 from quick import QUICK
@@ -25,10 +27,15 @@ def against_lqr(policy, name, wrap=lambda env: env):
     return ours.mean() / episode_costs(lqr_on_true_model(simulator).controller(), simulator, 10).mean()
 
 
+# The linear start alone would match LQR. So either LQR must be beaten, or that start is not given.
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
-@pytest.mark.parametrize("name", ["TwoActions", "Tanks", "Upright", "Chain"])
-def test_regulation(agent, name):
-    assert against_lqr(koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=2).policy, name) < 1.02
+@pytest.mark.parametrize(
+    ("name", "linear_start", "bound"),
+    [("TwoActions", True, 0.993), ("Upright", True, 0.993), ("Tanks", False, 1.01), ("Chain", False, 1.03)],
+)
+def test_regulation(agent, name, linear_start, bound):
+    policy = koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=2, linear_start=linear_start).policy
+    assert against_lqr(policy, name) < bound
 
 
 def test_the_pendulum_swings_up():
@@ -134,7 +141,7 @@ def test_a_policy_that_outruns_its_data_gets_more():
     assert result.summary["model"]["relative_error"] < 1e-6 and result.summary["env_steps"] > 1900
 
 
-def log_flags(name, measured=None, paths=100, steps=30):
+def log_flags(name, measured=None, paths=100, steps=30, agent="skvi"):
     """Write a log of random actions, and give the flags that make a controller from it."""
     simulator = Simulator(gym.make(f"{name}-v0"))
     plant, data = simulator.env.unwrapped, simulator.random_paths(paths, steps, np.random.default_rng(0))
@@ -143,19 +150,41 @@ def log_flags(name, measured=None, paths=100, steps=30):
     np.savetxt("log.csv", np.c_[data.path, data.x, data.u], delimiter=",", header=header, comments="")
     columns = ["--data", "log.csv", "--episode", "run", "--state", *states[:measured], "--action", *actions]
     task = ["--target", *plant.target[:measured], "--action_low", *simulator.low, "--action_high", *simulator.high]
-    return ["skvi", *columns, *task, "--action_weights", plant.action_weight, "--run_dir", "run", "--num_rounds", 3]
+    return [agent, *columns, *task, "--action_weights", plant.action_weight, "--run_dir", "run", "--num_rounds", 3]
 
 
-@pytest.mark.parametrize("name", ["TwoActions", "Tanks", "Upright", "Chain"])
-def test_a_controller_from_logs(name, cli):
-    status, out, _ = cli(*log_flags(name))
+@pytest.mark.parametrize(("agent", "name"), [("sakc", "TwoActions"), ("skvi", "Tanks"), ("skvi", "Upright")])
+def test_a_controller_from_logs(agent, name, cli):
+    status, out, _ = cli(*log_flags(name, agent=agent))
     assert status == 0 and "prediction of the model" in out
     assert against_lqr(koopmanrl.load("run"), name) < 1.03
     assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 0
 
 
-def test_a_controller_that_measures_positions_only(cli):
-    assert cli(*log_flags("Upright", measured=1, paths=300, steps=12))[0] == 0
+@pytest.mark.parametrize("agent", ["skvi", "sakc"])
+def test_the_controller_has_the_model_that_fit_reports_on(agent, cli):
+    flags = log_flags("Tanks", measured=1, paths=10, steps=100, agent=agent)
+    assert cli(*flags, "--num_rounds", 1, "--round_iterations", 1, "--num_starts", 20)[0] == 0
+    assert cli("fit", *flags[2 : flags.index("--target")], "--run_dir", "fit")[0] == 0
+    assert koopmanrl.load("fit").history > 1
+    assert Path("fit/model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(("agent", "file"), [("skvi", "log.npz"), ("sakc", "log.parquet")])
+def test_array_columns_take_a_number_for_each_of_their_parts(agent, file, cli):
+    data = Simulator(gym.make("TwoActions-v0")).random_paths(30, 20, np.random.default_rng(0))
+    np.savez("log.npz", x=data.x, u=data.u, run=data.path)
+    pq.write_table(pa.table({"x": data.x.tolist(), "u": data.u.tolist(), "run": data.path}), "log.parquet")
+    flags = ["--data", file, "--state", "x", "--action", "u", "--episode", "run", "--action_weights", 0.3]
+    flags += ["--action_low", -2, -1, "--action_high", 1, 3, "--num_rounds", 1, "--num_starts", 50]
+    assert "x_0, x_1, x_2" in cli(agent, *flags, "--target", 0)[2]
+    assert cli(agent, *flags, "--target", 0, 0, 0, "--run_dir", "run")[0] == 0
+    assert against_lqr(koopmanrl.load("run"), "TwoActions") < 1.03
+
+
+@pytest.mark.parametrize("agent", ["skvi", "sakc"])
+def test_a_controller_that_measures_positions_only(agent, cli):
+    assert cli(*log_flags("Upright", measured=1, paths=300, steps=12, agent=agent))[0] == 0
     policy, env = koopmanrl.load("run"), gym.make("Upright-v0")
     x, _ = env.reset(options={"state": [1.0, 0.0]})
     first = policy.act(x[:1])
