@@ -9,7 +9,11 @@ import koopmanrl
 
 SAC: dict[str, Any] = {"preset": "paper", "learning_starts": 200, "total_timesteps": 1200}
 AGENTS: dict[str, dict[str, Any]] = {"sakc": SAC, "sac_q": SAC, "sac_v": SAC, "reinforce": {"total_timesteps": 10_000}}
-DEVICES: dict[str, dict[str, Any]] = {"CPU": {}, "--cuda": {"cuda": True}, "deterministic": {"cuda": True, "torch_deterministic": True}}
+DEVICES: dict[str, dict[str, Any]] = {
+    "CPU": {},
+    "--cuda": {"cuda": True},
+    "deterministic": {"cuda": True, "torch_deterministic": True},
+}
 STATES = np.random.default_rng(0).uniform(-5, 5, (100, 3))
 
 if __name__ == "__main__":

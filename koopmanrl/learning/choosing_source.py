@@ -17,7 +17,7 @@ def source_for(settings: LogControlSettings, simulator: Simulator | None, code: 
     from koopmanrl.learning.sources import SimulatorSource
 
     if settings.cuda:
-        warn("cuda has no effect here: this agent's small model and policy are quicker on the CPU.")
+        warn("cuda has no effect here: this agent's model and policy are small, and stay on the CPU.")
     if simulator is not None:
         return SimulatorSource(settings, required_simulator(settings, simulator), code.state_dictionary)
     if settings.env_id != LogControlSettings.env_id:

@@ -8,7 +8,7 @@ from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.policies.value import ValuePolicy
 
-_KINDS: dict[str, type[Policy]] = {
+KINDS: dict[str, type[Policy]] = {
     kind.kind: kind for kind in (GaussianPolicy, LinearPolicy, LoggedPolicy, ResidualPolicy, ValuePolicy)
 }
 
@@ -18,6 +18,6 @@ def policy_from_state(state: State) -> Policy:
     if "inner" in state:
         arguments["inner"] = policy_from_state(state["inner"])
     kind, shape = arguments.pop("kind"), arguments.pop("shape", ())
-    policy = _KINDS[kind].from_state(arguments)
+    policy = KINDS[kind].from_state(arguments)
     policy.observation_shape = tuple(shape)
     return policy
