@@ -87,7 +87,7 @@ def test_only_a_true_quadratic_is_replaced_by_one():
 
 
 def test_what_the_state_alone_costs_is_no_error_of_the_fit_in_the_action():
-    assert quadratic_in_action(as_given(wavy, X, U, *BOUNDS, ""), X, U).error < 1e-9
+    assert quadratic_in_action(as_given(wavy, X, U, *BOUNDS, ""), X, U, U[::-1]).error < 1e-9
 
 
 def test_a_new_kind_needs_one_line_to_be_fitted_and_stored(monkeypatch):
@@ -115,6 +115,20 @@ def test_a_given_cost_is_minimised_and_reported(agent):
     scores = result.summary["evaluation"]
     assert 60 < scores["mean_cost"] < 0.3 * scores["no_control_cost"]  # a step costs at least 1
     assert result.summary["cost"]["relative_error"] < 1e-9
+
+
+def test_a_barrier_that_only_no_control_crosses_loses_no_run():
+    class Falling(Drift):
+        box = ([-0.5], [0.5])
+
+        def field(self, x, u):
+            return (x + u,)
+
+    def cost(x, u):
+        return x[:, 0] ** 2 + u[:, 0] ** 2 - np.log(400 - x[:, 0] ** 2)
+
+    result = koopmanrl.train("skvi", gym.wrappers.TimeLimit(Falling(), 100), cost=cost, **QUICK["skvi default"])
+    assert result.summary["evaluation"]["no_control_cost"] is None and result.summary["evaluation"]["mean_cost"] < -590
 
 
 def test_lqr_follows_a_given_cost():

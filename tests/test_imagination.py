@@ -43,7 +43,7 @@ def test_the_critic_has_the_gradient_of_its_loss(env_id):
     learner, world = first_model("sakc", env_id, dtype="float64", num_paths=150, hidden_size=8)
     rng = np.random.default_rng(0)
     policy = learner._start(world, world.regulator, rng)
-    dictionary = value_dictionary(learner._settings, world, world.visited, rng)
+    dictionary = value_dictionary(learner._settings, world, world.starts, rng)
     value = ScaledValue(world, Value(dictionary, rng.normal(size=dictionary.size(world.n)) * world.objective.scale))
     adam = Parameters(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
     critic, origin = Critic(world, policy, adam, 6, 24), adam.values.copy()
@@ -94,11 +94,12 @@ def test_a_path_that_diverges_costs_without_end_and_spoils_nothing():
     assert verdict.cost == np.inf and np.isfinite(verdict.dear_states).all()
 
 
-def test_the_predicted_cost_is_that_of_the_starts_whatever_else_is_tried():
+def test_the_predicted_cost_is_that_of_whole_undiscounted_episodes_from_the_starts():
     agent = find_agent("skvi")
-    learner = agent.build(resolve(agent, QUICK["skvi default"]), Simulator(gym.make("LinearSystem-v0")))
+    learner = agent.build(
+        resolve(agent, QUICK["skvi default"] | {"gamma": 0.8}), Simulator(gym.make("LinearSystem-v0"))
+    )
     learner.advance()
-    learner._pool.stuck = np.full((3, 60), 2.0, np.float32)
     learner.advance()
     real = episode_costs(learner.policy().controller(), Simulator(gym.make("LinearSystem-v0")), 0, learner._starts)
     assert learner.facts()["predicted_cost"] == pytest.approx(real.mean(), rel=1e-3)

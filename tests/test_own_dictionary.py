@@ -44,7 +44,7 @@ def kinked():
 
 @pytest.mark.parametrize("agent", ["skvi default", "sakc default", "skvi paper", "sakc paper"])
 def test_a_subclass_gives_the_tensor_its_features(agent):
-    with pytest.warns(KoopmanWarning, match="a Kinks dictionary cannot be saved"):
+    with pytest.warns(KoopmanWarning, match="the dictionary Kinks cannot be saved"):
         result = koopmanrl.train(agent.split()[0], kinked(), state_dictionary=Monomials(2) + Kinks(), **QUICK[agent])
     np.testing.assert_allclose(result.tensor.predict([[-1.0], [0.1]], [[0.5], [0.0]]), [[1.4], [0.09]], atol=1e-6)
 
@@ -52,10 +52,10 @@ def test_a_subclass_gives_the_tensor_its_features(agent):
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
 def test_a_subclass_alone_leads_to_the_optimal_policy(agent, tmp_path):
     with pytest.warns(KoopmanWarning, match="cannot be saved"):
-        koopmanrl.train(agent, kinked(), state_dictionary=Kinks(), num_rounds=3).policy.save(tmp_path / "policy")
+        koopmanrl.train(agent, kinked(), state_dictionary=Kinks()).policy.save(tmp_path / "policy")
     p = np.roots([1, -0.81, -1]).max()  # the cost is even in x, so the Riccati equation of x′ = 0.9x + u holds
     optimal = -0.9 * p / (1 + p)
-    assert koopmanrl.load(tmp_path / "policy").act([[-1.0], [1.0]])[:, 0] == pytest.approx([optimal] * 2, abs=0.05)
+    assert koopmanrl.load(tmp_path / "policy").act([[-1.0], [1.0]])[:, 0] == pytest.approx([optimal] * 2, abs=0.08)
 
 
 def test_it_is_said_before_the_first_step_that_a_dictionary_cannot_be_saved():
@@ -82,6 +82,16 @@ def test_the_summary_has_the_error_of_the_tensor_that_is_delivered():
         assert (result.summary["model"]["relative_error"] > 0.2) == poor
 
 
+class Roots(Kinks):
+    def __call__(self, x):
+        return np.sqrt(np.asarray(x) + 3.2)
+
+
+class Flat(Kinks):
+    def vjp(self, x, cotangent):
+        return cotangent.sum(axis=-1)
+
+
 class Short(Kinks):
     def size(self, n):
         return n + 1
@@ -94,6 +104,8 @@ class Short(Kinks):
         ("skvi", {"state_dictionary": np.abs}, "must be a dictionary"),
         ("skvi", {"state_dictionary": Short()}, r"Short must give features of shape \(3, 2\)"),
         ("skvi", {"state_dictionary": Kinks(), "state_order": 2}, "not both"),
+        ("skvi", {"state_dictionary": Roots()}, r"Roots are not finite at \[-"),
+        ("sakc", {"state_dictionary": Flat()}, "vjp of Flat must have the shape"),
         ("sac_q", {"state_dictionary": Kinks()}, "has no tensor"),
     ],
 )

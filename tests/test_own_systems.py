@@ -202,6 +202,18 @@ def test_a_controller_that_measures_positions_only(agent, cli):
     assert "no simulator" in cli("evaluate", "run")[2]
 
 
+def test_very_little_data_still_gives_a_policy(tmp_path):
+    quick = QUICK["skvi default"] | {"num_rounds": 1}
+    result = koopmanrl.train("skvi", "Tanks-v0", num_paths=1, num_steps_per_path=14, **quick)
+    assert result.summary["env_steps"] == 14 and result.summary["model"]["relative_error"] < 0.1
+    rng, x = np.random.default_rng(0), [0.0]
+    for action in (u := rng.uniform(-1, 1, 19)):
+        x.append(min(0.8 * x[-1] + action, 0.5))  # without its clipped rows, too little of it is left
+    np.savez(tmp_path / "log.npz", x=x[:-1], u=u)
+    task = {"state": "x", "action": "u", "target": 0, "action_low": -1, "action_high": 1}
+    assert koopmanrl.train("skvi", data=tmp_path / "log.npz", **task, **quick).policy.act([-1.0]) > 0.1
+
+
 def test_a_target_beyond_the_logs_is_pointed_out(cli):
     status, _, err = cli(*log_flags("Tanks"), "--target", 200, 200, "--num_rounds", 1)
     assert status == 0 and "lies outside the region" in err and "controller leaves the region" in err

@@ -19,4 +19,4 @@ def main(argv: list[str]) -> None:
 
     with threads(1):
         for index, section in enumerate(explanation(place, settings)):
-            print("\n" * (index > 0) + section)
+            print(f"\n{section}" if index else section)

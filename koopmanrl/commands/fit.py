@@ -117,7 +117,8 @@ def _errors_csv(model: Model, forecasts: Forecasts) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["state", "step", *forecasts.errors])
     for i, name in enumerate(model.state_names):
-        cell = "'" * name.startswith(("=", "+", "-", "@", "\t", "\r")) + name  # or a spreadsheet would run it
+        formula = name.startswith(("=", "+", "-", "@", "\t", "\r"))  # to a spreadsheet, which would run it
+        cell = f"'{name}" if formula else name
         columns = np.column_stack([values[:, i] for values in forecasts.errors.values()])
         writer.writerows([cell, step, *row] for step, row in enumerate(columns.tolist(), 1))
     return text.getvalue()

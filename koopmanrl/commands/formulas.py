@@ -111,6 +111,7 @@ def typeset(formulas: Sequence[Formula], latex: bool) -> str:
         lines += ["", r"\begin{align*}", " \\\\\n".join(formula.latex() for formula in formulas), r"\end{align*}"]
     hidden, folded = sum(formula.hidden for formula in formulas), any(formula.folded for formula in formulas)
     if hidden or folded:
-        what = [f"{hidden} small term{'s' * (hidden > 1)}"] * (hidden > 0) + ["the Gaussians"] * folded
+        what = [f"{hidden} small term{'s' if hidden > 1 else ''}"] if hidden else []
+        what += ["the Gaussians"] if folded else []
         lines.append(f"  (--all_terms also writes out {' and '.join(what)})")
     return "\n".join(lines)

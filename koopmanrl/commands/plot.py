@@ -75,7 +75,7 @@ def _curve(run: StoredRun) -> Curve:
     if not len(returns) and not settings.logs:
         warn(f"{run.folder} has no learning curve, since it finished no episode.")
     monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup"))
-    label = run.full_label + ", from one fixed start" * monitored
+    label = run.full_label + (", from one fixed start" if monitored else "")
     return Curve(
         settings.source, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None
     )

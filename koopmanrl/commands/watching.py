@@ -78,7 +78,7 @@ def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
         share = 100 * model["relative_error"]
         percent = "below 0.001" if share < 0.001 else f"{share:.2g}" if share < 10 else f"{share:,.0f}"
         error = f"held-out error {percent}% of a typical step"
-        rows.append(("Tensor", f"{model['dictionary']}, {error}" + ", noise included" * model["noisy"]))
+        rows.append(("Tensor", f"{model['dictionary']}, {error}" + (", noise included" if model["noisy"] else "")))
     if logs := summary.get("logs"):
         if (left_out := logs["rows"] - logs.get("rows_used", logs["rows"])) > 0:
             rows.append(

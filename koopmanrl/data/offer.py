@@ -13,15 +13,21 @@ from koopmanrl.core.errors import InputError, warn
 CostCallable = Callable[[Array, Array], Any]  # (rows, n) and (rows, m) -> (rows,)
 
 
+class UnpricedState(InputError):
+    """The system went where the user's cost is not finite."""
+
+
 def call_cost(function: CostCallable, x: Array, u: Array) -> Array:
     """A user's function on copies of the rows, with advice if it is not batched. The values may not be finite."""
-    advice = f"cost(x, u) must be batched: shapes {x.shape} and {u.shape} should give ({len(x)},)"
+    advice = f"cost(x, u) must be batched, so that shapes {x.shape} and {u.shape} give ({len(x)},)"
     try:
         values = np.asarray(function(x.copy(), u.copy()), np.float64)
     except InputError:
         raise
     except (TypeError, ValueError, IndexError) as error:
-        raise InputError(f"{advice}, but it raised: {error}") from error
+        raise InputError(
+            f"{advice}, and must take states somewhat beyond the data, where it may return NaN. But it raised: {error}"
+        ) from error
     if values.shape not in ((len(x),), (len(x), 1)):
         raise InputError(f"{advice}, not {values.shape}.")
     return values.ravel()
@@ -31,7 +37,7 @@ def finite_cost(function: CostCallable, x: Array, u: Array) -> Array:
     """The same at states and actions that really occurred, where it must be finite."""
     values = call_cost(function, x, u)
     if len(bad := np.flatnonzero(~np.isfinite(values))):
-        raise InputError(
+        raise UnpricedState(
             f"cost(x, u) is {values[bad[0]]} at x = {x[bad[0]].tolist()} and u = {u[bad[0]].tolist()}. "
             "It must be finite wherever the system can go: price a forbidden region with a large number."
         )

@@ -177,7 +177,8 @@ def _box(role: str, space: gymnasium.Space) -> gymnasium.spaces.Box:
 
 
 def _time_limit(env: gymnasium.Env) -> int:
-    limits = [wrapper._max_episode_steps for wrapper in _wrappers(env) if isinstance(wrapper, TimeLimit)]
+    # Gymnasium has no public name for the limit of an environment that was not registered.
+    limits = [each._max_episode_steps for each in _wrappers(env) if isinstance(each, TimeLimit)]  # noqa: SLF001
     if limits:
         return int(min(limits))
     if isinstance(env.unwrapped, System):

@@ -7,6 +7,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import DivergedError
 from koopmanrl.core.seeds import stream
+from koopmanrl.data.offer import UnpricedState
 from koopmanrl.data.simulator import Controller, Simulator, run_side_by_side
 from koopmanrl.environments import LinearSystem
 from koopmanrl.environments.references import benchmark_starts, shipped_costs
@@ -54,7 +55,7 @@ def episode_costs(controller: Controller, simulator: Simulator, episodes: int, s
             system, controller, repeated, simulator.episode_steps, np.random.default_rng(_NOISE_SEED)
         )
         return paths.cost.reshape(len(repeated), -1).sum(axis=1).reshape(len(starts), -1).mean(axis=1)
-    except DivergedError:
+    except (DivergedError, UnpricedState):
         return np.full(episodes if starts is None else len(starts), np.inf)
 
 

@@ -13,17 +13,11 @@ _CHUNK = 50  # steps that are imagined between looks at which paths have settled
 _MAX_CHUNKS, _NOISY_CHUNKS = 20, 8  # after so many, the rest of an episode is extrapolated
 _SETTLED = 1e-4  # of the mean cost so far: a path whose future is known to within this is dropped
 _DEAR, _PICKS = 512, 4  # dear states are drawn from so many of each path and chunk
-_STUCK = 4
 
 
 class Verdict(NamedTuple):
-    costs: Array  # (starts,): of an episode from each
+    cost: float  # of an episode, averaged over the starts
     dear_states: Array  # (n, count), drawn in proportion to the cost that is run up there
-    stuck_states: Array  # (n, a few), where paths ended that never got cheap
-
-    @property
-    def cost(self) -> float:
-        return float(self.costs.mean())
 
 
 def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdict:
@@ -34,16 +28,15 @@ def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdi
     noise, picking, noisy = stream(0, "judging"), stream(0, "picking"), world.dynamics.noisy
     z, count, left = starts, starts.shape[1], world.task.episode_steps
     alive, last_rate = np.ones(count), np.full(count, np.inf)
-    totals, going = np.zeros(count), np.arange(count)
-    typical = 0.0  # the mean size of the cost so far
-    seen, shares, stuck = [], [], []
+    total, typical = 0.0, 0.0  # the mean over the starts of the cost so far, and of its size
+    seen, shares = [], []
     chunks = _NOISY_CHUNKS if noisy else _MAX_CHUNKS
     for chunk in range(chunks):
         tape = world.roll(act, z, min(_CHUNK, left), noise)
         costs, alive = _expected_costs(world, tape, alive)
         costs *= discount ** (chunk * _CHUNK + np.arange(len(costs)))[:, None]
         left -= len(costs)
-        totals[going] += costs.sum(axis=0)
+        total += costs.sum() / count
         typical += np.abs(costs).sum() / count
 
         rate = costs.mean(axis=0)
@@ -54,29 +47,22 @@ def judge(world: World, act: Act, starts: Array, discount: float = 1.0) -> Verdi
         over = np.full(len(rate), chunk == chunks - 1 or left == 0)
         if chunk > 0 and not noisy:
             over |= doubt < _SETTLED * typical
-        totals[going[over]] += tail[over]
+        total += tail[over].sum() / count
 
-        ends, (low, high) = tape.states[-1], world.dynamics.limits[..., None]
-        inside = ((ends > low) & (ends < high)).all(axis=0)
-        stuck.append(ends[:, over & inside & (tail > typical) & (not noisy)])
         steps, paths = picking.integers(len(costs), size=(_PICKS, len(rate))), np.arange(len(rate))
         seen.append(tape.states[steps, :, paths].reshape(-1, world.n))
         shares.append((np.abs(costs[steps, paths]) + np.where(over, np.abs(tail) / _CHUNK, 0)).ravel())
         if over.all():
             break
-        z = np.ascontiguousarray(ends[:, ~over])
-        going, alive, last_rate = going[~over], alive[~over], rate[~over]
-    if not np.isfinite(totals).all():
-        return Verdict(np.full(count, np.inf), starts[:, picking.integers(count, size=_DEAR)], starts[:, :0])
+        z, alive, last_rate = np.ascontiguousarray(tape.states[-1][:, ~over]), alive[~over], rate[~over]
+    if not np.isfinite(total):
+        return Verdict(np.inf, picking.choice(starts, _DEAR, axis=1))
 
     length = (discount ** np.arange(world.task.episode_steps)).sum() if discount < 1 else world.task.episode_steps
     share = np.concatenate(shares) + np.finfo(float).tiny
     dear = picking.choice(np.concatenate(seen), _DEAR, p=share / share.sum())
-    return Verdict(
-        (totals + world.objective.offset * length) * world.objective.scale,
-        np.ascontiguousarray(dear.T),
-        picking.permutation(np.hstack(stuck), axis=1)[:, :_STUCK],
-    )
+    cost = (total + world.objective.offset * length) * world.objective.scale
+    return Verdict(float(cost), np.ascontiguousarray(dear.T))
 
 
 def _expected_costs(world: World, tape: Tape, alive: Array) -> tuple[Array, Array]:

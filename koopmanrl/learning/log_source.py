@@ -1,5 +1,6 @@
 """Measured logs as the only data of a run."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -66,14 +67,16 @@ class LogSource(Source):
             "state_names": list(log.state_names),
             "action_names": list(log.action_names),
         }
-        starts = usable_rows(used, history)
-        data = delay_transitions(used, history, some(starts, _MAX_ROWS))
+        data = delay_transitions(used, history, some(usable_rows(used, history), _MAX_ROWS))
+        return data, self._starts(log if len(log.lengths) >= _MANY_EPISODES else used, history)
+
+    def _starts(self, log: Log, history: int) -> Array:
+        rows = usable_rows(log, history)
         if len(log.lengths) >= _MANY_EPISODES:
-            early = replace(log, lengths=np.minimum(log.lengths, history + _EARLY_ROWS))
-            used, starts = log, usable_rows(early, history)
-            starts += np.repeat(log.starts - early.starts, np.maximum(early.lengths - history, 0))
-        chosen = stream(settings.seed, "starts").permutation(starts)[: max(1, settings.num_starts)]
-        return data, delay_rows(used, np.sort(chosen), history)
+            age = rows - np.repeat(log.starts, log.lengths)[rows]
+            rows = rows[age < history - 1 + _EARLY_ROWS]
+        chosen = stream(self._settings.seed, "starts").permutation(rows)[: max(1, self._settings.num_starts)]
+        return delay_rows(log, np.sort(chosen), history)
 
     def _read_goal(self, state_names: tuple[str, ...], action_names: tuple[str, ...]) -> None:
         """Only the log says how many columns an array has."""
@@ -89,13 +92,15 @@ class LogSource(Source):
             cuts += [cuts[0] & within_reach(cost, log.states, starts, action, reach) for reach in _REACHES]
         settings = model_settings(self._settings, history=1, horizon=1)
         hints = replace(ONE_STEP_HINTS, dictionary=self._code.state_dictionary)
-        best, error, tried = log, None, float(len(log.states))
+        if all(keep.all() for keep in cuts):
+            return log
+        best, error = log, least_error(log, settings, hints)
+        too_many = float(len(log.states))
         for keep in cuts:
-            if keep.sum() < tried:
-                error = least_error(log, settings, hints) if error is None else error
-                if error < ACCURATE:
-                    break
-                part, tried = only_rows(log, keep), _WORTH_TRYING * keep.sum()
+            if error < ACCURATE or keep.sum() >= too_many:
+                continue
+            part, too_many = only_rows(log, keep), _WORTH_TRYING * keep.sum()
+            with suppress(InputError):  # too little is left
                 if (trial := least_error(part, settings, hints)) < _WORTH_CUTTING * error:
                     best, error = part, trial
         return best
@@ -107,7 +112,8 @@ class LogSource(Source):
         if given.history is not None and given.history > longest:
             raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
         # A user's dictionary is written for some number of variables, so no other history is tried with it.
-        settings = model_settings(given, history=given.history or (dictionary and 1))
+        history = given.history if dictionary is None else given.history or 1
+        settings = model_settings(given, history=history)
         if (settings.regressor, settings.regressor_setting) == ("ridge", None):  # the preset's: left open, as in `fit`
             settings = replace(settings, regressor=None)
         return fit_model(log, settings, hints=Hints(dictionary, longest_history=longest))

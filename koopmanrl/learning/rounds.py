@@ -1,6 +1,7 @@
 """Learning in rounds: gather data, refit the model, improve the policy inside it, and choose."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -26,17 +27,12 @@ from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 
-_COOLING = 0.01  # the last temperature over the first
-_WORTHWHILE = 1e-5  # of the cost: a policy must gain this much to replace a simpler, earlier one
-_RESTLESS = 10  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
+Judge = Callable[[Policy], Verdict]
+
 # The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
 # and a long one less biased.
 _SHORTEST, _LONGEST, _LATENESS = 0.25, 8.0, 3
 _REGULATOR_DISCOUNT = 0.9999  # the least, where the discount is automatic
-
-
-def annealed(alpha: float, progress: float) -> float:
-    return float(alpha * _COOLING**progress)
 
 
 class RoundLearner(Learner):
@@ -88,51 +84,61 @@ class RoundLearner(Learner):
         world, new_units = self._refit(number, new_data)
         self._accurate = max(surprise, world.model.error or 0.0, world.task.cost.error) < ACCURATE
         world.discount = self._discount(1 if self._accurate or number == last_round else number / last_round)
-        if new_units:
-            self._pool = Pool.at(world.starts)
-        trials = np.hstack([world.starts, self._pool.stuck])
 
         @cache
         def verdict(policy: Policy) -> Verdict:
-            return judge(world, self._imagined(world, policy), trials, self._gamma or 1.0)
+            return judge(world, self._imagined(world, policy), world.starts, self._gamma or 1.0)
 
-        # A new model may make a fresh start better than all that was learnt in the old one.
-        candidates = [self._start(world, None, rng) if new_units else self._best]
-        if settings.linear_start and world.regulator and (new_units or (new_data and not self._accurate)):
-            candidates.append(self._start(world, world.regulator, rng))
-        self._best = min(candidates, key=lambda policy: verdict(policy).cost)
-        if new_units or self._best is not candidates[0]:
-            self._go_on_from(self._best)
-            paths = world.roll(self._imagined(world, self._best), world.starts, settings.return_steps, rng)
-            self._pool.follow(paths.states, rng)
-            self._pool.note(verdict(self._best))
-
-        before, losses = verdict(self._best).cost, {}
-        schedule = (number + np.arange(settings.round_iterations) / settings.round_iterations) / self.total
-        for part in np.array_split(schedule, min(self._checks, len(schedule))):
-            losses = self._improve(world, rng, part)
-            best, latest = verdict(self._best).cost, verdict(self._latest).cost
-            if latest + _WORTHWHILE * abs(latest) < best or not settings.keep_best:
-                self._best = self._latest
-            self._pool.note(verdict(self._latest))
+        if new_units or (new_data and not self._accurate):
+            self._consider_a_fresh_start(world, new_units, verdict, rng)
+        before = verdict(self._best).cost
+        losses = self._improve_and_choose(world, verdict, rng)
         require_finite("the cost that the model predicts", verdict(self._best).cost)
 
-        change = max(before - verdict(self._best).cost, abs(verdict(self._latest).cost - before) / _RESTLESS)
         model_is_final = self._accurate or not self._source.counted
-        converged = number > 0 and model_is_final and change <= settings.tolerance * abs(before)
+        converged = (
+            number > 0 and model_is_final and before - verdict(self._best).cost <= settings.tolerance * abs(before)
+        )
         # Once it has converged, only the last round is left, whose small steps polish the policy.
         self.done = last_round if converged and number < last_round else number + 1
         if self.done == self.total:
             self._review(world)
 
-        whole = judge(world, self._imagined(world, self._best), trials) if self._gamma else verdict(self._best)
-        predicted = float(whole.costs[: world.starts.shape[1]].mean())  # the stuck states are no starts
-        self._facts = {"rounds": self._facts.get("rounds", 0) + 1, "predicted_cost": predicted, **self._describe(world)}
+        whole = judge(world, self._imagined(world, self._best), world.starts) if self._gamma else verdict(self._best)
+        self._facts = {
+            "rounds": self._facts.get("rounds", 0) + 1,
+            "predicted_cost": whole.cost,
+            **self._describe(world),
+        }
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps
         episodes = self._source.monitor(self._best, self.env_steps) if monitored else []
-        losses |= {"model_error": world.model.error or 0.0, "predicted_cost": predicted}
+        losses |= {"model_error": world.model.error or 0.0, "predicted_cost": whole.cost}
         return Report(self.env_steps if self._source.counted else number, episodes, losses)
+
+    def _consider_a_fresh_start(self, world: World, new_units: bool, verdict: Judge, rng: np.random.Generator) -> None:
+        """In a new model it may be better than all that was learnt in the old one. In new units there is no choice."""
+        if new_units:
+            self._pool = Pool.at(world.starts)
+        candidates = [self._start(world, None, rng) if new_units else self._best]
+        if self._settings.linear_start and world.regulator:
+            candidates.append(self._start(world, world.regulator, rng))
+        self._best = min(candidates, key=lambda policy: verdict(policy).cost)
+        if new_units or self._best is not candidates[0]:
+            self._go_on_from(self._best)
+            paths = world.roll(self._imagined(world, self._best), world.starts, self._settings.return_steps, rng)
+            self._pool.follow(paths.states, rng)
+            self._pool.note(verdict(self._best))
+
+    def _improve_and_choose(self, world: World, verdict: Judge, rng: np.random.Generator) -> dict[str, float]:
+        iterations = self._settings.round_iterations
+        schedule = (self.done + np.arange(iterations) / iterations) / self.total
+        for part in np.array_split(schedule, min(self._checks, iterations)):
+            losses = self._improve(world, rng, part)
+            if verdict(self._latest).cost < verdict(self._best).cost or not self._settings.keep_best:
+                self._best = self._latest
+            self._pool.note(verdict(self._latest))
+        return losses
 
     def _discount(self, trust: float) -> float:
         """`trust` runs from 0 to 1."""
@@ -214,7 +220,7 @@ class RoundLearner(Learner):
         self._source.restore(state["source"])
         self._data, self._units = Transitions(**state["data"]), Standardiser(**state["units"])
         self._go_on_from(policy_from_state(state["latest"]))
-        self._best, self._pool = policy_from_state(state["best"]), Pool(**state["pool"])
+        self._best, self._pool = policy_from_state(state["best"]), Pool(state["pool"]["recent"], state["pool"]["dear"])
         self._starts, self._accurate, self._facts = state["starts"], state["accurate"], state["facts"]
         if "model" in state:
             self._model = Model.from_state(state["model"] | {"tensor": state["tensor"]})

@@ -14,7 +14,6 @@ from koopmanrl.policies.base import Value
 
 _GAPS = (0.05, 0.2)  # the least and the greatest distance between twins, in the states' scaled units
 _ROW_TIMES = np.array([0, 0.06, 0.15, 0.3])  # of a rollout: later states serve too, with the shorter returns left
-_PUSHED, _PUSH = 0.5, 0.1  # the share of twins that differ as an action would make them, and that action's size
 _CELLS = 8  # along a unit of each state
 _STATES_PER_CENTRE = 3
 _DAMPING = 1e-4  # of the Gaussians' weights
@@ -72,14 +71,11 @@ def value_weights(design: Array, moments: Array, n: int, damping: float) -> Arra
     return ridge_solve(gram, moments, 1e-10, penalty)
 
 
-def _twins(world: World, z: Array, rng: np.random.Generator) -> Array:
+def _twins(z: Array, rng: np.random.Generator) -> Array:
     """(n, 2·batch): two states close to each of z."""
-    direction, pushed = rng.standard_normal(z.shape), rng.random(z.shape[1]) < _PUSHED
-    a = _PUSH * rng.standard_normal((z.shape[1], world.m))
-    push = world.increment(np.hstack([z.T, a])) - world.increment(np.hstack([z.T, -a]))
-    direction[:, pushed] = push[pushed].T
+    direction = rng.standard_normal(z.shape)
     gap = np.exp(rng.uniform(np.log(_GAPS[0]), np.log(_GAPS[1]), z.shape[1]))
-    nudge = (gap / 2 * direction / (np.linalg.norm(direction, axis=0) + 1e-30)).astype(z.dtype)
+    nudge = (gap / 2 * direction / np.linalg.norm(direction, axis=0)).astype(z.dtype)
     return np.hstack([z + nudge, z - nudge])
 
 
@@ -98,7 +94,7 @@ def refit_value(
     A policy depends on the value's slope, which a fit to the returns themselves gets only roughly. So every start
     becomes twins that meet the same noise, and the differences between twins are fitted too.
     """
-    tape = world.roll(act, _twins(world, starts, rng), settings.return_steps, rng, copies=2)
+    tape = world.roll(act, _twins(starts, rng), settings.return_steps, rng, copies=2)
     before, objective = ScaledValue(world, old), world.objective
     costs = objective.costs(tape.states[:-1], tape.actions)
     returns = objective.returns(tape.states, costs, before(tape.states[-1]), world.discount)

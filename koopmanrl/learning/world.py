@@ -8,7 +8,7 @@ from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.models.dynamics import Dynamics, Tape
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import trusted_box, walls
+from koopmanrl.models.region import require_defined, trusted_box, walls
 from koopmanrl.models.resting import regulator, steady_state
 from koopmanrl.tasks.cost import importance
 from koopmanrl.tasks.objective import Objective
@@ -26,12 +26,14 @@ class World:
         self.model, self.task, self.discount, self.dtype = model, task, discount, np.dtype(dtype)
         self.states, self.actions = states, Standardiser.of_box(task.low, task.high)
         self.n, self.m = len(states.scale), len(task.low)
-        self.starts, self.visited = self.scaled(task.starts), self.scaled(data.x)
+        self.starts = self.scaled(task.starts)
 
         assert model.error is not None
         seen = states(np.vstack([data.x, data.x_next, task.starts, states.centre]))
         trusted, stops = trusted_box(seen, model.error), states(walls(data.x_next))
-        self.dynamics = Dynamics(model, states, self.actions, np.where(np.isfinite(stops), stops, trusted), self.dtype)
+        limits = np.where(np.isfinite(stops), stops, trusted)
+        require_defined(model.tensor.state_dictionary, states.undo(limits))
+        self.dynamics = Dynamics(model, states, self.actions, limits, self.dtype)
 
         # A fitted cost may fall without end beyond the data.
         low, high = trusted if task.cost.exact else (seen.min(axis=0), seen.max(axis=0))

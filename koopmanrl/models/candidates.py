@@ -14,7 +14,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.koopman_tensor.least_squares import Problem, factorise, ridge_solve, solve
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression
-from koopmanrl.models.held_out import HAIR, Errors, Split, bounded, some
+from koopmanrl.models.held_out import HAIR, MARGIN, Errors, Split, bounded, some
 from koopmanrl.models.law import Features, Form, StepLaw
 from koopmanrl.models.noise import pruned
 from koopmanrl.models.refinement import refined
@@ -88,13 +88,14 @@ def promising(candidate: Candidate, rivals: Sequence[Candidate]) -> bool:
 
 
 def simplest(candidates: Sequence[Candidate], margin: float | None = None) -> Candidate:
-    """The simplest that is not clearly worse than the best, or not worse by a given `margin`."""
+    """The simplest that no other beats by the margin."""
+    margin = margin or (MARGIN if candidates[0].split.horizon > 1 else HAIR)
     ranked = sorted(candidates, key=lambda candidate: candidate.complexity)
     best = ranked[0].errors
     for candidate in ranked[1:]:
         if candidate.errors.over(best) < 1:
             best = candidate.errors
-    return next(each for each in ranked if each.errors.about_as_good(best, margin))
+    return next(each for each in ranked if each.errors.over(best) <= margin)
 
 
 def screened(split: Split, features: Features, rows: Array) -> Candidate:

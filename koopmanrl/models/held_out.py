@@ -17,10 +17,9 @@ from koopmanrl.data.logs.reading import Log
 # In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
 FLOOR, CEILING = 1e-5, 1e3
 ACCURATE = 0.01  # of a step: with a smaller held-out error, a model needs neither more data nor delays
-# A simpler model is preferred until its error is so many times the best, over many steps and over one. Over one step it
-# is also preferred while the difference is within so many standard errors, unless the ratio is clear by itself.
+# A simpler model is preferred until its error is so many times the best, over many steps and over one. Noise can be
+# nearly all of a single step's error, so there a hair counts.
 MARGIN, HAIR = 1.03, 1.001
-_STANDARD_ERRORS, _CLEAR = 2.0, 1.5
 
 _FOLDS = 5
 _BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it
@@ -65,8 +64,8 @@ class Split:
 
     def __init__(self, log: Log, horizon: int, history: int | None, enough: float = 0.0) -> None:
         self.log, steps = log, len(log.states) - len(log.lengths)
-        if steps < _MIN_STEPS:
-            raise InputError(f"the data holds {steps} step(s), and a fit needs at least {_MIN_STEPS}. Record more.")
+        if steps < (fewest := _MIN_STEPS if horizon > 1 else _FOLDS):
+            raise InputError(f"the data holds {steps} step(s), and a fit needs at least {fewest}. Record more.")
         ranked = np.sort(log.lengths)
         typical = int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
         if history is not None and history >= typical:
@@ -159,15 +158,3 @@ class Errors:
         """This score divided by the other's, on the forecasts that both made."""
         both = self.known & other.known
         return self.score(both) / other.score(both)
-
-    def about_as_good(self, best: Errors, margin: float | None = None) -> bool:
-        """Whether this score is within `margin` times the best or, without one, is not clearly worse."""
-        ratio = self.over(best)
-        if margin or self.squares.shape[1] > 1:  # forecasts overlap, so chance cannot be gauged
-            return ratio <= (margin or MARGIN)
-        if not HAIR < ratio < _CLEAR:
-            return ratio <= HAIR
-        both = self.known & best.known
-        ours, theirs = (part.squares[both, 0] @ np.hypot(part.rms(both)[0], part.floor) ** -2 for part in (self, best))
-        standard_error = np.std(ours - theirs) / (2 * len(self.floor) * np.sqrt(len(ours)))  # of log(ratio)
-        return bool(np.log(ratio) <= _STANDARD_ERRORS * standard_error)

@@ -11,10 +11,8 @@ from koopmanrl.data.delays import delay_rows
 from koopmanrl.models.candidates import Candidate
 from koopmanrl.models.held_out import FLOOR, MARGIN, some
 
-_ROWS, _NEIGHBOURS = (
-    2000,
-    12_000,
-)  # held-out rows that are examined, and training rows among which neighbours are sought
+_ROWS = 2000  # held-out rows that are examined
+_NEIGHBOURS = 12_000  # training rows among which the nearest are sought
 _NEGLIGIBLE = 3e-3  # of a state's spread
 _DECISIVE = 10.0  # a longer history that lowers the error so many times needs no further proof
 _STANDARD_ERRORS = 3.0

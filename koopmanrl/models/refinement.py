@@ -18,6 +18,11 @@ from koopmanrl.models.law import StepLaw
 MAX_COEFFICIENTS = 600
 
 _WORK = 4e8  # multiplications in one pass over the forecasts, which sets how many there are
+_FEWEST, _MOST = 200, 600  # forecasts
+_OVERHEAD = 300  # of a coefficient in one step, in multiplications
+_BASIS_ROWS, _DEPENDENT = 3000, 1e-7  # features are decorrelated on so many rows, without directions weaker than this
+_DIVERGED = 100  # spreads: such a forecast says nothing of the way down
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-5, 1e-9, 1e3
 _JUDGED_STEPS = 10
 _ROUNDS = 12
 _TOLERANCE = 3e-3
@@ -27,12 +32,12 @@ _BUFFER = 1 << 20  # numbers
 def refined(law: StepLaw, log: Log, starts: Array, horizon: int, scale: Array, effort: float = 1.0) -> StepLaw:
     """The law that lowers the geometric mean of the RMS errors of forecasts from the rows `starts`."""
     features, h, count = law.features, law.features.form.history, law.weights.size
-    work = features.n * count * (horizon * features.n * h + _JUDGED_STEPS * count / 4) + 300 * horizon * count
-    starts = some(starts, int(effort * np.clip(_WORK / work, 200, 600)))
-    rows = some(np.unique(starts[:, None] + np.arange(horizon)), 3000)
+    work = features.n * count * (horizon * features.n * h + _JUDGED_STEPS * count / 4) + _OVERHEAD * horizon * count
+    starts = some(starts, int(effort * np.clip(_WORK / work, _FEWEST, _MOST)))
+    rows = some(np.unique(starts[:, None] + np.arange(horizon)), _BASIS_ROWS)
     _, singular, right = scipy.linalg.svd(features(delay_rows(log, rows, h), log.actions[rows]), full_matrices=False)
     # Steps are measured by how much they change single-step predictions, whatever the features' correlations.
-    keep = singular > 1e-7 * singular[0]
+    keep = singular > _DEPENDENT * singular[0]
     basis = right[keep].T / singular[keep]
     whole = _Forecasts(log, starts, h, horizon, scale)
     if whole.run(law)[2].max() > 1:  # too far off for a local step to see the way: work up from shorter forecasts
@@ -80,12 +85,12 @@ def _slopes(law: StepLaw, z: Array, u: Array) -> Array:
 
 def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> StepLaw:
     n, scale = law.features.n, forecasts.scale
-    size, damping = n * basis.shape[1], 1e-5
+    size, damping = n * basis.shape[1], _FIRST_DAMPING
     batch = max(4, _BUFFER // ((forecasts.history + forecasts.horizon) * n * size))
     paths, misses, rms = forecasts.run(law)
     for _ in range(rounds):
         gram, gradient = np.zeros((size, size)), np.zeros(size)
-        sound = np.flatnonzero(np.abs(misses).max(axis=(1, 2)) < 100)
+        sound = np.flatnonzero(np.abs(misses).max(axis=(1, 2)) < _DIVERGED)
         with np.errstate(over="ignore", invalid="ignore"):
             for first in range(0, len(sound), batch):
                 part = sound[first : first + batch]
@@ -98,12 +103,12 @@ def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> 
         # Each state's block is damped by its own size, since one state may be far more predictable than another.
         weight = np.repeat(np.diag(gram).reshape(n, -1).mean(axis=1), basis.shape[1]) + 1e-12 * np.diag(gram).mean()
         gain = 0.0
-        while gain <= 0 and damping < 1e3:
+        while gain <= 0 and damping < _MOST_DAMPING:
             change = np.linalg.solve(gram + np.diag(damping * weight), -gradient).reshape(n, -1)
             trial = replace(law, weights=law.weights + basis @ change.T * scale)
             result = forecasts.run(trial)
             gain = np.log(rms / result[2]).mean()
-            damping = max(damping / 10, 1e-9) if gain > 0 else damping * 10
+            damping = max(damping / 10, _LEAST_DAMPING) if gain > 0 else damping * 10
         if gain > 0:
             law, (paths, misses, rms) = trial, result
         if gain < _TOLERANCE:

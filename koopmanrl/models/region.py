@@ -3,6 +3,8 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.tasks.cost import Cost
 
@@ -46,3 +48,16 @@ def trusted_box(points: Array, error: float) -> Array:
     """(2, n): the range of the points, widened by what a model with this error can extrapolate."""
     margin = (_WIDE_MARGIN if error < ACCURATE else _NARROW_MARGIN) * np.ptp(points, axis=0)
     return np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
+
+
+def require_defined(dictionary: Dictionary, box: Array) -> None:
+    """Refuse a dictionary that is not finite at the middle of each face of the box (2, n)."""
+    middle = box.mean(axis=0)
+    points = np.vstack([middle + np.diag(side - middle) for side in box])
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(dictionary(points)).all(axis=1)
+    if not finite.all():
+        raise InputError(
+            f"the features of {dictionary!r} are not finite at {points[finite.argmin()].tolist()}. Imagined states go "
+            "somewhat beyond the data, so clip the input of a root or a logarithm."
+        )

@@ -32,7 +32,8 @@ class Regulator:
 def steady_state(increment: Batched, cost: Batched, low: Array, high: Array) -> Array:
     """The cheapest (z, a) in the box with z′ = z, by Gauss–Newton steps on a stiff penalty, from the origin."""
     point = np.zeros(len(low)).clip(low, high)
-    unit = np.abs(_half_hessian(cost, point)).max() + _FLAT * abs(cost(point[None])[0]) or 1.0
+    unit = np.abs(_half_hessian(cost, point)).max() + _FLAT * abs(cost(point[None])[0])
+    unit = unit or 1.0
     stiffness = _STIFFNESS / (np.linalg.norm(_jacobian(increment, point), axis=1) + _CONVERGED)
     for _ in range(_NEWTON_STEPS):
         jacobian = stiffness[:, None] * _jacobian(increment, point)

@@ -66,7 +66,8 @@ class Search:
             best.append(self._richest(plain) if thorough else self._carried(plain, best[-1], leader))
             if index and leader.errors.over(best[-1].errors) > _LEAP:
                 skipped = range(self._histories[index - 1] + 1, history)
-                best[-1:-1] = filter(None, [self._try(replace(best[-1].form, history=h)) for h in skipped])
+                between = [self._try(replace(best[-1].form, history=h)) for h in skipped]
+                best = [*best[:-1], *filter(None, between), best[-1]]
             if history == 1 and best[0].relative_error < ACCURATE and not best[0].errors.exact:
                 return [self._exact_with_delays(best[0]) or best[0]]
             if best[-1].errors.exact or history >= max(_PATIENCE, 3 * simplest(best).form.history):
@@ -83,7 +84,7 @@ class Search:
         free = given.regressor is None and given.regressor_setting is None
         worth_refining = free and self.split.horizon > 1 and not chosen.errors.exact
         refined: list[Candidate] = []
-        if worth_refining if given.refine is None else given.refine:
+        if given.refine or (given.refine is None and worth_refining):
             for leader in (leader for leader in leaders if leader.laws[0].weights.size <= MAX_COEFFICIENTS):
                 refined.append(refine_candidate(leader))
                 if refined[-1].errors.over(leader.errors) * MARGIN > 1:  # nor will it help the others

@@ -5,7 +5,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.storage import State
 from koopmanrl.learning.pool import POOL_SIZE
-from koopmanrl.learning.rounds import RoundLearner, annealed
+from koopmanrl.learning.rounds import RoundLearner
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.learning.world import Act, World
@@ -26,7 +26,6 @@ _LEAST_REACH = 0.02  # of the network's correction, as a share of the actions' r
 _LARGEST_BIAS = 0.95  # of the range: a resting action on a bound would need an infinite one
 _VALUE_STEP = 0.7  # how far the value moves towards each new fit
 _VALUE_BATCHES = 3  # the starts of each fit of the value, in the actor's batches
-_WARM_UP_STEPS = 20
 _LAST_RATE = 0.03  # of policy_lr, where its cosine ends
 
 
@@ -81,19 +80,18 @@ class ImaginedSakc(RoundLearner):
             self._pool.follow(paths, rng)
             terminal = ScaledValue(world, value)
             rate = settings.policy_lr * (_LAST_RATE + (1 + np.cos(np.pi * progress)) / 2)
-            alpha = annealed(settings.alpha, progress)
             for _ in range(settings.actor_steps):
                 z = self._pool.draw(world, settings.batch_size, rng)
                 weight = world.importance(z)
                 world.dynamics.draw_noise(critic.tape, rng)
                 noise = rng.standard_normal(critic.tape.actions.shape, world.dtype)
-                loss = critic(terminal, z, weight / weight.sum(), noise, alpha)
+                loss = critic(terminal, z, weight / weight.sum(), noise, settings.alpha)
                 # Gradients through chaotic paths vary wildly in size, so only their direction is used.
                 adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
-                adam.step(rate * min(1, (adam.steps + 1) / _WARM_UP_STEPS))
+                adam.step(rate)
             require_finite("the actor's loss or parameters", loss, adam.values)
             self._latest = self._latest.updated(value, adam.values.copy())
-        return {"actor_loss": loss, "alpha": alpha}
+        return {"actor_loss": loss, "alpha": settings.alpha}
 
     def state(self) -> State:
         return super().state() | {"adam": self._adam.state()}

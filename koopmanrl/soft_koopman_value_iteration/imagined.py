@@ -8,7 +8,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.learning.pool import POOL_SIZE
-from koopmanrl.learning.rounds import RoundLearner, annealed
+from koopmanrl.learning.rounds import RoundLearner
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.value_fit import quadratic_value, refit_value, value_dictionary, value_weights
 from koopmanrl.learning.world import Act, World
@@ -23,7 +23,7 @@ from koopmanrl.tasks.quadratic import QuadraticCost, quadratic_in_action
 _FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new fit
 _PROBE = 0.5  # of the actions' half range: how far apart the few actions are that the value's tensor is fitted on
 _TENSOR_DAMPING = 1e-7
-_COST_ROWS = 10_000
+_COST_PROBE = 0.3  # likewise, of the actions around the policy's own on which their cost is fitted
 _ACTION_TOLERANCE = 1e-3  # of the range, for imagined actions
 
 
@@ -48,6 +48,15 @@ def value_tensor(world: World, dictionary: Dictionary, z: Array) -> Array:
     return np.ascontiguousarray(tensor)
 
 
+def stored_cost(world: World, z: Array, a: Array, rng: np.random.Generator) -> QuadraticCost:
+    """What a policy can carry and minimise at once: the cost, or its fit about the actions a at the states z."""
+    if isinstance(world.task.cost, QuadraticCost):
+        return world.task.cost
+    usual = np.broadcast_to(a, (world.m, z.shape[1])).T
+    others = (usual + _COST_PROBE * rng.uniform(-1, 1, usual.shape)).clip(-1, 1)
+    return quadratic_in_action(world.task.cost, world.states.undo(z.T), *map(world.actions.undo, (others, usual)))
+
+
 class ImaginedSkvi(RoundLearner):
     _settings: SkviSettings
     _latest: ValuePolicy
@@ -57,17 +66,13 @@ class ImaginedSkvi(RoundLearner):
     def __init__(self, settings: SkviSettings, source: Source) -> None:
         super().__init__(settings, source, settings.gamma)
 
-    def _refit(self, number: int, new_data: bool) -> tuple[World, bool]:
-        world, new_units = super()._refit(number, new_data)
-        # The policy must find its best action with no code of the user's, and quickly.
-        data = self._data.thinned(_COST_ROWS)
-        self._stored_cost = quadratic_in_action(world.task.cost, data.x, data.u)
-        return world, new_units
-
     def _describe(self, world: World) -> dict[str, Any]:
         facts = super()._describe(world)
         if not isinstance(world.task.cost, QuadraticCost):
-            facts["cost"] |= {"form": "quadratic in the action", "relative_error": self._best.cost.error}
+            facts["cost"] |= {
+                "form": "as given, but a quadratic in the action when acting",
+                "relative_error": self._best.cost.error,
+            }
         return facts
 
     def _review(self, world: World) -> None:
@@ -78,7 +83,7 @@ class ImaginedSkvi(RoundLearner):
                 f"{self._best.cost.error:.0%} of its spread. SAKC needs no such fit."
             )
 
-    def _policy_of(self, world: World, value: Value, tensor: Array, progress: float) -> ValuePolicy:
+    def _policy_of(self, world: World, value: Value, tensor: Array, cost: QuadraticCost) -> ValuePolicy:
         settings, transition = self._settings, world.discount * tensor
         return ValuePolicy(
             world.n,
@@ -87,8 +92,8 @@ class ImaginedSkvi(RoundLearner):
             value,
             Monomials(2, **vars(world.actions)),
             np.tensordot(value.weights, transition, 1),
-            self._stored_cost,
-            annealed(settings.alpha, progress) * world.objective.scale,
+            cost,
+            settings.alpha * world.objective.scale,
             settings.num_actions,
             settings.refine_actions,
             transition,
@@ -98,8 +103,9 @@ class ImaginedSkvi(RoundLearner):
         value = quadratic_value(world, regulator)
         if regulator is not None:  # so that the greedy policy is the regulator's, whatever the round's discount
             value = Value(value.dictionary, value.weights * regulator.discount / world.discount)
-        tensor = value_tensor(world, value.dictionary, self._pool.draw(world, POOL_SIZE, rng))
-        return self._policy_of(world, value, tensor, 0)
+        z = self._pool.draw(world, POOL_SIZE, rng)
+        cost = stored_cost(world, z, world.rest[world.n :, None], rng)
+        return self._policy_of(world, value, value_tensor(world, value.dictionary, z), cost)
 
     def _imagined(self, world: World, policy: Policy, rng: np.random.Generator | None = None) -> Act:
         """With `rng`, actions are sampled, and the two halves of the batch share their draws."""
@@ -126,11 +132,12 @@ class ImaginedSkvi(RoundLearner):
         settings, z = self._settings, self._pool.draw(world, POOL_SIZE, rng)
         dictionary = value_dictionary(settings, world, z, rng)
         tensor = value_tensor(world, dictionary, z)
+        cost = stored_cost(world, z, world.roll(self._imagined(world, self._latest), z, 1, rng).actions[0], rng)
         for progress in schedule.tolist():
             step = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** progress
             starts = self._pool.draw(world, settings.batch_size // 2, rng)
             act = self._imagined(world, self._latest, rng)
             value, paths = refit_value(settings, world, act, self._latest.value, dictionary, starts, step, rng)
-            self._latest = self._policy_of(world, value, tensor, progress)
+            self._latest = self._policy_of(world, value, tensor, cost)
             self._pool.follow(paths, rng)
         return {"alpha": self._latest.alpha}

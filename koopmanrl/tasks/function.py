@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.offer import CostCallable, call_cost, finite_cost
 from koopmanrl.koopman_tensor import Monomials
@@ -39,7 +40,10 @@ def as_given(function: CostCallable, x: Array, u: Array, low: Array, high: Array
     rng, box = stream(0, "cost probes"), Standardiser.of_box(x.min(axis=0), x.max(axis=0))
     probes = [box.undo(rng.uniform(-width, width, (_PROBES, x.shape[1]))) for width in (1, 3)]
     x, u = np.vstack([x, *probes]), np.vstack([u, rng.uniform(low, high, (2 * _PROBES, len(low)))])
-    values = given(x, u)
+    try:
+        values = given(x, u)
+    except InputError:  # no quadratic refuses a point
+        return given
     if np.abs(quadratic(x, u) - values).max() <= _SAME * values.std():
         return replace(quadratic, source=source)
     return given

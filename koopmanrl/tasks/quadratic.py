@@ -83,14 +83,11 @@ class QuadraticCost(Cost):
         return cls(Standardiser(**state["units"]), state["matrix"], state["error"], state["source"])
 
 
-def quadratic_in_action(cost: Cost, x: Array, u: Array) -> QuadraticCost:
-    """A cost that differs between actions as `cost` does, as nearly as a quadratic can on these rows.
+def quadratic_in_action(cost: Cost, x: Array, u: Array, usual: Array) -> QuadraticCost:
+    """The quadratic that differs between the actions u and `usual`, at the states x, most nearly as `cost` does.
 
     What the state alone costs has no bearing on which action is best, so the fit and its error leave it out.
     """
-    if isinstance(cost, QuadraticCost):
-        return cost
-    usual = np.broadcast_to(u.mean(axis=0), u.shape)
     units, design = quadratic_design(x, u)
     design -= Monomials(2)(units(np.hstack([x, usual])))
     coefficients, error = _least_squares(design, cost(x, u) - cost(x, usual))

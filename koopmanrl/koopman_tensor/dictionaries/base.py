@@ -99,6 +99,9 @@ def fitted_and_checked(dictionary: Dictionary, x: Array) -> Dictionary:
                 f"{part!r} must give features of shape {promised} for points of shape {points.shape}, as its size "
                 f"says, but it gave {shape}."
             )
+        agents_call_vjp = type(part).batch_last is Dictionary.batch_last and type(part).vjp is not Dictionary.vjp
+        if agents_call_vjp and (shape := np.shape(part.vjp(points, np.ones(promised)))) != points.shape:
+            raise InputError(f"the vjp of {part!r} must have the shape of the points, {points.shape}, not {shape}.")
     return fitted
 
 

@@ -16,7 +16,7 @@ def dictionary_state(dictionary: Dictionary) -> State:
     for name, kind in KINDS.items():
         if type(dictionary) is kind:
             return {"kind": name, **dictionary.stored_arguments()}
-    raise InputError(f"a {type(dictionary).__name__} dictionary cannot be saved: files hold data, never code.")
+    raise InputError(f"the dictionary {type(dictionary).__name__} cannot be saved: files hold data, never code.")
 
 
 def dictionary_from_state(state: State) -> Dictionary:
