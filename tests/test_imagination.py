@@ -20,19 +20,21 @@ from koopmanrl.learning.pool import Pool
 from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.learning.world import World
 from koopmanrl.models.noise import significant_fit
+from koopmanrl.models.region import within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
 from koopmanrl.runs.config import resolve
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
+from koopmanrl.tasks.quadratic import QuadraticCost
 
 
-def first_model(agent, env_id, **given):
+def first_model(agent, env, **given):
     """A learner, and the model that it makes of its random paths."""
-    agent, simulator = find_agent(agent), Simulator(gym.make(env_id))
+    agent, simulator = find_agent(agent), Simulator(gym.make(env) if isinstance(env, str) else env)
     learner = agent.build(resolve(agent, {"num_starts": 100} | given), simulator)
     learner._gather(0)
-    world, _ = learner._refit(0, True)
+    world = learner._refit(True)
     learner._pool = Pool.at(world.starts)
     return learner, world
 
@@ -178,6 +180,26 @@ def test_only_an_automatic_horizon_grows():
     automatic, given = (first_model("skvi", "LinearSystem-v0", gamma=gamma)[0] for gamma in (None, 0.9))
     assert [1 / (1 - automatic._discount(trust)) for trust in (0, 1)] == pytest.approx([200 / 4, 8 * 200])
     assert given._discount(0) == given._discount(1) == 0.9
+
+
+def test_a_clipped_state_does_not_bend_the_model():
+    class Brimming(systems.Upright):
+        def field(self, level, inflow, u):
+            return inflow, u - inflow
+
+        def step(self, action):
+            _, *rest = super().step(action)
+            self.x[0] = min(self.x[0], 1.5)
+            return self.x.copy(), *rest
+
+    _, world = first_model("skvi", gym.wrappers.TimeLimit(Brimming(), 100), num_paths=200)
+    assert world.model.error < 1e-6 and world.states.undo(world.dynamics.limits)[1, 0] == pytest.approx(1.5)
+
+
+def test_rows_far_beyond_the_starts_are_left_out_unless_the_starts_say_nothing():
+    cost, x = QuadraticCost.about(np.zeros(1), np.ones(1), np.ones(1)), np.linspace(-10, 10, 4001)[:, None]
+    assert np.array_equal(within_reach(cost, x, np.array([[1.0]]), np.zeros(1), 16), np.abs(x[:, 0]) <= 4)
+    assert within_reach(cost, x, np.zeros((5, 1)), np.zeros(1), 16).all()
 
 
 def test_imagined_states_stay_on_the_circle():

@@ -17,7 +17,7 @@ from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.learning.pool import Pool
 from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.sources import Source
-from koopmanrl.learning.units import outgrown, state_units
+from koopmanrl.learning.units import state_units
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import with_noise
 from koopmanrl.models.held_out import ACCURATE
@@ -46,7 +46,7 @@ class RoundLearner(Learner):
     _latest: Policy
     _best: Policy
     _pool: Pool
-    _units: Standardiser  # of the states. Policies are written in them, so they are kept while they suit.
+    _units: Standardiser  # of the states. Policies are written in them, so the first round's are kept.
 
     def __init__(self, settings: RoundSettings, source: Source, gamma: float | None, dtype: str = "float32") -> None:
         self._settings, self._source, self._gamma, self._dtype = settings, source, gamma, dtype
@@ -81,7 +81,7 @@ class RoundLearner(Learner):
 
         surprise = self._gather(number)
         new_data = number == 0 or self.env_steps > steps_before
-        world, new_units = self._refit(number, new_data)
+        world = self._refit(new_data)
         self._accurate = max(surprise, world.model.error or 0.0, world.task.cost.error) < ACCURATE
         world.discount = self._discount(1 if self._accurate or number == last_round else number / last_round)
 
@@ -89,8 +89,8 @@ class RoundLearner(Learner):
         def verdict(policy: Policy) -> Verdict:
             return judge(world, self._imagined(world, policy), world.starts, self._gamma or 1.0)
 
-        if new_units or (new_data and not self._accurate):
-            self._consider_a_fresh_start(world, new_units, verdict, rng)
+        if number == 0 or (new_data and not self._accurate):
+            self._consider_a_fresh_start(world, verdict, rng)
         before = verdict(self._best).cost
         losses = self._improve_and_choose(world, verdict, rng)
         require_finite("the cost that the model predicts", verdict(self._best).cost)
@@ -116,15 +116,15 @@ class RoundLearner(Learner):
         losses |= {"model_error": world.model.error or 0.0, "predicted_cost": whole.cost}
         return Report(self.env_steps if self._source.counted else number, episodes, losses)
 
-    def _consider_a_fresh_start(self, world: World, new_units: bool, verdict: Judge, rng: np.random.Generator) -> None:
-        """In a new model it may be better than all that was learnt in the old one. In new units there is no choice."""
-        if new_units:
+    def _consider_a_fresh_start(self, world: World, verdict: Judge, rng: np.random.Generator) -> None:
+        """In a new model it may be better than all that was learnt in the old one."""
+        if first := self.done == 0:
             self._pool = Pool.at(world.starts)
-        candidates = [self._start(world, None, rng) if new_units else self._best]
+        candidates = [self._start(world, None, rng) if first else self._best]
         if self._settings.linear_start and world.regulator:
             candidates.append(self._start(world, world.regulator, rng))
         self._best = min(candidates, key=lambda policy: verdict(policy).cost)
-        if new_units or self._best is not candidates[0]:
+        if first or self._best is not candidates[0]:
             self._go_on_from(self._best)
             paths = world.roll(self._imagined(world, self._best), world.starts, self._settings.return_steps, rng)
             self._pool.follow(paths.states, rng)
@@ -168,23 +168,20 @@ class RoundLearner(Learner):
         step = root_mean_square(data.x_next - data.x)
         return float(root_mean_square((misses / np.where(step > 0, step, 1.0)).ravel()))
 
-    def _refit(self, number: int, new_data: bool) -> tuple[World, bool]:
-        """The world of the present data, and whether its units are new."""
+    def _refit(self, new_data: bool) -> World:
         if self._world is not None and not new_data:
-            return self._world, False
+            return self._world
         task = self._source.task(self._data, self._starts)
-        data, new_units = self._source.relevant(self._data, task), False
+        data = self._source.relevant(self._data, task)
+        if self._model is None:
+            self._units = state_units(task, data, self._settings.scale_states)
         if new_data:
-            units = state_units(task, data, self._settings.scale_states)
-            new_units = number == 0 or (number <= self.total // 2 and outgrown(self._units, units))
-            if new_units:
-                self._units = units
             self._model = self._source.fit(data, self._units, self._model)
         assert self._model is not None
         self.tensor = self._model.tensor
         gamma = self._gamma or max(self._discount(1), _REGULATOR_DISCOUNT)
         self._world = World(self._model, task, data, self._units, gamma, self._dtype)
-        return self._world, new_units
+        return self._world
 
     def _describe(self, world: World) -> dict[str, Any]:
         model = world.model

@@ -6,8 +6,6 @@ from koopmanrl.core.arrays import Standardiser, root_mean_square
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.tasks.task import Task
 
-_MAX_DRIFT = 1.5  # of the centre, in the present units, before they are chosen afresh
-_MAX_GROWTH = 3.0  # of the spread, likewise
 _CONSTANT = 1e-12  # of the centre: a smaller spread is rounding
 
 
@@ -18,7 +16,3 @@ def state_units(task: Task, data: Transitions, scaled: bool) -> Standardiser:
     centre = task.cost.cheapest_state(data.x, data.u) if task.target is None else task.target
     scale = np.maximum(root_mean_square(data.x - centre), root_mean_square(task.starts - centre))
     return Standardiser(centre, np.where(scale > _CONSTANT * np.abs(centre), scale, 1.0))
-
-
-def outgrown(present: Standardiser, fresh: Standardiser) -> bool:
-    return bool((np.abs(present(fresh.centre)) > _MAX_DRIFT).any() or (fresh.scale > _MAX_GROWTH * present.scale).any())

@@ -28,9 +28,8 @@ class World:
         self.n, self.m = len(states.scale), len(task.low)
         self.starts = self.scaled(task.starts)
 
-        assert model.error is not None
         seen = states(np.vstack([data.x, data.x_next, task.starts, states.centre]))
-        trusted, stops = trusted_box(seen, model.error), states(walls(data.x_next))
+        trusted, stops = trusted_box(seen), states(walls(data.x_next))
         limits = np.where(np.isfinite(stops), stops, trusted)
         require_defined(model.tensor.state_dictionary, states.undo(limits))
         self.dynamics = Dynamics(model, states, self.actions, limits, self.dtype)

@@ -5,14 +5,12 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.koopman_tensor import Dictionary
-from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.tasks.cost import Cost
 
 FEWEST_ROWS = 400  # are kept, however far away they are
 _UNTYPICAL_STARTS = 0.02  # starts that are all cheaper than this share of the data say nothing of what matters
 _ROWS_PER_HIT = 2000  # an extreme value is a wall if it is reached once in so many rows, and at least twice
-# Imagined states may go this share of the data's range beyond it, if the model is accurate and if it is not.
-_WIDE_MARGIN, _NARROW_MARGIN = 0.5, 0.15
+_MARGIN = 0.5  # of the data's range: how far beyond it imagined states may go
 
 
 def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: float) -> Array:
@@ -44,9 +42,9 @@ def off_the_walls(x: Array, limits: Array) -> Array:
     return np.asarray(((x > limits[0]) & (x < limits[1])).all(axis=1))
 
 
-def trusted_box(points: Array, error: float) -> Array:
-    """(2, n): the range of the points, widened by what a model with this error can extrapolate."""
-    margin = (_WIDE_MARGIN if error < ACCURATE else _NARROW_MARGIN) * np.ptp(points, axis=0)
+def trusted_box(points: Array) -> Array:
+    """(2, n). Unconfined, a path that the model loses would overflow and spoil every fit that it is in."""
+    margin = _MARGIN * np.ptp(points, axis=0)
     return np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
 
 
