@@ -25,7 +25,7 @@ from koopmanrl.runs.cli import Parser, run_command, settings_from
 SAKC, SKVI = "soft_actor_koopman_critic", "soft_koopman_value_iteration"
 # name: what to replace, in koopmanrl, so that it is off
 SWITCHES: dict[str, dict[str, Any]] = {
-    "walls": {"models.region._ROWS_PER_HIT": 1e-9},
+    "walls": {"learning.sources.off_the_walls": lambda x, _: np.ones(len(x), bool)},
     "reach": {"learning.sources._REACH": 1e30, "learning.log_source._REACHES": ()},
     "untypical": {"models.region._UNTYPICAL_STARTS": 0},
     "constraints": {"models.constraints._PULL": 0},
@@ -44,6 +44,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
         f"{SKVI}.imagined._LAST_STEP": 1,
     },
     "growing_horizon": {"learning.rounds._SHORTEST": 8.0},
+    "restless": {"learning.rounds._RESTLESS": 1e30},
     "checks": {f"{SKVI}.imagined.ImaginedSkvi._checks": 1},
     "actor_reach": {f"{SAKC}.imagined._LEAST_REACH": 1},
     "first_sizes": {f"{SAKC}.imagined._FIRST_SIZES": (1, 1, 1, 1, 0, 0)},

@@ -196,6 +196,13 @@ def test_a_clipped_state_does_not_bend_the_model():
     assert world.model.error < 1e-6 and world.states.undo(world.dynamics.limits)[1, 0] == pytest.approx(1.5)
 
 
+def test_a_single_clipped_row_does_not_bend_it_either():
+    learner, world = first_model("skvi", "LinearSystem-v0")
+    data = learner._data
+    data.x_next[data.x_next[:, 0].argmax(), 0] -= 0.01
+    assert learner._source.fit(data, world.states, None).error < 1e-9
+
+
 def test_rows_far_beyond_the_starts_are_left_out_unless_the_starts_say_nothing():
     cost, x = QuadraticCost.about(np.zeros(1), np.ones(1), np.ones(1)), np.linspace(-10, 10, 4001)[:, None]
     assert np.array_equal(within_reach(cost, x, np.array([[1.0]]), np.zeros(1), 16), np.abs(x[:, 0]) <= 4)

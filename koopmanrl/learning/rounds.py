@@ -29,6 +29,7 @@ from koopmanrl.policies.kinds import policy_from_state
 
 Judge = Callable[[Policy], Verdict]
 
+_RESTLESS = 10  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
 # The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
 # and a long one less biased.
 _SHORTEST, _LONGEST, _LATENESS = 0.25, 8.0, 3
@@ -95,10 +96,9 @@ class RoundLearner(Learner):
         losses = self._improve_and_choose(world, verdict, rng)
         require_finite("the cost that the model predicts", verdict(self._best).cost)
 
+        change = max(before - verdict(self._best).cost, abs(verdict(self._latest).cost - before) / _RESTLESS)
         model_is_final = self._accurate or not self._source.counted
-        converged = (
-            number > 0 and model_is_final and before - verdict(self._best).cost <= settings.tolerance * abs(before)
-        )
+        converged = number > 0 and model_is_final and change <= settings.tolerance * abs(before)
         # Once it has converged, only the last round is left, whose small steps polish the policy.
         self.done = last_round if converged and number < last_round else number + 1
         if self.done == self.total:

@@ -20,7 +20,7 @@ from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import off_the_walls, walls, within_reach
+from koopmanrl.models.region import FEWEST_ROWS, off_the_walls, walls, within_reach
 from koopmanrl.policies.base import Policy
 from koopmanrl.tasks.environment_cost import environment_cost, warn_if_poor
 from koopmanrl.tasks.task import Task
@@ -134,7 +134,9 @@ class SimulatorSource(Source):
             actions=Standardiser.of_box(self.low, self.high),
             prune_terms=self._settings.prune_terms,
         )
-        free = data[off_the_walls(data.x_next, walls(data.x_next))]
+        # One clipped row is enough to bend an exact model, so where rows can be spared, no extreme one is trusted.
+        limits = walls(data.x_next, hits=1 if len(data) >= FEWEST_ROWS else 2)
+        free = data[off_the_walls(data.x_next, limits)]
         return fit_model(free, model_settings(self._settings, history=1, horizon=1), previous, hints)
 
     def monitor(self, policy: Policy, step: int) -> list[Episode]:

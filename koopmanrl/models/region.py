@@ -9,7 +9,6 @@ from koopmanrl.tasks.cost import Cost
 
 FEWEST_ROWS = 400  # are kept, however far away they are
 _UNTYPICAL_STARTS = 0.02  # starts that are all cheaper than this share of the data say nothing of what matters
-_ROWS_PER_HIT = 2000  # an extreme value is a wall if it is reached once in so many rows, and at least twice
 _MARGIN = 0.5  # of the data's range: how far beyond it imagined states may go
 
 
@@ -27,12 +26,12 @@ def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: floa
     return np.asarray(costs <= limit)
 
 
-def walls(x: Array) -> Array:
-    """Limits (2, n) that the states x seem clipped to, and infinite ones where there are none."""
+def walls(x: Array, hits: int = 2) -> Array:
+    """Limits (2, n) that the states x seem clipped to, having reached them `hits` times. The rest are infinite."""
     extremes, none = np.array([x.min(axis=0), x.max(axis=0)]), np.array([[-np.inf], [np.inf]])
     counts = (x[:, None] == extremes).sum(axis=0)
     # A coordinate that spends most of its time at its extremes is a constant or a switch.
-    clipped = (counts >= max(2, len(x) // _ROWS_PER_HIT)) & (counts.sum(axis=0) < len(x) / 2)
+    clipped = (counts >= hits) & (counts.sum(axis=0) < len(x) / 2)
     limits = np.where(clipped, extremes, none)
     return limits if off_the_walls(x, limits).mean() >= 0.5 else np.broadcast_to(none, limits.shape)
 
