@@ -9,7 +9,9 @@ from koopmanrl.learning.judging import Verdict
 from koopmanrl.learning.world import World
 
 POOL_SIZE = 4096
-_STARTS, _DEAR = 0.25, 0.25  # shares of a draw. The rest is from the latest imagined paths.
+# Shares of a draw: starts, states near the resting point, and dear ones. The rest is from the latest imagined paths.
+_STARTS, _NEAR, _DEAR = 0.2, 0.1, 0.25
+_NEARNESS = 0.3  # a near state lies up to this share of the way from the resting point to a start
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Pool:
         self.dear = np.hstack([verdict.dear_states, self.dear])[:, :POOL_SIZE]
 
     def draw(self, world: World, count: int, rng: np.random.Generator) -> Array:
-        starts, dear = int(_STARTS * count), int(_DEAR * count)
-        parts = (world.starts, starts), (self.dear, dear), (self.recent, count - starts - dear)
-        return np.hstack([points.take(rng.integers(points.shape[1], size=size), axis=1) for points, size in parts])
+        def some(points: Array, number: float) -> Array:
+            return points.take(rng.integers(points.shape[1], size=int(number)), axis=1)
+
+        rest, far = world.rest[: world.n, None].astype(world.dtype), some(world.starts, _NEAR * count)
+        near = rest + (far - rest) * _NEARNESS * rng.random(far.shape[1], world.dtype)
+        parts = [near, some(world.starts, _STARTS * count), some(self.dear, _DEAR * count)]
+        return np.hstack([*parts, some(self.recent, count - sum(part.shape[1] for part in parts))])

@@ -7,7 +7,8 @@ from koopmanrl.core.compiled import kernel
 from koopmanrl.learning.world import World
 from koopmanrl.policies.residual import LINEAR_LIMIT, ResidualPolicy, Weights, activation
 
-_FAR = np.float32(1000)  # beyond this y⁸ would overflow
+# Deep in saturation no gradient reaches the actor, and it would never come back. So going there has a price.
+SATURATED, SATURATION_PRICE = 1.5, 0.01
 _ONE = np.float32(1)  # a plain 1 would turn float32 arithmetic into float64
 
 
@@ -54,17 +55,19 @@ class Actor:
             np.matmul(self._last, outer, out=self._heads[slot]), self._noise[slot], self._limit, a, self._base[slot]
         )
 
-    def entropy(self) -> Array:
-        """(slots, batch): of each action, up to a constant. The squashing's slope is base^(−9/8)."""
-        return np.asarray(self.weights.log_std.sum() - 9 / 8 * np.log(self._base).sum(axis=1))
+    def penalty(self, alpha: float) -> Array:
+        """(slots, batch): −α times each action's entropy, up to a constant, plus the price of deep saturation."""
+        entropy = self.weights.log_std.sum() - 1.125 * np.log(self._base).sum(axis=1)
+        excess = np.maximum(np.abs(self._heads[:, self._sizes[2] :]) - SATURATED, 0)
+        return np.asarray(SATURATION_PRICE * (excess * excess).sum(axis=1) - alpha * entropy)
 
     def backward(self, t: int, d_a: Array, share: Array, alpha: float, d_z: Array) -> None:
-        """Add to `d_z` what passes back through step t, whose entropy counts with `share`.
+        """Add to `d_z` what passes back through step t, whose penalty counts with `share`.
 
         The step's slopes and heads become their gradients.
         """
-        n = self._sizes[0]
-        _squash_backward(self._heads[t], self._base[t], d_a, share, self._limit, d_a.dtype.type(9 * alpha))
+        n, numbers = self._sizes[0], np.array([LINEAR_LIMIT, 9 * alpha, SATURATED, 2 * SATURATION_PRICE], d_a.dtype)
+        _squash_backward(self._heads[t], self._base[t], d_a, share, numbers)
         d_outer = self._last.T @ self._heads[t]
         self._slope2[t] *= d_outer[n + 1 :]
         self._slope1[t] *= self._second[:, :-1].T @ self._slope2[t]
@@ -107,7 +110,7 @@ def _activate(v: Array, out: Array) -> None:
 @kernel
 def _squash(heads: Array, noise: Array, limit: float, a: Array, base: Array) -> None:
     """The heads are the linear law and the correction. The latter becomes their sum y, and `base` 1 + y⁸."""
-    m, far = len(a), _FAR
+    m, far = len(a), limit * np.float32(800)
     for i in range(m):
         for b in range(a.shape[1]):
             y = min(max(heads[i, b], -limit), limit) + heads[m + i, b] + noise[i, b]
@@ -117,10 +120,11 @@ def _squash(heads: Array, noise: Array, limit: float, a: Array, base: Array) -> 
 
 
 @kernel
-def _squash_backward(heads: Array, base: Array, d_a: Array, share: Array, limit: float, entropy: float) -> None:
-    m = len(d_a)
+def _squash_backward(heads: Array, base: Array, d_a: Array, share: Array, numbers: Array) -> None:
+    m, limit, entropy, saturated, price = len(d_a), numbers[0], numbers[1], numbers[2], numbers[3]
     for i in range(m):
         for b in range(len(share)):
             y, root = heads[m + i, b], np.sqrt(np.sqrt(np.sqrt(base[i, b])))
             d_y = (d_a[i, b] / root + share[b] * entropy * y * (y * y * y) * (y * y * y)) / base[i, b]
+            d_y += share[b] * price * (y - min(max(y, -saturated), saturated))
             heads[i, b], heads[m + i, b] = d_y * (abs(heads[i, b]) < limit), d_y

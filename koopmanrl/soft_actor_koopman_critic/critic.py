@@ -32,7 +32,7 @@ class Critic:
         costs, slopes = objective.costs_and_slopes(tape.states[:-1], tape.actions)
         last, d_z = value.with_gradient(tape.states[-1])
         alive, d_alive = objective.survival(tape.states[1:]) if objective.terminates else (1.0, None)
-        returns = objective.returns(tape.states, costs - alpha * actor.entropy(), last, discount)
+        returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount)
         # How much each step counts in the loss.
         share = np.empty((steps + 1, len(weight)), world.dtype)
         share[0], share[1:] = weight, discount * alive

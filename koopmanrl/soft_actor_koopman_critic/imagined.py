@@ -5,7 +5,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.storage import State
 from koopmanrl.learning.pool import POOL_SIZE
-from koopmanrl.learning.rounds import RoundLearner
+from koopmanrl.learning.rounds import RoundLearner, annealed
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.learning.world import Act, World
@@ -80,18 +80,19 @@ class ImaginedSakc(RoundLearner):
             self._pool.follow(paths, rng)
             terminal = ScaledValue(world, value)
             rate = settings.policy_lr * (_LAST_RATE + (1 + np.cos(np.pi * progress)) / 2)
+            alpha = annealed(settings.alpha, progress)
             for _ in range(settings.actor_steps):
                 z = self._pool.draw(world, settings.batch_size, rng)
                 weight = world.importance(z)
                 world.dynamics.draw_noise(critic.tape, rng)
                 noise = rng.standard_normal(critic.tape.actions.shape, world.dtype)
-                loss = critic(terminal, z, weight / weight.sum(), noise, settings.alpha)
+                loss = critic(terminal, z, weight / weight.sum(), noise, alpha)
                 # Gradients through chaotic paths vary wildly in size, so only their direction is used.
                 adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
                 adam.step(rate)
             require_finite("the actor's loss or parameters", loss, adam.values)
             self._latest = self._latest.updated(value, adam.values.copy())
-        return {"actor_loss": loss, "alpha": settings.alpha}
+        return {"actor_loss": loss, "alpha": alpha}
 
     def state(self) -> State:
         return super().state() | {"adam": self._adam.state()}

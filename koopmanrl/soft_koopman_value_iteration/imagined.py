@@ -8,7 +8,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.learning.pool import POOL_SIZE
-from koopmanrl.learning.rounds import RoundLearner
+from koopmanrl.learning.rounds import RoundLearner, annealed
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.value_fit import quadratic_value, refit_value, value_dictionary, value_weights
 from koopmanrl.learning.world import Act, World
@@ -83,7 +83,9 @@ class ImaginedSkvi(RoundLearner):
                 f"{self._best.cost.error:.0%} of its spread. SAKC needs no such fit."
             )
 
-    def _policy_of(self, world: World, value: Value, tensor: Array, cost: QuadraticCost) -> ValuePolicy:
+    def _policy_of(
+        self, world: World, value: Value, tensor: Array, cost: QuadraticCost, progress: float
+    ) -> ValuePolicy:
         settings, transition = self._settings, world.discount * tensor
         return ValuePolicy(
             world.n,
@@ -93,7 +95,7 @@ class ImaginedSkvi(RoundLearner):
             Monomials(2, **vars(world.actions)),
             np.tensordot(value.weights, transition, 1),
             cost,
-            settings.alpha * world.objective.scale,
+            annealed(settings.alpha, progress) * world.objective.scale,
             settings.num_actions,
             settings.refine_actions,
             transition,
@@ -105,7 +107,7 @@ class ImaginedSkvi(RoundLearner):
             value = Value(value.dictionary, value.weights * regulator.discount / world.discount)
         z = self._pool.draw(world, POOL_SIZE, rng)
         cost = stored_cost(world, z, world.rest[world.n :, None], rng)
-        return self._policy_of(world, value, value_tensor(world, value.dictionary, z), cost)
+        return self._policy_of(world, value, value_tensor(world, value.dictionary, z), cost, 0)
 
     def _imagined(self, world: World, policy: Policy, rng: np.random.Generator | None = None) -> Act:
         """With `rng`, actions are sampled, and the two halves of the batch share their draws."""
@@ -138,6 +140,6 @@ class ImaginedSkvi(RoundLearner):
             starts = self._pool.draw(world, settings.batch_size // 2, rng)
             act = self._imagined(world, self._latest, rng)
             value, paths = refit_value(settings, world, act, self._latest.value, dictionary, starts, step, rng)
-            self._latest = self._policy_of(world, value, tensor, cost)
+            self._latest = self._policy_of(world, value, tensor, cost, progress)
             self._pool.follow(paths, rng)
         return {"alpha": self._latest.alpha}
