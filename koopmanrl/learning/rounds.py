@@ -30,7 +30,7 @@ from koopmanrl.policies.kinds import policy_from_state
 Judge = Callable[[Policy], Verdict]
 
 _COOLING = 0.01  # the last temperature over the first
-_RESTLESS = 10  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
+_RESTLESS = 30  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
 # The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
 # and a long one less biased.
 _SHORTEST, _LONGEST, _LATENESS = 0.25, 8.0, 3
