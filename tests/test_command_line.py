@@ -54,7 +54,7 @@ SAKC = find_agent("sakc")
         ("skvi --preset paper --batch_size 3", "batch_size"),
         ("lqr --linearize_at 1", "linearize_at has 1 coordinates"),
         ("skvi --action_low -1", "action_low is for a controller from logs"),
-        ("sakc --data log.csv", "skvi --data"),
+        ("sac_q --data log.csv", "skvi --data"),
         ("skvi --total_timesteps 1", "capped by total_timesteps"),
         ("resume nowhere", "no such folder"),
         ("evaluate .", "not a run folder"),

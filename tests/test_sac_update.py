@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from koopmanrl.baselines.reinforce import autograd_score_gradient, discounted_returns, score_gradient
+from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.policies.base import box_units
 from koopmanrl.policies.layers import initial_parameters
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.sac.autograd import AutogradUpdate
@@ -28,7 +28,7 @@ LOW, HIGH, FEATURES = np.array([-2.0, 0.0]), np.array([1.0, 5.0]), 6
 
 def new_model(kind, **settings):
     settings = ValueSacSettings(**{"hidden_size": 16, "batch_size": 32, "dtype": "float64", "v_lr": 2e-3} | settings)
-    return SacModel(settings, kind, 3, box_units(LOW, HIGH), FEATURES, np.random.default_rng(0))
+    return SacModel(settings, kind, 3, Standardiser.of_box(LOW, HIGH), FEATURES, np.random.default_rng(0))
 
 
 def steps(model, count):

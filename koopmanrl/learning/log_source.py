@@ -20,7 +20,7 @@ from koopmanrl.learning.settings import LogControlSettings, UserCode
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model, least_error
-from koopmanrl.models.held_out import ACCURATE, in_standard_order, some
+from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order, some
 from koopmanrl.models.model import Model
 from koopmanrl.models.region import off_the_walls, walls, within_reach
 from koopmanrl.models.settings import Hints
@@ -100,7 +100,9 @@ class LogSource(Source):
             if error < ACCURATE or keep.sum() >= too_many:
                 continue
             part, too_many = only_rows(log, keep), _WORTH_TRYING * keep.sum()
-            with suppress(InputError):  # too little is left
+            if (part.lengths - 1).sum() < MIN_STEPS:
+                break
+            with suppress(InputError):  # too little is left for the orders that were given
                 if (trial := least_error(part, settings, hints)) < _WORTH_CUTTING * error:
                     best, error = part, trial
         return best

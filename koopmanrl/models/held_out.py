@@ -23,7 +23,7 @@ MARGIN, HAIR = 1.03, 1.001
 
 _FOLDS = 5
 _BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it
-_MIN_STEPS = 15
+MIN_STEPS = 15
 _FORECASTS, _SINGLE_STEPS = 600, 2000  # the most that a fold is judged on
 _SAMPLED_ROWS = 100_000  # for the sizes of the states and of their steps
 
@@ -64,7 +64,7 @@ class Split:
 
     def __init__(self, log: Log, horizon: int, history: int | None, enough: float = 0.0) -> None:
         self.log, steps = log, len(log.states) - len(log.lengths)
-        if steps < (fewest := _MIN_STEPS if horizon > 1 else _FOLDS):
+        if steps < (fewest := MIN_STEPS if horizon > 1 else _FOLDS):
             raise InputError(f"the data holds {steps} step(s), and a fit needs at least {fewest}. Record more.")
         ranked = np.sort(log.lengths)
         typical = int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
