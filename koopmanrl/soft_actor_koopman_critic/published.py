@@ -15,7 +15,7 @@ from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 class PublishedSakc(SacLearner):
     _settings: SakcSettings
 
-    def __init__(self, settings: SakcSettings, simulator: Simulator, dictionary: Dictionary | None) -> None:
+    def __init__(self, settings: SakcSettings, simulator: Simulator, dictionary: Dictionary | None = None) -> None:
         self._dictionary = dictionary
         phi, _ = agent_dictionaries(settings, simulator, dictionary)
         super().__init__(settings, simulator, "koopman", phi.size(simulator.state_size))
