@@ -45,6 +45,8 @@ SWITCHES: dict[str, dict[str, Any]] = {
     },
     "growing_horizon": {"learning.rounds._SHORTEST": 8.0},
     "restless": {"learning.rounds._RESTLESS": 1e30},
+    "outrun": {"learning.rounds._outruns": lambda *_: False},
+    "kept_form": {"models.fitting._MORE_DATA": 1},
     "cooling": {"learning.rounds._COOLING": 1},
     "near": {"learning.pool._NEAR": 0},
     "saturation": {f"{SAKC}.actor.SATURATION_PRICE": 0},

@@ -20,7 +20,7 @@ from koopmanrl.learning.pool import Pool
 from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.learning.world import World
 from koopmanrl.models.noise import significant_fit
-from koopmanrl.models.region import within_reach
+from koopmanrl.models.region import walls, within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
 from koopmanrl.runs.config import resolve
@@ -194,6 +194,13 @@ def test_a_clipped_state_does_not_bend_the_model():
 
     _, world = first_model("skvi", gym.wrappers.TimeLimit(Brimming(), 100), num_paths=200)
     assert world.model.error < 1e-6 and world.states.undo(world.dynamics.limits)[1, 0] == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounded_readings_show_a_wall_only_where_they_pile_up(seed):
+    readings = np.random.default_rng(seed).uniform(-1, 1, (5000, 2)).round(1)
+    readings[:, 1] = np.minimum(readings[:, 1], 0.7)
+    assert walls(readings).tolist() == [[-np.inf, -np.inf], [np.inf, 0.7]]
 
 
 def test_a_single_clipped_row_does_not_bend_it_either():

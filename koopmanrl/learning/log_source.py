@@ -22,7 +22,7 @@ from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model, least_error
 from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order, some
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import off_the_walls, walls, within_reach
+from koopmanrl.models.region import off_the_walls, trusted_box, walls, within_reach
 from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
@@ -61,8 +61,8 @@ class LogSource(Source):
             "history": history,
             "rows": len(log.states),
             "rows_used": len(used.states),
-            "states": _covered(used.states),
-            "actions": _covered(used.actions),
+            "states": trusted_box(used.states, _MARGIN),
+            "actions": trusted_box(used.actions, _MARGIN),
             "idle_action": log.actions.mean(axis=0).clip(self.low, self.high),
             "state_names": list(log.state_names),
             "action_names": list(log.action_names),
@@ -162,8 +162,3 @@ class LogSource(Source):
     def restore(self, state: State) -> None:
         self._known = state
         self._read_goal(state["state_names"], state["action_names"])
-
-
-def _covered(values: Array) -> Array:
-    margin = _MARGIN * np.ptp(values, axis=0)
-    return np.array([values.min(axis=0) - margin, values.max(axis=0) + margin])

@@ -41,6 +41,12 @@ def annealed(alpha: float, progress: float) -> float:
     return float(alpha * _COOLING**progress)
 
 
+def _outruns(new: Transitions, seen: Array) -> bool:
+    """Imagined states are kept near those seen, so a model that the policy outruns is wrong however well it fits."""
+    middle = (seen.max(axis=0) + seen.min(axis=0)) / 2
+    return bool((np.abs(new.x_next - middle) > np.ptp(seen, axis=0)).any())
+
+
 class RoundLearner(Learner):
     """Keeps two policies: the latest iterate, which learning goes on from, and the best, which the user gets.
 
@@ -156,21 +162,15 @@ class RoundLearner(Learner):
         if number == 0:
             self._data, self._starts = self._source.first_data()
         elif new := self._source.more_data(self._best, self.env_steps, number, self._accurate):
-            surprise = self._surprise(new)
-            self._data = Transitions.join([self._data, new])
+            old, self._data = self._data, Transitions.join([self._data, new])
+            surprise = np.inf if _outruns(new, np.vstack([old.x_next, self._starts])) else self._error_on(new)
         self.env_steps = len(self._data) if self._source.counted else 0
         return surprise
 
-    def _surprise(self, new: Transitions) -> float:
+    def _error_on(self, new: Transitions) -> float:
         assert self._model is not None
-        seen = np.vstack([self._data.x_next, self._starts])
-        # Imagined states are kept near the data, so a model that the policy outruns is wrong however well it fits.
-        middle = (seen.max(axis=0) + seen.min(axis=0)) / 2
-        if (np.abs(new.x_next - middle) > np.ptp(seen, axis=0)).any():
-            return np.inf
-        data = Transitions.join([self._data, new])
-        misses = self._model.step(new.x, new.u).clip(*walls(data.x_next)) - new.x_next
-        step = root_mean_square(data.x_next - data.x)
+        misses = self._model.step(new.x, new.u).clip(*walls(self._data.x_next)) - new.x_next
+        step = root_mean_square(self._data.x_next - self._data.x)
         return float(root_mean_square((misses / np.where(step > 0, step, 1.0)).ravel()))
 
     def _refit(self, new_data: bool) -> World:

@@ -9,6 +9,7 @@ from koopmanrl.tasks.cost import Cost
 
 FEWEST_ROWS = 400  # are kept, however far away they are
 _UNTYPICAL_STARTS = 0.02  # starts that are all cheaper than this share of the data say nothing of what matters
+_PILE, _NEIGHBOURS = 2, 10  # a wall is hit so many times as often as any of so many values next to it
 _MARGIN = 0.5  # of the data's range: how far beyond it imagined states may go
 
 
@@ -32,6 +33,10 @@ def walls(x: Array, hits: int = 2) -> Array:
     counts = (x[:, None] == extremes).sum(axis=0)
     # A coordinate that spends most of its time at its extremes is a constant or a switch.
     clipped = (counts >= hits) & (counts.sum(axis=0) < len(x) / 2)
+    for side, column in np.argwhere(clipped & (counts > 1)):
+        # Rounded readings repeat every value. Only at a wall do they pile up.
+        levels = np.unique(x[:, column], return_counts=True)[1][:: -1 if side else 1]
+        clipped[side, column] = levels[0] >= _PILE * levels[1 : 1 + _NEIGHBOURS].max()
     limits = np.where(clipped, extremes, none)
     return limits if off_the_walls(x, limits).mean() >= 0.5 else np.broadcast_to(none, limits.shape)
 
@@ -41,9 +46,9 @@ def off_the_walls(x: Array, limits: Array) -> Array:
     return np.asarray(((x > limits[0]) & (x < limits[1])).all(axis=1))
 
 
-def trusted_box(points: Array) -> Array:
+def trusted_box(points: Array, share: float | None = None) -> Array:
     """(2, n). Unconfined, a path that the model loses would overflow and spoil every fit that it is in."""
-    margin = _MARGIN * np.ptp(points, axis=0)
+    margin = (share or _MARGIN) * np.ptp(points, axis=0)
     return np.array([points.min(axis=0) - margin, points.max(axis=0) + margin])
 
 

@@ -21,9 +21,11 @@ from koopmanrl.tasks.environment_cost import POOR_FIT
 from koopmanrl.tasks.quadratic import QuadraticCost, quadratic_in_action
 
 _FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new fit
-_PROBE = 0.5  # of the actions' half range: how far apart the few actions are that the value's tensor is fitted on
+# Of the actions' half range: how far apart the few actions are that the value's tensor is fitted on. They span nearly
+# all of it, since a quadratic through near ones misses an actuator that saturates.
+_PROBE = 0.9
 _TENSOR_DAMPING = 1e-7
-_COST_PROBE = 0.3  # likewise, of the actions around the policy's own on which their cost is fitted
+_COST_PROBE = 0.3  # of the half range too, for the actions around the policy's own on which their cost is fitted
 _ACTION_TOLERANCE = 1e-3  # of the range, for imagined actions
 
 
