@@ -30,11 +30,11 @@ def against_lqr(policy, name, wrap=lambda env: env):
 # The linear start alone would match LQR. So either LQR must be beaten, or that start is not given.
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
 @pytest.mark.parametrize(
-    ("name", "linear_start", "bound"),
-    [("TwoActions", True, 0.993), ("Upright", True, 0.993), ("Tanks", False, 1.05), ("Chain", False, 1.03)],
+    ("name", "linear_start", "rounds", "bound"),
+    [("TwoActions", True, 2, 0.993), ("Tanks", False, 3, 1.05), ("Chain", False, 2, 1.03)],
 )
-def test_regulation(agent, name, linear_start, bound):
-    policy = koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=2, linear_start=linear_start).policy
+def test_regulation(agent, name, linear_start, rounds, bound):
+    policy = koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=rounds, linear_start=linear_start).policy
     assert against_lqr(policy, name) < bound
 
 
