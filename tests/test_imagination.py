@@ -32,7 +32,7 @@ from koopmanrl.tasks.quadratic import QuadraticCost
 def first_model(agent, env, **given):
     """A learner, and the model that it makes of its random paths."""
     agent, simulator = find_agent(agent), Simulator(gym.make(env) if isinstance(env, str) else env)
-    learner = agent.build(resolve(agent, {"num_starts": 100} | given), simulator)
+    learner = agent.build(resolve(agent, {"num_starts": 100} | given), simulator).current
     learner._gather(0)
     world = learner._refit(True)
     learner._pool = Pool.at(world.starts)

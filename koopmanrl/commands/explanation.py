@@ -40,6 +40,8 @@ def explanation(place: str, settings: ExplainSettings) -> Iterator[str]:
         style = Style(threshold, settings.digits, settings.all_terms)
         if tensor is not None:
             dt = tensor.generator_dt or (simulator.dt if simulator else getattr(subject.model, "dt", None))
+            if tensor.stride > 1:
+                dt = tensor.stride * (dt or 1)
             spectrum = _spectrum(tensor, np.array(settings.action or [0.0] * m), dt, settings.all_terms)
             yield _dynamics(subject, tensor, x, u, dt, style, settings.latex)
             yield spectrum

@@ -17,7 +17,7 @@ class EpisodeStream:
     """
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
-        self._simulator, self._seed = simulator, seed
+        self._simulator, self._seed, self._limit = simulator, seed, simulator.episode_steps
         self._begin(0)
 
     def _begin(self, number: int) -> None:
@@ -31,7 +31,7 @@ class EpisodeStream:
         self._actions.append(u)
         self._return += reward
         self.x, ended = x_next, None
-        if terminated or truncated or len(self._actions) == self._simulator.episode_steps:
+        if terminated or truncated or len(self._actions) == self._limit:
             ended = (len(self._actions), self._return)
             self._begin(self._number + 1)
         return x_next, reward, terminated, ended

@@ -9,6 +9,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, as_floats
 from koopmanrl.core.errors import InputError, warn
+from koopmanrl.data.observations import flattened, layout_of
 
 CostCallable = Callable[[Array, Array], Any]  # (rows, n) and (rows, m) -> (rows,)
 
@@ -75,15 +76,20 @@ class Priced(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, cost: CostCallable) -> None:
         super().__init__(env)
-        self.cost = cost
+        self.cost, self._layout = cost, layout_of(env.observation_space)
+
+    def _row(self, observation: Any) -> Array:
+        return np.array(flattened(observation, self._layout) if self._layout else observation, np.float64).reshape(
+            1, -1
+        )
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
-        self._x = np.array(observation, np.float64).reshape(1, -1)
+        self._x = self._row(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         cost = finite_cost(self.cost, self._x, as_floats("the action", action).reshape(1, -1))
         observation, _, terminated, truncated, info = self.env.step(action)
-        self._x = np.array(observation, np.float64).reshape(1, -1)
+        self._x = self._row(observation)
         return observation, -cost.item(), terminated, truncated, info

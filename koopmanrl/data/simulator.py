@@ -1,6 +1,8 @@
-"""Any Gymnasium environment with Box spaces, as flat float64 arrays and whole paths."""
+"""Any Gymnasium environment with Boxes for spaces, as flat float64 arrays and whole paths."""
 
+import pickle
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -9,7 +11,9 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeS
 
 from koopmanrl.core.arrays import Array, as_floats, require_finite
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.seeds import draw_seed
+from koopmanrl.core.seeds import draw_seed, stream
+from koopmanrl.data.exploration import wandering
+from koopmanrl.data.observations import boxes, flattened, layout_of
 from koopmanrl.data.offer import Offer
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.environments import BENCHMARKS
@@ -19,6 +23,7 @@ from koopmanrl.environments.base import System
 Controller = Callable[[Array, int], Array]
 
 _TRANSPARENT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit)
+_LONGEST_PROBE, _USUAL_LIMIT = 5000, 1000  # steps, for an environment that declares no time limit
 
 
 class Simulator:
@@ -28,9 +33,9 @@ class Simulator:
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
         self.env = env
-        self._actions = _box("action", env.action_space)
-        states = _box("observation", env.observation_space)
-        self.state_limits = np.array([states.low.ravel(), states.high.ravel()], np.float64)
+        self._actions, self.layout = _action_box(env.action_space), layout_of(env.observation_space)
+        limits = [[box.low.ravel(), box.high.ravel()] for _, box in boxes(env.observation_space)]
+        self.state_limits = np.hstack(limits, dtype=np.float64)
         self.state_size = self.state_limits.shape[1]
         self.low, self.high = (bound.astype(np.float64).ravel() for bound in (self._actions.low, self._actions.high))
         if not (np.isfinite(self.low).all() and np.isfinite(self.high).all() and (self.low < self.high).all()):
@@ -39,7 +44,6 @@ class Simulator:
                 "Set action_space = gymnasium.spaces.Box(low, high) to the limits of your actuators."
             )
         self.action_size = len(self.low)
-        self.episode_steps = _time_limit(env)
         self.dt = self._time_step()
         # A wrapper may change units or rewards, and then what the inner environment says of itself no longer holds.
         self.wrapped = any(map(_may_alter, _wrappers(env)))
@@ -47,6 +51,27 @@ class Simulator:
         pristine = not self.wrapped and type(inner) in BENCHMARKS.values()
         self.system = inner if pristine and isinstance(inner, System) else None
         self.offer = _outermost_offer(env)
+        self.draws_noise = self.system is not None and self.system.noise_size > 0  # or has been seen to, in a step
+        self.probe: Transitions | None = None  # the episode that showed the time limit, where none is declared
+
+    @cached_property
+    def episode_steps(self) -> int:
+        if limit := _time_limit(self.env):
+            return limit
+        rng = stream(0, "probe")
+        self.probe = self.path(self.following(wandering(_LONGEST_PROBE, self.action_size, rng)), _LONGEST_PROBE, rng)
+        if len(self.probe) == _LONGEST_PROBE and not self.ended:
+            raise InputError(
+                f"the environment has no time limit, and its episode did not end within {_LONGEST_PROBE:,} steps. "
+                "Register it with max_episode_steps=N, or wrap it in gymnasium.wrappers.TimeLimit(env, N)."
+            )
+        # A termination says nothing of how long a better controller may go on.
+        return max(len(self.probe), _USUAL_LIMIT) if self.probe.terminated[-1] else len(self.probe)
+
+    def following(self, actions: Array, policy: Controller | None = None) -> Controller:
+        """The actions (steps, m) in turn, in units of the half range, about the middle or about a policy's own."""
+        middle, half = (self.high + self.low) / 2, (self.high - self.low) / 2
+        return lambda x, step: (policy(x, step) if policy else middle[None]) + half * actions[step]
 
     def attribute(self, name: str) -> Any:
         """An optional attribute of the environment, found through its wrappers."""
@@ -80,6 +105,8 @@ class Simulator:
         return self._observed(observation), reward, bool(terminated), bool(truncated)
 
     def _observed(self, observation: Any) -> Array:
+        if self.layout:
+            observation = flattened(observation, self.layout)
         x = np.array(observation, np.float64).ravel()  # a copy: the environment may reuse its array
         if len(x) != self.state_size:
             raise InputError(f"the environment gave {len(x)} observations, but its space has {self.state_size}.")
@@ -104,7 +131,7 @@ class Simulator:
             return run_side_by_side(self.system, controller, self.starts(paths, rng), steps, rng)
         parts, left = [], paths * steps
         while left:
-            parts.append(self._path(controller, min(steps, left), rng))
+            parts.append(self.path(controller, min(steps, left), rng))
             left -= len(parts[-1])
         return Transitions.join(parts)
 
@@ -112,10 +139,12 @@ class Simulator:
         """`count` whole episodes."""
         if self.system is not None:
             return self.collect(controller, count, self.episode_steps, rng)
-        return Transitions.join([self._path(controller, self.episode_steps, rng) for _ in range(count)])
+        return Transitions.join([self.path(controller, self.episode_steps, rng) for _ in range(count)])
 
-    def _path(self, controller: Controller, steps: int, rng: np.random.Generator) -> Transitions:
+    def path(self, controller: Controller, steps: int, rng: np.random.Generator) -> Transitions:
+        """From a reset, for at most `steps`. Afterwards `ended` says whether the environment ended the episode."""
         x, rows = self.reset(draw_seed(rng)), []
+        drawn = self._drawn()
         for step in range(steps):
             u = np.clip(controller(x[None], step)[0], self.low, self.high)
             require_finite("the policy's action", u)
@@ -123,9 +152,15 @@ class Simulator:
             x_next, reward, terminated, truncated = self.step(u)
             rows.append((x, u, x_next, -reward, terminated, step == 0))
             x = x_next
-            if terminated or truncated:
+            self.ended = terminated or truncated
+            if self.ended:
                 break
+        self.draws_noise |= self._drawn() != drawn
         return Transitions(*(np.array(column) for column in zip(*rows, strict=True)))
+
+    def _drawn(self) -> bytes:
+        """The state of the environment's own generator, whichever kind that is."""
+        return pickle.dumps(self.env.unwrapped.np_random)
 
 
 def run_side_by_side(
@@ -166,24 +201,18 @@ def _outermost_offer(env: gymnasium.Env) -> Offer | None:
     return None
 
 
-def _box(role: str, space: gymnasium.Space) -> gymnasium.spaces.Box:
-    if isinstance(space, gymnasium.spaces.Box) and (role == "observation" or np.issubdtype(space.dtype, np.floating)):
+def _action_box(space: gymnasium.Space) -> gymnasium.spaces.Box:
+    if isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating):
         return space
-    advice = {
-        "observation": "Wrap the environment in gymnasium.wrappers.FlattenObservation.",
-        "action": "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats.",
-    }
-    raise InputError(f"the {role} space must be a continuous Box, not {space}. {advice[role]}")
+    raise InputError(
+        f"the action space must be a continuous Box, not {space}. "
+        "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats."
+    )
 
 
-def _time_limit(env: gymnasium.Env) -> int:
+def _time_limit(env: gymnasium.Env) -> int | None:
     # Gymnasium has no public name for the limit of an environment that was not registered.
     limits = [each._max_episode_steps for each in _wrappers(env) if isinstance(each, TimeLimit)]  # noqa: SLF001
     if limits:
         return int(min(limits))
-    if isinstance(env.unwrapped, System):
-        return env.unwrapped.episode_steps
-    raise InputError(
-        "the environment has no time limit, so its episodes may never end. Register it with max_episode_steps=N, "
-        "or wrap it in gymnasium.wrappers.TimeLimit(env, N)."
-    )
+    return env.unwrapped.episode_steps if isinstance(env.unwrapped, System) else None

@@ -34,6 +34,7 @@ class KoopmanTensor:
     K: Array
     decoder: Array  # (n, |φ|): x ≈ decoder·φ(x)
     chosen_setting: float | None
+    stride = 1  # the environment's steps that one step of an agent's tensor spans, under their mean action
 
     def __init__(
         self,
@@ -66,7 +67,8 @@ class KoopmanTensor:
         x = as_rows("x", x)
         u, x_next = as_rows("u", u, len(x)), as_rows("x_next", x_next, *x.shape)
         check_size(self._unfitted[0].size(x.shape[1]), self._unfitted[1].size(u.shape[1]), len(x))
-        phi, psi = fitted_and_checked(self._unfitted[0], x), fitted_and_checked(self._unfitted[1], u)
+        phi = fitted_and_checked(self._unfitted[0].fit_steps(x, u, x_next), x)
+        psi = fitted_and_checked(self._unfitted[1], u)
         setting = self.regressor_setting
         if self.regressor == "ols":
             problem = tensor_problem(phi, psi, x, u, x_next, generator_dt=self.generator_dt)
@@ -135,13 +137,14 @@ class KoopmanTensor:
             "chosen_setting": self.chosen_setting,
             "lstsq_driver": self.lstsq_driver,
             "generator_dt": self.generator_dt,
-        }
+        } | ({"stride": self.stride} if self.stride > 1 else {})
 
     @classmethod
     def from_state(cls, state: State) -> KoopmanTensor:
         dictionaries = (dictionary_from_state(state[name]) for name in ("state_dictionary", "action_dictionary"))
         tensor = cls(*dictionaries, lstsq_driver=state["lstsq_driver"], generator_dt=state["generator_dt"])
         tensor.regressor, tensor.regressor_setting = state["regressor"], state["regressor_setting"]
+        tensor.stride = state.get("stride", 1)
         return tensor.filled(state["K"], state["decoder"], state["action_size"], state["chosen_setting"])
 
     def __repr__(self) -> str:

@@ -15,6 +15,7 @@ from koopmanrl.policies.base import Policy
 from koopmanrl.policies.linear import lqr_on_true_model
 
 _NOISY_REPEATS, _NOISE_SEED = 16, 8
+_EVALUATED_STEPS, _EPISODES = 5000, (5, 20)  # at the end of a run, so that long episodes do not take longer than it did
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ def episode_costs(controller: Controller, simulator: Simulator, episodes: int, s
 
 def _mean(costs: Array) -> float | None:
     return float(costs.mean()) if np.isfinite(costs).all() else None
+
+
+def default_episodes(simulator: Simulator) -> int:
+    return int(np.clip(_EVALUATED_STEPS // simulator.episode_steps, *_EPISODES))
 
 
 def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evaluation:

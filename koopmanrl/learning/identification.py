@@ -14,7 +14,13 @@ from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.models.settings import Hints, ModelSettings
 
 ONE_STEP_HINTS = Hints(enough=1e-3)  # a finer model would only slow the rollouts
+_MOST_VARIABLES = 26
 _MAX_NUMBERS = 400_000_000  # 3.2 GB of float64
+
+
+def is_small(n: int, m: int) -> bool:
+    """Whether a full quadratic of so many states and actions is within reach of the first round."""
+    return n + m <= _MOST_VARIABLES
 
 
 def model_settings(settings: TensorSettings, **others: Any) -> ModelSettings:

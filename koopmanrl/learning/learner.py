@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy
@@ -48,6 +49,10 @@ class Learner(ABC):
 
     def model(self) -> Model | None:
         """The model to store beside the policy, for a run on logs."""
+        return None
+
+    def seen_data(self) -> Transitions | None:
+        """The simulator's steps that it has learnt from, if it keeps them."""
         return None
 
     def facts(self) -> dict[str, Any]:

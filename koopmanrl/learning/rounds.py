@@ -94,6 +94,7 @@ class RoundLearner(Learner):
         surprise = self._gather(number)
         new_data = number == 0 or self.env_steps > steps_before
         world = self._refit(new_data)
+        self._source.vet_model(world, self.env_steps, number)
         self._accurate = max(surprise, world.model.error or 0.0, world.task.cost.error) < ACCURATE
         world.discount = self._discount(1 if self._accurate or number == last_round else number / last_round)
 
@@ -110,6 +111,8 @@ class RoundLearner(Learner):
         change = max(before - verdict(self._best).cost, abs(verdict(self._latest).cost - before) / _RESTLESS)
         model_is_final = self._accurate or not self._source.counted
         converged = number > 0 and model_is_final and change <= settings.tolerance * abs(before)
+        if converged:
+            self._source.vet_result(world, self._imagined(world, self._best), self.env_steps)
         # Once it has converged, only the last round is left, whose small steps polish the policy.
         self.done = last_round if converged and number < last_round else number + 1
         if self.done == self.total:
@@ -190,7 +193,7 @@ class RoundLearner(Learner):
 
     def _describe(self, world: World) -> dict[str, Any]:
         model = world.model
-        about = {"dictionary": model.dictionaries, "relative_error": model.error, "noisy": model.noise is not None}
+        about = {"dictionary": model.dictionaries, "relative_error": model.error, "noisy": self._source.noisy(model)}
         return {"model": about, "cost": world.task.cost.describe()}
 
     def policy(self) -> Policy:
@@ -198,6 +201,13 @@ class RoundLearner(Learner):
 
     def model(self) -> Model | None:
         return None if self._source.counted else self._model
+
+    def seen(self) -> tuple[Transitions, Array]:
+        """The data, and the first states of episodes."""
+        return self._data, self._starts
+
+    def seen_data(self) -> Transitions | None:
+        return self._data if self._source.counted else None
 
     def facts(self) -> dict[str, Any]:
         return self._facts | self._source.facts()

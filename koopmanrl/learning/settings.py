@@ -66,6 +66,12 @@ class ImaginationSettings(TensorSettings):
         3.0, "weight of the value's slopes in its fit, beside its levels", least=0, only=_IMAGINED
     )
     keep_best: bool = setting(True, "keep the iterate that the model judges best, not the last", only=_IMAGINED)
+    trials: bool | None = setting(
+        False, "learn the features too, and choose by real episodes (auto: if the task needs it)", only=_IMAGINED
+    )
+    trial_updates: float = setting(
+        0.2, "then, updates of the policy in the model for each real step", above=0, most=100, only=_IMAGINED
+    )
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, model_settings
 from koopmanrl.learning.learner import Episode
+from koopmanrl.learning.outgrowing import beyond_a_fitted_cost, stays_far_from_the_goal
 from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model
@@ -29,7 +30,13 @@ from koopmanrl.tasks.termination import Termination
 _PROBE_STEPS = 100  # a round's steps while the model is accurate
 _LONGEST_PATH = 250  # a policy that has come to rest shows nothing new
 _EXPLORATION = (0.05, 0.25)  # of the actions' range: the least and the greatest amplitude of the noise on a path
+_FAILED = 0.1  # of a step: a model with a larger error has failed, unless that is noise
+_WORTH_TRIALS = 500  # steps that must be left for them
 _REACH = 16  # states dearer than so many times the dearest start are left out of the fit
+
+
+class Outgrown(Exception):
+    """The task needs more than fixed features and a policy that the model chooses. The message says why."""
 
 
 class Source(ABC):
@@ -56,6 +63,16 @@ class Source(ABC):
     @abstractmethod
     def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
         """The model of the relevant data. `units` are those in which it will be asked about states."""
+
+    def vet_model(self, world: World, used: int, number: int) -> None:  # noqa: B027
+        """Raise Outgrown if this round's model will not do, and there is a better way."""
+
+    def vet_result(self, world: World, act: Act, used: int) -> None:  # noqa: B027
+        """Likewise, for a policy that has converged."""
+
+    def noisy(self, model: Model) -> bool:
+        """Whether the model's error may be noise."""
+        return model.noise is not None
 
     def monitor(self, policy: Policy, step: int) -> list[Episode]:
         return []
@@ -95,6 +112,8 @@ class SimulatorSource(Source):
     def first_data(self) -> tuple[Transitions, Array]:
         seed, simulator = self._settings.seed, self._simulator
         data = simulator.random_paths(self._paths, self._steps, stream(seed, "identification"))
+        if simulator.probe:
+            data = Transitions.join([data, simulator.probe])
         resets = simulator.starts(self._settings.num_starts, stream(seed, "starts"))
         return data, np.vstack([data.x[data.first], resets.reshape(-1, simulator.state_size)])
 
@@ -121,7 +140,28 @@ class SimulatorSource(Source):
 
     def task(self, data: Transitions, starts: Array) -> Task:
         cost = environment_cost(self._simulator, data)
+        if self._may_go_on(len(data)) and (reason := beyond_a_fitted_cost(cost, data, starts)):
+            raise Outgrown(reason)
         return Task(cost, starts, self.low, self.high, self.episode_steps, Termination.fit(data, cost))
+
+    def _may_go_on(self, used: int) -> bool:
+        return self._settings.trials is None and self._settings.total_timesteps - used >= _WORTH_TRIALS
+
+    def vet_model(self, world: World, used: int, number: int) -> None:
+        settings, cost = self._settings, world.task.cost
+        asked_for = (self._dictionary, settings.state_order, settings.action_order, settings.regressor_setting)
+        # The first random paths are few, so a known cost gets the benefit of the doubt until there are more.
+        doubtful = (world.model.error or 0.0) > _FAILED and (number > 0 or not cost.exact)
+        explained = any(each is not None for each in asked_for) or (self.noisy(world.model) and cost.exact)
+        if self._may_go_on(used) and doubtful and not explained:
+            raise Outgrown("fixed features do not predict the steps")
+
+    def vet_result(self, world: World, act: Act, used: int) -> None:
+        if self._may_go_on(used) and stays_far_from_the_goal(world, act):
+            raise Outgrown("the goal lies beyond the data")
+
+    def noisy(self, model: Model) -> bool:
+        return model.noise is not None and self._simulator.draws_noise
 
     def relevant(self, data: Transitions, task: Task) -> Transitions:
         return data[within_reach(task.cost, data.x, task.starts, data.u.mean(axis=0), _REACH) | data.terminated]
@@ -149,3 +189,9 @@ class SimulatorSource(Source):
 
     def facts(self) -> dict[str, Any]:
         return {"extra_resets": self._settings.num_starts}
+
+    def state(self) -> State:
+        return {"draws_noise": self._simulator.draws_noise}
+
+    def restore(self, state: State) -> None:
+        self._simulator.draws_noise |= state.get("draws_noise", False)

@@ -12,7 +12,9 @@ _NO_VARIANCE = 1e-30  # in place of zero, whose root has no slope
 class Tape:
     """Room for `steps` imagined steps, and for what their backward pass needs."""
 
-    def __init__(self, dynamics: "Dynamics", steps: int, batch: int, keep: bool) -> None:
+    def __init__(self, dynamics: "Dynamics", steps: int, batch: int, keep: bool, backward: bool = True) -> None:
+        """With `keep`, every step's features stay; and unless `backward` is off, all that its gradient needs."""
+
         def room(count: int, rows: int) -> Array:
             return np.zeros((count, rows, batch), dynamics.dtype)
 
@@ -21,6 +23,7 @@ class Tape:
         slots = steps if keep else 1
         self.phi, self.psi = room(slots, dynamics.phi.size), room(slots, dynamics.psi.size)
         self.heads = room(slots, len(dynamics.matrix))
+        self.lifts = [dynamics.phi.twin() if keep and backward else dynamics.phi for _ in range(slots)]
 
 
 class Dynamics:
@@ -59,7 +62,7 @@ class Dynamics:
     def step(self, tape: Tape, t: int) -> None:
         """Fill the state t + 1 from the state and the action t."""
         slot, z = t % len(tape.phi), tape.states[t]
-        heads = np.matmul(self.matrix, self.phi(z, tape.phi[slot]), out=tape.heads[slot])
+        heads = np.matmul(self.matrix, tape.lifts[slot](z, tape.phi[slot]), out=tape.heads[slot])
         psi = self.psi(tape.actions[t], tape.psi[slot])
         _advance(z, heads, psi, tape.noise[t], self._floor, self.limits, tape.states[t + 1])
 
@@ -68,7 +71,7 @@ class Dynamics:
         heads, psi = tape.heads[t], tape.psi[t]
         d_heads, d_psi = np.empty_like(heads), np.zeros(psi.shape, self.dtype)
         _advance_backward(tape.states[t + 1], heads, psi, tape.noise[t], self._floor, self.limits, d_z, d_heads, d_psi)
-        self.phi.backward(tape.states[t], tape.phi[t], self.matrix.T @ d_heads, d_z)
+        tape.lifts[t].backward(tape.states[t], tape.phi[t], self.matrix.T @ d_heads, d_z)
         self.psi.backward(tape.actions[t], psi, d_psi, d_a)
 
 

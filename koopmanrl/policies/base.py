@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from koopmanrl.core.arrays import Array, as_points
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
+from koopmanrl.data.observations import flattened
 from koopmanrl.data.simulator import Controller
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
@@ -42,18 +44,28 @@ class Policy(ABC):
 
     kind: ClassVar[str]
     observation_shape: tuple[int, ...] = ()  # of an observation that is not flat
+    observation_layout: Sequence[Any] = ()  # of one that is a Dict or a Tuple
 
     def __init__(self, state_size: int, low: Array, high: Array, value: Value | None) -> None:
         self.state_size, self.low, self.high, self.value = state_size, low, high, value
         self._rng: np.random.Generator | None = None
 
     def act(
-        self, observations: ArrayLike, deterministic: bool = True, *, rng: np.random.Generator | None = None
+        self,
+        observations: ArrayLike | Mapping[str, Any],
+        deterministic: bool = True,
+        *,
+        rng: np.random.Generator | None = None,
     ) -> Array:
         """(n,) -> (m,), or (batch, n) -> (batch, m), within the action bounds.
 
         With `deterministic=False` the action is sampled, from `rng` or else from the policy's own seeded stream.
+        Dict and Tuple observations are taken as the environment gives them, or flat.
         """
+        if self.observation_layout and isinstance(observations, Mapping | tuple):
+            observations = flattened(observations, list(self.observation_layout))
+        if isinstance(observations, Mapping):
+            raise InputError("this policy was not trained on Dict observations: give it an array.")
         if self.observation_shape and np.shape(observations)[-len(self.observation_shape) :] == self.observation_shape:
             observations = np.reshape(observations, (*np.shape(observations)[: -len(self.observation_shape)], -1))
         x = as_points("observations", observations, self.state_size)
@@ -98,6 +110,8 @@ class Policy(ABC):
 
     def to_state(self) -> State:
         common = {"state_size": self.state_size, "low": self.low, "high": self.high, "shape": self.observation_shape}
+        if self.observation_layout:
+            common["layout"] = self.observation_layout
         return {"kind": self.kind, "value": self.value and self.value.state(), **common, **self.arguments()}
 
     @classmethod

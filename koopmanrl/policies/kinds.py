@@ -2,6 +2,7 @@
 
 from koopmanrl.core.storage import State
 from koopmanrl.policies.base import Policy, Value
+from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.policies.logged import LoggedPolicy
@@ -9,7 +10,7 @@ from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.policies.value import ValuePolicy
 
 KINDS: dict[str, type[Policy]] = {
-    kind.kind: kind for kind in (GaussianPolicy, LinearPolicy, LoggedPolicy, ResidualPolicy, ValuePolicy)
+    kind.kind: kind for kind in (FeaturePolicy, GaussianPolicy, LinearPolicy, LoggedPolicy, ResidualPolicy, ValuePolicy)
 }
 
 
@@ -18,6 +19,7 @@ def policy_from_state(state: State) -> Policy:
     if "inner" in state:
         arguments["inner"] = policy_from_state(state["inner"])
     kind, shape = arguments.pop("kind"), arguments.pop("shape", ())
+    layout = arguments.pop("layout", [])
     policy = KINDS[kind].from_state(arguments)
-    policy.observation_shape = tuple(shape)
+    policy.observation_shape, policy.observation_layout = tuple(shape), layout
     return policy

@@ -25,7 +25,7 @@ from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
-from koopmanrl.learning.evaluation import evaluate
+from koopmanrl.learning.evaluation import default_episodes, evaluate
 from koopmanrl.learning.learner import Episode, Report
 from koopmanrl.learning.settings import TensorSettings, UserCode
 from koopmanrl.policies.base import Policy
@@ -72,15 +72,17 @@ class Training:
                 return
             self.episodes += report.episodes
             self.policy = copy.copy(learner.policy())
-            if self.simulator is not None and len(shape := self.simulator.env.observation_space.shape or ()) > 1:
-                self.policy.observation_shape = shape
+            if self.simulator is not None:
+                self.policy.observation_layout = self.simulator.layout
+                if len(shape := self.simulator.env.observation_space.shape or ()) > 1:
+                    self.policy.observation_shape = shape
             yield report
 
     def summary(self) -> dict[str, Any]:
         """Evaluates the policy, if the run went well."""
         evaluation = None
         if self.policy is not None and self.simulator is not None and not self.failure:
-            evaluation = dataclasses.asdict(evaluate(self.policy, self.simulator))
+            evaluation = dataclasses.asdict(evaluate(self.policy, self.simulator, default_episodes(self.simulator)))
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
         return {
             "format_version": FORMAT_VERSION,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from koopmanrl.learning.choosing_source import required_simulator, source_for
 from koopmanrl.learning.settings import UserCode
 from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.building import default_learner, required_simulator
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
 
 if TYPE_CHECKING:
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 def _build(settings: SkviSettings, simulator: Simulator | None, code: UserCode) -> Learner:
     if settings.backup == "imagined":
+        from koopmanrl.soft_koopman_value_iteration.by_trials import TrialSkvi
         from koopmanrl.soft_koopman_value_iteration.imagined import ImaginedSkvi
 
-        return ImaginedSkvi(settings, source_for(settings, simulator, code))
+        return default_learner(settings, simulator, code, lambda source: ImaginedSkvi(settings, source), TrialSkvi)
     from koopmanrl.soft_koopman_value_iteration.published import PublishedSkvi
 
     return PublishedSkvi(settings, required_simulator(settings, simulator), code.state_dictionary)

@@ -1,7 +1,10 @@
 """Which cost an environment asks for: the `cost(x, u)` that it offers, or minus its rewards."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.data.offer import Offer
 from koopmanrl.data.simulator import Simulator
@@ -36,6 +39,22 @@ def fitted_environment_cost(simulator: Simulator, data: Transitions) -> Quadrati
         cost = fit_cost(ordinary.x, ordinary.u, ordinary.cost, "rewards", QuadraticCost)
     assert isinstance(cost, QuadraticCost)
     return cost
+
+
+def offered_costs(simulator: Simulator, data: Transitions) -> Array:
+    """What each step cost the agent: as offered or, without an offer that holds, minus the reward."""
+    if not (offer := simulator.offer) or not _holds(offer, _ordinary(data)):
+        return data.cost
+    return np.where(data.terminated, data.cost, offer.cost(data.x, data.u))
+
+
+def offered_function(simulator: Simulator, data: Transitions) -> Cost | None:
+    """The offered cost, if the data's costs are its values."""
+    offer, data = simulator.offer, _ordinary(data.thinned(_MAX_ROWS))
+    with suppress(InputError):
+        if offer and np.allclose(offer.cost(data.x, data.u), data.cost, rtol=1e-4, atol=1e-6):
+            return as_given(offer.function, data.x, data.u, simulator.low, simulator.high, OFFERED)
+    return None
 
 
 def _ordinary(data: Transitions) -> Transitions:

@@ -13,6 +13,7 @@ from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 _PROBES = 10_000  # in the box of the data, and as many in a box three times as wide, which holds all imagined states
+_MOST_UNKNOWNS = 400  # of a quadratic that is worth fitting
 _SAME = 1e-8  # of the spread of the costs: what rounding leaves between a quadratic and its fit
 
 
@@ -33,7 +34,7 @@ def as_given(function: CostCallable, x: Array, u: Array, low: Array, high: Array
         return function
     values = finite_cost(function, x, u)
     given = FunctionCost(function, float(values.max()), source)
-    if len(x) <= Monomials(2).size(x.shape[1] + u.shape[1]):
+    if min(len(x), _MOST_UNKNOWNS) <= Monomials(2).size(x.shape[1] + u.shape[1]):
         return given
     quadratic = QuadraticCost.fit(x, u, values)
     assert quadratic is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,10 @@ class Dictionary(ABC):
 
     def fit(self, x: Array) -> Dictionary:
         """This dictionary with whatever was left open chosen from the points x (rows, n). It is not changed itself."""
+        return self
+
+    def fit_steps(self, x: Array, u: Array, x_next: Array) -> Dictionary:
+        """Likewise, for what is chosen from whole transitions. A tensor calls this before `fit`."""
         return self
 
     def names(self, variables: Sequence[str]) -> list[str]:
@@ -127,6 +132,10 @@ class Lift:
         self.forward(z, features)
         return features
 
+    def twin(self) -> Lift:
+        """One for another step of a rollout. It need be new only if `forward` keeps something for `backward`."""
+        return self
+
     def forward(self, z: Array, features: Array) -> None:
         features[:] = self._dictionary(self._units.undo(z.T)).T
 
@@ -151,6 +160,9 @@ class Joined(Dictionary):
 
     def fit(self, x: Array) -> Dictionary:
         return Joined([part.fit(x) for part in self.parts])
+
+    def fit_steps(self, x: Array, u: Array, x_next: Array) -> Dictionary:
+        return Joined([part.fit_steps(x, u, x_next) for part in self.parts])
 
     def names(self, variables: Sequence[str]) -> list[str]:
         return [name for part in self.parts for name in part.names(variables)]
@@ -184,6 +196,11 @@ class _JoinedLift(Lift):
     def __init__(self, joined: Joined, units: Standardiser, dtype: np.dtype) -> None:
         super().__init__(joined, units)
         self._lifts = [(part.batch_last(units, dtype), share) for part, share in joined.shares(len(units.scale))]
+
+    def twin(self) -> Lift:
+        other = copy(self)
+        vars(other).update(_lifts=[(lift.twin(), share) for lift, share in self._lifts])
+        return other
 
     def forward(self, z: Array, features: Array) -> None:
         for lift, share in self._lifts:

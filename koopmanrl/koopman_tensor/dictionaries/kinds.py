@@ -5,14 +5,23 @@ from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Joined
 from koopmanrl.koopman_tensor.dictionaries.fourier import Fourier
 from koopmanrl.koopman_tensor.dictionaries.gaussians import Gaussians
+from koopmanrl.koopman_tensor.dictionaries.learnt import Learnt
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
+from koopmanrl.koopman_tensor.dictionaries.projected import Projected
 
-KINDS: dict[str, type[Dictionary]] = {"Monomials": Monomials, "Gaussians": Gaussians, "Fourier": Fourier}
+KINDS: dict[str, type[Dictionary]] = {
+    "Monomials": Monomials,
+    "Gaussians": Gaussians,
+    "Fourier": Fourier,
+    "Learnt": Learnt,
+}
 
 
 def dictionary_state(dictionary: Dictionary) -> State:
     if type(dictionary) is Joined:
         return {"kind": "Joined", "parts": [dictionary_state(part) for part in dictionary.parts]}
+    if type(dictionary) is Projected:
+        return {"kind": "Projected", **vars(dictionary), "inner": dictionary_state(dictionary.inner)}
     for name, kind in KINDS.items():
         if type(dictionary) is kind:
             return {"kind": name, **dictionary.stored_arguments()}
@@ -22,4 +31,6 @@ def dictionary_state(dictionary: Dictionary) -> State:
 def dictionary_from_state(state: State) -> Dictionary:
     if state["kind"] == "Joined":
         return Joined([dictionary_from_state(part) for part in state["parts"]])
+    if state["kind"] == "Projected":
+        return Projected(dictionary_from_state(state["inner"]), state["centre"], state["matrix"])
     return KINDS[state["kind"]](**{name: value for name, value in state.items() if name != "kind"})

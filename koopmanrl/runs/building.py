@@ -1,7 +1,8 @@
-"""From an agent's settings to its source of data. Nothing numerical is imported until one is built."""
+"""From an agent's settings to its learner. Nothing numerical is imported until one is built."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from koopmanrl.core.errors import InputError, warn
@@ -9,22 +10,35 @@ from koopmanrl.learning.settings import LOG_FIELDS, LogControlSettings, UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.data.simulator import Simulator
+    from koopmanrl.learning.learner import Learner
+    from koopmanrl.learning.rounds import RoundLearner
     from koopmanrl.learning.sources import Source
+    from koopmanrl.trials.learner import NewImprover
 
 
-def source_for(settings: LogControlSettings, simulator: Simulator | None, code: UserCode) -> Source:
+def default_learner(
+    settings: LogControlSettings,
+    simulator: Simulator | None,
+    code: UserCode,
+    by_rounds: Callable[[Source], RoundLearner],
+    improver: NewImprover,
+) -> Learner:
     from koopmanrl.learning.log_source import LogSource
     from koopmanrl.learning.sources import SimulatorSource
+    from koopmanrl.trials.stages import Stages
 
-    if settings.cuda:
-        warn("cuda has no effect here: this agent's model and policy are small, and stay on the CPU.")
     if simulator is not None:
-        return SimulatorSource(settings, required_simulator(settings, simulator), code.state_dictionary)
+        given = (settings, required_simulator(settings, simulator), code.state_dictionary)
+        return Stages(*given, lambda: by_rounds(SimulatorSource(*given)), improver)
     if settings.env_id != LogControlSettings.env_id:
         raise InputError(
             "give an environment or data, not both. `koopmanrl evaluate --env_id` tries the result on one."
         )
-    return LogSource(settings, code)
+    if settings.trials:
+        raise InputError("trials are real episodes, so they need an environment, and not data.")
+    if settings.cuda:
+        warn("cuda has no effect here: a model and a policy from logs are small, and stay on the CPU.")
+    return by_rounds(LogSource(settings, code))
 
 
 def required_simulator(settings: LogControlSettings, simulator: Simulator | None) -> Simulator:

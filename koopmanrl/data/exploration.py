@@ -1,0 +1,26 @@
+"""Noise for the actions. Noise that is drawn afresh at every step cancels out, and takes a system nowhere."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+
+_WHITE = 0.5  # of the amplitude. Without a fresh part, an action's effect could not be told from the last one's.
+_AMPLITUDES = (0.2, 2.0)  # of random actions, over their half range
+_LONGEST_MEMORY, _PIECE = 50, 100  # steps: of random actions, and how long one amplitude and one memory hold
+
+
+def coloured(steps: int, m: int, memory: float, rng: np.random.Generator) -> Array:
+    """(steps, m) of unit variance, correlated over about `memory` steps."""
+    kept, (fresh, slow) = 1 - 1 / memory, rng.standard_normal((2, steps, m))
+    for step in range(1, steps):
+        slow[step] = kept * slow[step - 1] + np.sqrt(1 - kept**2) * slow[step]
+    return np.asarray(_WHITE * fresh + np.sqrt(1 - _WHITE**2) * slow)
+
+
+def wandering(steps: int, m: int, rng: np.random.Generator) -> Array:
+    """(steps, m) within ±1, of many amplitudes and time scales, since nothing is known yet of which ones matter."""
+    pieces = []
+    for _ in range(0, steps, _PIECE):
+        amplitude = np.exp(rng.uniform(*np.log(_AMPLITUDES)))
+        pieces.append(amplitude * coloured(min(steps, _PIECE), m, _LONGEST_MEMORY ** rng.random(), rng))
+    return np.vstack(pieces)[:steps].clip(-1, 1)

@@ -1,0 +1,129 @@
+"""Features that are trained to predict steps."""
+
+from __future__ import annotations
+
+from copy import copy
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from koopmanrl.core.arrays import Array, Standardiser, as_rows, root_mean_square
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import stream
+from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift
+from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
+from koopmanrl.koopman_tensor.dictionaries.scaled import Scaled, ScaledLift, whole_number
+from koopmanrl.networks.fitting import Examples, fit_network
+from koopmanrl.networks.network import Network, Weights, hidden_features
+from koopmanrl.networks.passes import Passes
+
+_STEPS, _DECAY = 1500, 0.03  # of a training by itself
+
+
+class Learnt(Scaled):
+    """`count` features of z = (x − centre)/scale: the second hidden layer of a network whose first has `width` units.
+
+    A tensor's `fit` trains them, unless the two layers are given, so that with 1 and z beside them they predict the
+    step, bilinearly with (1, u). Use them as `Monomials(1) + Learnt()`.
+    """
+
+    def __init__(
+        self,
+        count: int = 64,
+        width: int = 128,
+        *,
+        first: ArrayLike | None = None,
+        second: ArrayLike | None = None,
+        centre: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(centre, scale)
+        self.count, self.width = whole_number("count", count, 1), whole_number("width", width, 1)
+        self.first = self.second = None
+        if first is not None and second is not None:
+            self.first = as_rows("first", first, self.width)
+            self.second = as_rows("second", second, self.count, sum(self.first.shape))
+        elif first is not None or second is not None:
+            raise InputError("give both layers, first and second, or neither.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.count})"
+
+    def size(self, n: int) -> int:
+        return self.count
+
+    def _layers(self) -> tuple[Array, Array]:
+        if self.first is None or self.second is None:
+            raise InputError(
+                f"{self!r} is not trained yet: fit a tensor with it, and take that tensor's state_dictionary. "
+                "An agent trains its own where it needs one, or under trials=True."
+            )
+        return self.first, self.second
+
+    def fit(self, x: Array) -> Dictionary:
+        if (n := self._layers()[0].shape[1] - 1) != x.shape[1]:
+            raise InputError(f"{self!r} was trained on {n} columns, but the data has {x.shape[1]}.")
+        return super().fit(x)
+
+    def fit_steps(self, x: Array, u: Array, x_next: Array) -> Dictionary:
+        if self.first is not None:
+            return self
+        super().fit(x)
+        spread, rng = Standardiser.of_spread(x), stream(0, "learnt dictionary")
+        units = Standardiser(
+            spread.centre if self.centre is None else self.centre, spread.scale if self.scale is None else self.scale
+        )
+        examples = step_examples(units(x), Standardiser.of_spread(u)(u), units(x_next))[0]
+        network = Network(x.shape[1], (self.width, self.count), x.shape[1] * (1 + u.shape[1]), rng)
+        fit_network(network, examples, _STEPS, _DECAY, rng)
+        return features_of(network, units).joined_parts()[1]
+
+    def __call__(self, x: ArrayLike) -> Array:
+        return hidden_features(*self._layers(), self._scaled(x))
+
+    def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
+        return self._vjp_by_lift(x, cotangent)
+
+    def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
+        first, second = (layer.astype(dtype) for layer in self._layers())
+        return _LearntLift(self, units, Weights(first, second, np.empty(0)))
+
+
+def features_of(network: Network, units: Standardiser) -> Dictionary:
+    """A copy of the features (1, z, h₂) of a network that reads states in these units."""
+    first, second = (layer.astype(np.float64) for layer in network.weights[:2])
+    return Monomials(1, **vars(units)) + Learnt(len(second), len(first), first=first, second=second, **vars(units))
+
+
+def step_examples(z: Array, a: Array, z_next: Array, chances: Array | None = None) -> tuple[Examples, Array]:
+    """What the features are trained on, and the size of each state's step, which is the unit of the targets."""
+    size = root_mean_square(z_next - z)
+    targets = (z_next - z) / np.where(size > 0, size, 1)
+    return Examples(z, targets, "robust", np.c_[np.ones(len(a), a.dtype), a], chances), size
+
+
+class _LearntLift(ScaledLift):
+    """Remembers its last forward pass, for one backward pass."""
+
+    def __init__(self, learnt: Learnt, units: Standardiser, weights: Weights) -> None:
+        super().__init__(learnt, units, weights.first.dtype)
+        self._weights = weights
+        self._passes: dict[int, Passes] = {}  # by batch size
+        self._remembered: Array | None = None
+
+    def twin(self) -> Lift:
+        other = copy(self)
+        vars(other).update(_passes={}, _remembered=None)
+        return other
+
+    def forward(self, z: Array, features: Array) -> None:
+        if (batch := z.shape[1]) not in self._passes:
+            self._passes = {batch: Passes(self._weights, 1, batch)}
+        self._passes[batch].inputs[0] = self._own(z)
+        features[:], self._remembered = self._passes[batch].lift()[0], features
+
+    def backward(self, z: Array, features: Array, d_features: Array, d_z: Array) -> None:
+        if self._remembered is None or not np.may_share_memory(self._remembered, features):
+            self.forward(z, np.empty_like(features))
+        self._remembered = None
+        d_z += self._stretch * self._passes[z.shape[1]].lift_backward(d_features)[0]

@@ -1,0 +1,54 @@
+"""Signs that a task needs more than regulation near where random actions lead."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.core.seeds import stream
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.learning.world import Act, World
+from koopmanrl.tasks.cost import Cost
+from koopmanrl.tasks.environment_cost import POOR_FIT
+from koopmanrl.tasks.quadratic import QuadraticCost
+
+_FLAT = 1e-4  # of the costs' spread
+_COVERED = 0.5  # the starts' costs must spread over this share of the data's
+_PATHS, _STEPS = 32, 1000
+_FAR = 0.5  # of the starts' excess over the least cost
+
+
+def shows_no_goal(data: Transitions) -> bool:
+    """Whether no episode has terminated, and the costs so far follow from the actions alone."""
+    if data.terminated.any():
+        return False
+    design, excess = Monomials(2)(Standardiser.of_spread(data.u)(data.u)), data.cost - data.cost[0]
+    misses = design @ np.linalg.lstsq(design, excess)[0] - excess
+    return bool(root_mean_square(misses) <= _FLAT * excess.std())
+
+
+def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | None:
+    """A fit of the rewards holds only near the data, so unless it is exact, the starts must cover the task."""
+    if cost.source == "rewards" and shows_no_goal(data):
+        return "the rewards show no goal yet"
+    if cost.exact:
+        return None
+    if cost.error > POOR_FIT:
+        return "the rewards are far from quadratic"
+    usual = data.u.mean(axis=0)
+    first, seen = (cost(x, np.tile(usual, (len(x), 1))) for x in (starts, data.x))
+    if data.terminated.any() or np.ptp(first) < _COVERED * np.ptp(seen):
+        return "the rewards are not quadratic, and the starts do not cover the task"
+    return None
+
+
+def stays_far_from_the_goal(world: World, act: Act) -> bool:
+    """Whether imagined episodes end about as far from the cheapest state as they began."""
+    cost, task = world.task.cost, world.task
+    if task.termination or not (cost.exact and isinstance(cost, QuadraticCost)):
+        return False
+    z = np.ascontiguousarray(world.starts[:, :_PATHS])
+    ends = world.roll(act, z, min(task.episode_steps, _STEPS), stream(0, "goal")).states[-1]
+    u = np.tile(world.actions.undo(world.rest[world.n :]), (z.shape[1], 1))
+    first, last = (world.states.undo(each.T) for each in (z, ends))
+    least = cost(cost.cheapest_state(first, u), u[0])
+    return bool(cost(last, u).mean() - least > _FAR * (cost(first, u).mean() - least) > 0)

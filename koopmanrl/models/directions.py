@@ -1,0 +1,61 @@
+"""The leading directions of many states, such as the points of a field."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+
+
+@dataclass(frozen=True)
+class Directions:
+    """x ≈ centre + y·back, with the coordinates y = (x − centre)·matrixᵀ. Without a matrix, y is x."""
+
+    centre: Array | None = None
+    matrix: Array | None = None  # (directions, n)
+    back: Array | None = None  # likewise
+
+    @classmethod
+    def leading(cls, data: Transitions, lost: float, most: int | None = None) -> Directions:
+        """As many as leave out the share `lost` of the variance.
+
+        The steps count as much as the states. An actuator may move little of the state, but all control passes there.
+        """
+        units = Standardiser.of_spread(np.vstack([data.x, data.x_next]))
+        parts = (units(data.x), (data.x_next - data.x) / units.scale)
+        covariance = sum(part.T @ part / (np.square(part).sum() or 1) for part in parts)
+        variances, vectors = np.linalg.eigh(covariance)
+        count = max(1, int((np.cumsum(variances) > lost * variances.sum()).sum()))
+        basis = np.ascontiguousarray(vectors.T[::-1][: min(count, most or count)])
+        return cls(units.centre, basis / units.scale, basis * units.scale)
+
+    def __call__(self, x: Array) -> Array:
+        return x if self.matrix is None else (x - self.centre) @ self.matrix.T
+
+    def of(self, data: Transitions) -> Transitions:
+        return replace(data, x=self(data.x), x_next=self(data.x_next))
+
+    def undo(self, y: Array) -> Array:
+        return y if self.back is None else self.centre + y @ self.back
+
+    def dictionary(self, inner: Dictionary) -> Dictionary:
+        """The same features, of x."""
+        return inner if self.centre is None or self.matrix is None else Projected(inner, self.centre, self.matrix)
+
+    def tensor(self, inner: KoopmanTensor) -> KoopmanTensor:
+        """The same tensor, of x. Its first feature must be the constant."""
+        if self.back is None:
+            return inner
+        tensor = copy(inner)
+        tensor.state_dictionary, tensor.decoder = self.dictionary(inner.state_dictionary), self.back.T @ inner.decoder
+        tensor.decoder[:, 0] += self.centre
+        return tensor
+
+    def describe(self) -> dict[str, int]:
+        return {} if self.matrix is None else {"directions": len(self.matrix)}

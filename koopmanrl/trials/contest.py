@@ -1,0 +1,61 @@
+"""Which kind of policy is tried next, and which policy is the best so far, by real episodes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.storage import State
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import policy_from_state
+
+_WORTHWHILE = 0.01  # of the champion's cost
+_FORGIVING = 0.3  # of the run: the time in which a disappointment fades by e, since the model learns from it
+
+
+def fair_cost(measured: Array, predicted: Array, typical: Array) -> float:
+    """The mean of `measured` episode costs, without the luck of their starts, as far as the model can tell it.
+
+    `predicted` are the model's costs from those same starts, and `typical` its costs from many.
+    """
+    misses = measured - predicted
+    unexplained = misses.var(ddof=1) if len(misses) > 2 else np.mean(misses**2)
+    reliance = typical.var() / (typical.var() + unexplained + 1e-300)
+    return float(measured.mean() + np.nan_to_num(reliance * (typical.mean() - predicted.mean()), posinf=0, neginf=0))
+
+
+class Contest:
+    def __init__(self) -> None:
+        self.champion: Policy | None = None
+        self.cost = np.inf
+        self.about: State = {}  # the champion's trial, for the summary
+        self._surprises: dict[str, list[float]] = {}  # by kind: the measured less the predicted cost, and when
+
+    def pick(self, predicted: Mapping[str, float], progress: float) -> str:
+        """The first kind, which learns from its trials, unless another promises to beat both it and the champion.
+
+        Each promise is corrected by how the last one turned out.
+        """
+
+        def expected(kind: str) -> float:
+            surprise, when = self._surprises.get(kind, (0.0, 0.0))
+            return predicted[kind] + min(surprise, surprise * float(np.exp((when - progress) / _FORGIVING)))
+
+        best = min(predicted, key=expected)
+        worthwhile = self.champion is None or expected(best) < self.cost - _WORTHWHILE * abs(self.cost)
+        return best if worthwhile else next(iter(predicted))
+
+    def note(self, kind: str, surprise: float, progress: float) -> None:
+        self._surprises[kind] = [surprise if np.isfinite(surprise) else 0.0, progress]
+
+    def challenge(self, policy: Policy, cost: float, about: State) -> None:
+        if cost <= self.cost:
+            self.champion, self.cost, self.about = policy, cost, about
+
+    def state(self) -> State:
+        champion = self.champion and self.champion.to_state()
+        return {"champion": champion, "cost": self.cost, "about": self.about, "surprises": self._surprises}
+
+    def restore(self, state: State) -> None:
+        self.champion = state["champion"] and policy_from_state(state["champion"])
+        self.cost, self.about, self._surprises = state["cost"], state["about"], state["surprises"]

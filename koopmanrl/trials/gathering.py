@@ -1,0 +1,60 @@
+"""The simulator's steps, and how a run by trials spends them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.data.exploration import coloured, wandering
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.policies.base import Policy
+from koopmanrl.tasks.environment_cost import offered_costs
+
+_MEMORY = 10  # steps over which the noise around a policy is correlated
+
+
+class Experience:
+    """All that a run has seen. `data.cost` is what the agent minimises: the offered cost, or minus the reward."""
+
+    def __init__(self, simulator: Simulator, budget: int, data: Transitions | None, starts: Array) -> None:
+        self.simulator, self.budget, self.starts = simulator, budget, starts
+        self._parts = [] if data is None else [data]
+
+    @property
+    def data(self) -> Transitions:
+        if len(self._parts) > 1:
+            self._parts = [Transitions.join(self._parts)]
+        return self._parts[0]
+
+    @property
+    def used(self) -> int:
+        return sum(map(len, self._parts))
+
+    @property
+    def left(self) -> int:
+        return self.budget - self.used
+
+    def wander(self, until: int, path_steps: int, rng: np.random.Generator) -> None:
+        """Take random actions, until so many steps have been used."""
+        simulator = self.simulator
+        while (left := min(until, self.budget) - self.used) > 0:
+            steps = min(left, path_steps, simulator.episode_steps)
+            self.add(simulator.path(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng))
+
+    def follow(self, policy: Policy, noise: float, steps: int, rng: np.random.Generator) -> tuple[Transitions, bool]:
+        """One path with this much noise, over the actions' half range, and whether it is a whole episode.
+
+        The path's costs are minus the rewards.
+        """
+        simulator, steps = self.simulator, min(steps, self.left, self.simulator.episode_steps)
+        actions = noise * coloured(steps, simulator.action_size, _MEMORY, rng)
+        path = simulator.path(simulator.following(actions, policy.controller()), steps, rng)
+        self.add(path)
+        return path, simulator.ended or len(path) == simulator.episode_steps
+
+    def add(self, path: Transitions) -> None:
+        self._parts.append(replace(path, cost=offered_costs(self.simulator, path)))
+
+    def since(self, used: int) -> Transitions:
+        return self.data[used:]

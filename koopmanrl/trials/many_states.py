@@ -1,0 +1,169 @@
+"""Many states with a quadratic cost: the regulator of a linear tensor in their leading directions.
+
+Its value is the quadratic form that value iteration converges to, and both agents' policies are then this same one.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.core.seeds import stream
+from koopmanrl.core.storage import State
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
+from koopmanrl.learning.learner import Episode, Learner, Report
+from koopmanrl.learning.settings import RoundSettings
+from koopmanrl.learning.sources import Outgrown
+from koopmanrl.models.directions import Directions
+from koopmanrl.models.held_out import ACCURATE
+from koopmanrl.models.local import linear_law, linear_step, nearness
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.linear import LinearPolicy
+from koopmanrl.tasks.diagonal import diagonal_cost
+from koopmanrl.tasks.environment_cost import OFFERED, offered_function
+from koopmanrl.tasks.quadratic import QuadraticCost
+from koopmanrl.trials.contest import Contest
+from koopmanrl.trials.gathering import Experience
+
+ROWS_PER_VARIABLE = 6  # of the first round
+_FIRST_SHARE, _FIRST_PATHS = 0.1, 20  # its least share of the budget, and the steps of its paths
+_LOST = 1e-9  # of the variance
+_NEAR_SHARE = 0.2
+_NOISES, _PATHS = (0.01, 0.3), 100  # the range of the noise on a path, over the actions' half range, and its steps
+_TRIAL_SHARE = 0.3  # of the budget
+_LEAST_CURVATURE = 1e-8  # of the largest
+_CONCAVE = 0.01  # a cost with so much negative curvature, beside its largest, has no least point
+
+
+class ManyStateLearner(Learner):
+    """Each round's regulator is tried without noise, always from the same starts, unless the model is accurate."""
+
+    unit = "rounds"
+
+    def __init__(self, settings: RoundSettings, experience: Experience) -> None:
+        self._settings, self._experience, self._simulator = settings, experience, experience.simulator
+        self._actions = Standardiser.of_box(self._simulator.low, self._simulator.high)
+        self.total, self._contest = settings.num_rounds, Contest()
+        self._facts: dict[str, Any] = {}
+
+    def advance(self) -> Report:
+        experience, simulator = self._experience, self._simulator
+        rng, fitted = stream(self._settings.seed, "round", self.done), experience.used
+        if self.done == 0:
+            first = ROWS_PER_VARIABLE * (simulator.state_size + simulator.action_size)
+            experience.wander(max(first, round(_FIRST_SHARE * experience.budget)), _FIRST_PATHS, rng)
+            fitted = experience.used
+        if experience.data.terminated.any():
+            raise Outgrown("episodes terminate")
+        policy, cost, directions = self._solve(experience.data)
+        assert self.tensor is not None
+
+        share = experience.left // (self.total - self.done)
+        trials = max(1, int(_TRIAL_SHARE * experience.budget / self.total) // simulator.episode_steps)
+        self._explore(policy, min(share, _PATHS), rng)
+        new = experience.since(fitted) if experience.used > fitted else experience.data
+        step = root_mean_square((new.x_next - new.x).ravel()) or 1.0
+        error = float(root_mean_square((self.tensor.predict(new.x, new.u) - new.x_next).ravel()) / step)
+        accurate, episodes = max(error, cost.error) < ACCURATE, []
+        if accurate or experience.left < trials * simulator.episode_steps:
+            if accurate or self._contest.champion is None:
+                self._contest.champion = policy
+        else:
+            episodes = self._try(policy, trials)
+        if not accurate and self.done < self.total - 1:
+            self._explore(policy, min(fitted + share - experience.used, experience.left), rng)
+
+        self.done = self.total if (accurate and self.done > 0) or not experience.left else self.done + 1
+        self.env_steps = experience.used
+        about = {"dictionary": "Monomials(1) plus Monomials(1) of the action", "relative_error": error}
+        source = OFFERED if offered_function(simulator, experience.data) else "rewards"
+        self._facts = {
+            "rounds": self._facts.get("rounds", 0) + 1,
+            "model": about | {"noisy": simulator.draws_noise, **directions.describe()},
+            "cost": replace(cost, source=source).describe(),
+            "trial": None
+            if accurate or not self._contest.about
+            else {"cost": self._contest.cost, **self._contest.about},
+        }
+        return Report(self.env_steps, episodes, {"model_error": error})
+
+    def _explore(self, policy: Policy, steps: int, rng: np.random.Generator) -> None:
+        until = self._experience.used + steps
+        while (left := until - self._experience.used) > 0:
+            self._experience.follow(policy, np.exp(rng.uniform(*np.log(_NOISES))), min(left, _PATHS), rng)
+
+    def _try(self, policy: Policy, count: int) -> list[Episode]:
+        experience, episodes, used = self._experience, [], self._experience.used
+        for number in range(count):
+            path, _ = experience.follow(policy, 0.0, experience.left, stream(self._settings.seed, "trial", number))
+            episodes.append(Episode(experience.used, -float(path.cost.sum()), len(path)))
+        about = {"kind": "linear", "episodes": count, "episode_steps": episodes[-1].length, "at_step": experience.used}
+        self._contest.challenge(policy, float(experience.since(used).cost.sum()) / count, about)
+        return episodes
+
+    def _solve(self, data: Transitions) -> tuple[Policy, QuadraticCost, Directions]:
+        directions, simulator = Directions.leading(data, _LOST), self._simulator
+        assert directions.matrix is not None
+        cost, form = self._cost(data, directions)
+        # The coordinates are measured from the cheapest state, in one unit, so that weak directions stay weak.
+        y, count = directions(data.x), len(directions.matrix)
+        centre = -np.linalg.lstsq(form[1 : 1 + count, 1 : 1 + count], form[1 : 1 + count, 0], _LEAST_CURVATURE)[0]
+        units = Standardiser(centre, np.full(count, np.linalg.norm(root_mean_square(y - centre)) or 1.0))
+        change = np.diag([1.0, *units.scale, *np.ones(simulator.action_size)])
+        change[1 : 1 + count, 0] = centre
+        form = change.T @ form @ change
+        curvatures, vectors = np.linalg.eigh(form[1:, 1:])
+        if curvatures.min() < -_CONCAVE * curvatures.max():
+            raise Outgrown("the cost has no least point")
+        form[1:, 1:] = vectors * np.maximum(curvatures, _LEAST_CURVATURE * curvatures.max()) @ vectors.T
+
+        e, a = units(y), self._actions(data.u)
+        step = linear_step(e, a, units(directions(data.x_next)), nearness(e, 0 * a, _NEAR_SHARE))
+        self.tensor = directions.tensor(_tensor(step, units, self._actions))
+        if (law := linear_law(step, form / curvatures.max())) is None:
+            raise Outgrown("the linear model has no regulator")
+        gain = -self._actions.scale[:, None] * (law[:, 1:] / units.scale) @ directions.matrix
+        rest = (directions.undo(centre), self._actions.undo(law[:, 0]))
+        return LinearPolicy(simulator.state_size, simulator.low, simulator.high, None, gain, *rest), cost, directions
+
+    def _cost(self, data: Transitions, directions: Directions) -> tuple[QuadraticCost, Array]:
+        """The cost, and its matrix for (1, coordinates, a)."""
+        assert directions.back is not None and directions.centre is not None
+        (count, n), m = directions.back.shape, data.u.shape[1]
+        for on_arrival in (False, True):
+            if (cost := diagonal_cost(data, on_arrival)).error < ACCURATE:
+                change = np.zeros((1 + n + m, 1 + count + m))
+                change[0, 0], change[1 : 1 + n, 1 : 1 + count], change[-m:, -m:] = 1, directions.back.T, np.eye(m)
+                return cost, change.T @ cost.matrix_in(
+                    Standardiser(directions.centre, np.ones(n)), self._actions
+                ) @ change
+        if 2 * Monomials(2).size(count + m) < len(data):
+            full = QuadraticCost.fit(directions(data.x), data.u, data.cost)
+            if full and full.error < ACCURATE:
+                return full, full.matrix_in(Standardiser(np.zeros(count), np.ones(count)), self._actions)
+        raise Outgrown("the cost is not quadratic")
+
+    def policy(self) -> Policy:
+        assert self._contest.champion is not None
+        return self._contest.champion
+
+    def facts(self) -> dict[str, Any]:
+        return self._facts
+
+    def state(self) -> State:
+        return super().state() | {"contest": self._contest.state(), "facts": self._facts}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._contest.restore(state["contest"])
+        self._facts = state["facts"]
+
+
+def _tensor(step: Array, states: Standardiser, actions: Standardiser) -> KoopmanTensor:
+    n, m = len(states.scale), len(actions.scale)
+    tensor = np.zeros((1 + n, 1 + n, 1 + m))
+    tensor[0, 0, 0], tensor[1:, :, 0], tensor[1:, 0, 1:] = 1, step[:, : 1 + n], step[:, 1 + n :]
+    empty = KoopmanTensor(Monomials(1, **vars(states)), Monomials(1, **vars(actions)), "ridge")
+    return empty.filled(tensor, np.c_[states.centre, np.diag(states.scale)], m, None)
