@@ -128,3 +128,88 @@ class Cliff(Upright):
 
 for plant in (TwoActions, Tanks, Upright, Chain, Quadrotor, Cart, Heater, VanDerPol, Cliff):
     gym.register(f"{plant.__name__}-v0", plant, max_episode_steps=200)
+
+
+class Field(gym.Env):
+    """u_t = L·u − u·u_x + forcing on a ring, by a spectral method. It pays −mean(u²) − price·|a|²."""
+
+    points, actuators, length, dt, substeps, price, bound, start, width = (
+        64,
+        4,
+        2 * np.pi,
+        0.05,
+        2,
+        0.01,
+        2.0,
+        1.0,
+        0.08,
+    )
+
+    def __init__(self):
+        grid = np.arange(self.points) / self.points
+        offsets = (grid[:, None] - (np.arange(self.actuators) + 0.3) / self.actuators + 0.5) % 1 - 0.5
+        self.forcing = np.fft.rfft(np.exp(-0.5 * (offsets / self.width) ** 2), axis=0)
+        self.k = 2 * np.pi / self.length * np.arange(self.points // 2 + 1)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self.points,), np.float64)
+        self.action_space = gym.spaces.Box(-self.bound, self.bound, (self.actuators,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        waves = np.zeros(len(self.k), complex)
+        waves[1:5] = [1, 1j] @ self.np_random.standard_normal((2, 4)) * self.start * self.points / 4
+        self.x = np.array(options["state"], float) if options else np.fft.irfft(waves)
+        return self.x.copy(), {}
+
+    def step(self, action):
+        reward, h = -np.mean(self.x**2) - self.price * action @ action, self.dt / self.substeps
+        v, decay, push = np.fft.rfft(self.x), np.exp(h / 2 * self.growth()), self.forcing @ action
+
+        def rest(v):
+            return push - 0.5j * self.k * (self.k < self.k[-1] * 2 / 3) * np.fft.rfft(np.fft.irfft(v) ** 2)
+
+        for _ in range(self.substeps):
+            v = decay * (decay * v + h * rest(decay * (v + h / 2 * rest(v))))
+        self.x = np.fft.irfft(v)
+        return self.x.copy(), float(reward), False, False, {}
+
+
+class Burgers(Field):
+    points, actuators, start, substeps = 128, 6, 0.5, 5
+
+    def growth(self):
+        return -0.05 * self.k**2
+
+
+class KuramotoSivashinsky(Field):
+    """Chaotic without control: its three longest waves grow."""
+
+    actuators, length, dt, substeps, bound, start, width = 8, 22.0, 0.25, 4, 1.0, 0.7, 0.04
+
+    def growth(self):
+        return self.k**2 - self.k**4
+
+
+class Wide(gym.Env):
+    """A stable linear system that starts anywhere, with a diagonal cost that only its rewards show."""
+
+    def __init__(self, n=100, m=5):
+        rng = np.random.default_rng(0)
+        a = rng.standard_normal((n, n))
+        self.a, self.b = 0.95 * a / np.abs(np.linalg.eigvals(a)).max(), rng.standard_normal((n, m)) / 3
+        self.weights = rng.uniform(0.1, 2, n)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (n,), np.float64)
+        self.action_space = gym.spaces.Box(-5, 5, (m,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = np.array(options["state"], float) if options else self.np_random.uniform(-1, 1, len(self.a))
+        return self.x.copy(), {}
+
+    def step(self, action):
+        reward = -self.weights @ self.x**2 - 0.5 * action @ action
+        self.x = self.a @ self.x + self.b @ action
+        return self.x.copy(), float(reward), False, False, {}
+
+
+for plant in (Burgers, KuramotoSivashinsky, Wide):
+    gym.register(f"{plant.__name__}-v0", plant, max_episode_steps=200)

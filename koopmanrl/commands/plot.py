@@ -15,7 +15,7 @@ from koopmanrl.core.files import make_folder
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.threads import threads
 from koopmanrl.runs.cli import Parser, settings_from
-from koopmanrl.runs.folder import MODEL, stored_returns
+from koopmanrl.runs.folder import MODEL, stored_returns, stored_summary
 
 if TYPE_CHECKING:
     from koopmanrl.commands.runs import StoredRun
@@ -75,6 +75,7 @@ def _curve(run: StoredRun) -> Curve:
     if not len(returns) and not settings.logs:
         warn(f"{run.folder} has no learning curve, since it finished no episode.")
     monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup"))
+    monitored &= not (stored_summary(run.folder) or {}).get("trial")
     label = run.full_label + (", from one fixed start" if monitored else "")
     return Curve(
         settings.source, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None

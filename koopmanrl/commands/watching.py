@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from koopmanrl.commands.costs import cost_ratios, mean_cost, number
-from koopmanrl.core.errors import warn
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.display import duration, progress
-from koopmanrl.runs.folder import POLICY
+from koopmanrl.runs.folder import POLICY, SUMMARY
 from koopmanrl.runs.recording import Outcome, Watcher
 from koopmanrl.runs.training import Training
 
@@ -56,10 +55,8 @@ def _close(outcome: Outcome) -> int:
     for label, text in _findings(summary):
         print(f"  {label:<12}{text}")
     print(f"  {'Run folder':<12}{folder}")
-    if (evaluation := summary["evaluation"]) and (idle := evaluation["no_control_cost"]) is not None:
-        cost = evaluation["mean_cost"]
-        if cost is None or cost > idle + 0.02 * abs(idle):
-            warn("this policy does worse than no control.")
+    if warnings := summary.get("warnings"):
+        print(f"  {'Warnings':<12}{len(warnings)}, which are kept in its {SUMMARY}")
     print("\nNext:")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     for line in (
@@ -78,7 +75,16 @@ def _findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
         share = 100 * model["relative_error"]
         percent = "below 0.001" if share < 0.001 else f"{share:.2g}" if share < 10 else f"{share:,.0f}"
         error = f"held-out error {percent}% of a typical step"
+        if "median_error" in model:
+            error += f" (median {model['median_error']:.1%})"
         rows.append(("Tensor", f"{model['dictionary']}, {error}" + (", noise included" if model["noisy"] else "")))
+        if model.get("directions") or model.get("stride", 1) > 1:
+            parts = [f"{model['directions']} leading directions"] if model.get("directions") else []
+            parts += [f"steps that span {model['stride']} of the environment's"] if model.get("stride", 1) > 1 else []
+            rows.append(("", f"It works in {', and in '.join(parts)}."))
+    if trial := summary.get("trial"):
+        why = f" ({summary['by_trials']})" if summary["by_trials"] else ""
+        rows.append(("Chosen by", f"real episodes{why}: the {trial['kind']} policy of step {trial['at_step']:,}"))
     if logs := summary.get("logs"):
         if (left_out := logs["rows"] - logs.get("rows_used", logs["rows"])) > 0:
             rows.append(

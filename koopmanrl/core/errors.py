@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class InputError(ValueError):
@@ -19,7 +21,22 @@ class KoopmanWarning(UserWarning):
     """The result stands, but should be read with care."""
 
 
+_NOTED: ContextVar[list[str] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting(messages: list[str]) -> Iterator[None]:
+    """Add each new warning of this block to the list, whether or not it is shown."""
+    token = _NOTED.set(messages)
+    try:
+        yield
+    finally:
+        _NOTED.reset(token)
+
+
 def warn(message: str) -> None:
+    if (noted := _NOTED.get()) is not None and message not in noted:
+        noted.append(message)
     warnings.warn(message, KoopmanWarning, stacklevel=3)
 
 

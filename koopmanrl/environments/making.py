@@ -1,6 +1,7 @@
 """From an id as a user types it to an environment."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ def make_env(env_id: str, system_seed: int = 1, dt: float | None = None) -> gymn
     """`Id-v0`, or `module:Id-v0` where importing the module registers the id."""
     module, _, name = full_id(env_id).rpartition(":")
     if module:
+        if (
+            module.startswith("shimmy")
+            and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+            and sys.platform == "linux"
+        ):
+            os.environ.setdefault("MUJOCO_GL", "disable")  # or dm_control looks for a screen as it is imported
         _import_from_working_folder(module)
     if name not in gymnasium.registry:
         hint = "" if module else " Your own environment is named as module:Id-v0."

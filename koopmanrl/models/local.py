@@ -19,12 +19,18 @@ def nearness(e: Array, a: Array, share: float) -> Array:
     return np.asarray(1 / (squares + np.quantile(squares, share) + np.finfo(float).tiny))
 
 
-def linear_step(e: Array, a: Array, e_next: Array, weight: Array) -> Array:
-    """The matrix (n, 1 + n + m) that gives e′ from (1, e, a). Directions that the rows do not show decay at once."""
+def linear_step(e: Array, a: Array, e_next: Array, weight: Array, wariness: float = 0.0) -> Array:
+    """The matrix (n, 1 + n + m) that gives e′ from (1, e, a). Directions that the rows do not show decay at once.
+
+    So do those that show less than `wariness` rows' worth of what the fit misses: they would only mimic nonlinearity.
+    """
     design = np.c_[np.ones(len(e)), e, a] * weight[:, None]
-    gram = design.T @ design
-    penalty = _PENALTY * gram.diagonal()[1:].mean()
-    return ridge_solve(gram, design.T @ (e_next * weight[:, None]), _PENALTY, penalty).T
+    gram, targets = design.T @ design, e_next * weight[:, None]
+    moments, least = design.T @ targets, _PENALTY * gram.diagonal()[1:].mean()
+    misses = design @ ridge_solve(gram, moments, _PENALTY, least) - targets
+    penalty = np.full(len(gram), least)
+    penalty[1 : 1 + e.shape[1]] += wariness * np.square(misses).sum(axis=1).mean()
+    return ridge_solve(gram, moments, _PENALTY, penalty).T
 
 
 def linear_law(step: Array, cost: Array) -> Array | None:

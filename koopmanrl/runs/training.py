@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.errors import DivergedError, InputError, warn
+from koopmanrl.core.errors import DivergedError, InputError, noting, warn
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, State
 from koopmanrl.core.version import VERSION
@@ -33,6 +33,7 @@ from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.devices import numerical_state
+from koopmanrl.runs.diagnosis import diagnose
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ class Training:
     ) -> None:
         self._started = time.perf_counter()
         self.agent, self.settings, self.simulator = agent, settings, simulator
-        self.learner = agent.build(settings, simulator, code)
+        self.warnings: list[str] = []
+        with noting(self.warnings):
+            self.learner = agent.build(settings, simulator, code)
         self.episodes: list[Episode] = []
         self.policy: Policy | None = None
         self.failure: str | None = None
@@ -66,7 +69,8 @@ class Training:
         learner = self.learner
         while learner.done < learner.total:
             try:
-                report = learner.advance()
+                with noting(self.warnings):
+                    report = learner.advance()
             except DivergedError as error:
                 self.failure = f"{error} after {learner.done:,} of {learner.total:,} {learner.unit}"
                 return
@@ -79,12 +83,12 @@ class Training:
             yield report
 
     def summary(self) -> dict[str, Any]:
-        """Evaluates the policy, if the run went well."""
+        """Evaluates the policy, if the run went well, and warns of any sign that it has failed."""
         evaluation = None
         if self.policy is not None and self.simulator is not None and not self.failure:
             evaluation = dataclasses.asdict(evaluate(self.policy, self.simulator, default_episodes(self.simulator)))
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
-        return {
+        summary = {
             "format_version": FORMAT_VERSION,
             "status": "failed" if self.failure else "finished",
             "failure": self.failure,
@@ -99,6 +103,12 @@ class Training:
             "seconds": round(self.seconds, 3),
             "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
         }
+        if self.policy is not None and not self.failure:
+            data, limit = self.learner.seen_data(), self.simulator.episode_steps if self.simulator else None
+            with noting(self.warnings):
+                for message in diagnose(summary, self.policy, data, self.episodes, limit):
+                    warn(message)
+        return summary | {"warnings": list(self.warnings)}
 
     def state(self) -> State:
         assert self.policy is not None
@@ -108,6 +118,7 @@ class Training:
             "episodes": episodes,
             "policy": self.policy.to_state(),
             "seconds": self.seconds,
+            "warnings": self.warnings,
         }
 
     def restore(self, state: State) -> None:
@@ -115,6 +126,7 @@ class Training:
         self.episodes = [Episode(int(step), value, int(length)) for step, value, length in state["episodes"].tolist()]
         self.policy = policy_from_state(state["policy"])
         self._started -= state["seconds"]
+        self.warnings = state.get("warnings", [])
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from koopmanrl.core.storage import State
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 
+_FEWEST = 4  # episodes, to show whether the model knows what a start is worth
 _WORTHWHILE = 0.01  # of the champion's cost
-_FORGIVING = 0.3  # of the run: the time in which a disappointment fades by e, since the model learns from it
+_FORGIVING = 0.3  # of the run: the time in which a disappointment fades by e, for each that there has been
 
 
 def fair_cost(measured: Array, predicted: Array, typical: Array) -> float:
@@ -18,9 +19,9 @@ def fair_cost(measured: Array, predicted: Array, typical: Array) -> float:
 
     `predicted` are the model's costs from those same starts, and `typical` its costs from many.
     """
-    misses = measured - predicted
-    unexplained = misses.var(ddof=1) if len(misses) > 2 else np.mean(misses**2)
-    reliance = typical.var() / (typical.var() + unexplained + 1e-300)
+    if len(measured) < _FEWEST:
+        return float(measured.mean())
+    reliance = typical.var() / (typical.var() + (measured - predicted).var(ddof=1) + 1e-300)
     return float(measured.mean() + np.nan_to_num(reliance * (typical.mean() - predicted.mean()), posinf=0, neginf=0))
 
 
@@ -29,7 +30,9 @@ class Contest:
         self.champion: Policy | None = None
         self.cost = np.inf
         self.about: State = {}  # the champion's trial, for the summary
-        self._surprises: dict[str, list[float]] = {}  # by kind: the measured less the predicted cost, and when
+        self._surprises: dict[
+            str, list[float]
+        ] = {}  # by kind: the measured less the predicted cost, when, and how often
 
     def pick(self, predicted: Mapping[str, float], progress: float) -> str:
         """The first kind, which learns from its trials, unless another promises to beat both it and the champion.
@@ -38,15 +41,16 @@ class Contest:
         """
 
         def expected(kind: str) -> float:
-            surprise, when = self._surprises.get(kind, (0.0, 0.0))
-            return predicted[kind] + min(surprise, surprise * float(np.exp((when - progress) / _FORGIVING)))
+            surprise, when, count = self._surprises.get(kind, (0.0, 0.0, 1))
+            return predicted[kind] + min(surprise, surprise * float(np.exp((when - progress) / (_FORGIVING * count))))
 
         best = min(predicted, key=expected)
         worthwhile = self.champion is None or expected(best) < self.cost - _WORTHWHILE * abs(self.cost)
         return best if worthwhile else next(iter(predicted))
 
     def note(self, kind: str, surprise: float, progress: float) -> None:
-        self._surprises[kind] = [surprise if np.isfinite(surprise) else 0.0, progress]
+        count = self._surprises[kind][2] + 1 if kind in self._surprises else 1
+        self._surprises[kind] = [surprise if np.isfinite(surprise) else 0.0, progress, count]
 
     def challenge(self, policy: Policy, cost: float, about: State) -> None:
         if cost <= self.cost:

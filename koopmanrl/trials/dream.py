@@ -19,6 +19,7 @@ DTYPE = np.dtype(np.float32)
 NEGLIGIBLE = 1e-6  # a smaller chance is none: its powers would be denormal numbers, which are slow
 _MARGIN = 0.1  # of the data's range: how far beyond it imagined states may go
 _FAMILIAR = 0.9  # this share of the data is trusted fully
+_WARINESS = 1.0
 _LEVERAGE_ROWS, _LEVERAGE_PENALTY = 4000, 1e-4
 _SURE = 16  # a logit
 _CHUNK = 20  # steps that are imagined between looks at whether any episode goes on
@@ -102,7 +103,7 @@ class Dream:
             costs += (1 - survival) * prices.ending
         whitened = self._whitening @ tape.phi
         leverage = np.einsum("tib,tib->tb", whitened, whitened)
-        return Outcome(costs, survival, 1 / (1 + self._doubt * np.maximum(leverage - 1, 0)))
+        return Outcome(costs, survival, 1 / (1 + _WARINESS * self._doubt * np.maximum(leverage - 1, 0)))
 
     def slopes(
         self, tape: Tape, outcome: Outcome, share: Array, to_go: Array, arriving: bool = False
@@ -125,13 +126,19 @@ class Dream:
             d_states[1:] += self._ending(*share.shape).backward(d_logit[:, None])
         return d_states, np.ascontiguousarray(direct[:, n : n + m])
 
-    def episode_costs(self, act: Act, z: Array, horizon: int, rng: np.random.Generator, copies: int = 1) -> Array:
-        """Of a whole episode from each of z (n, batch). Beyond about `horizon` steps, its second half is extended."""
+    def episode_costs(
+        self, act: Act, z: Array, horizon: int, rng: np.random.Generator, copies: int = 1, steps: int | None = None
+    ) -> Array:
+        """Of an episode, or its first `steps`, from each of z (n, batch).
+
+        Beyond about `horizon` steps, the second half of what was imagined is extended.
+        """
+        left = steps = min(steps or self.episode_steps, self.episode_steps)
         tape = Tape(self.dynamics, min(_CHUNK, self.episode_steps), z.shape[1], keep=True, backward=False)
-        tape.states[-1], left = z, self.episode_steps
+        tape.states[-1] = z
         total, alive = np.zeros(z.shape[1]), np.ones(z.shape[1])
         marks = [(total, alive)]
-        while left > 0 and self.episode_steps - left < max(horizon, 2 * _CHUNK) and alive.max() > NEGLIGIBLE:
+        while left > 0 and steps - left < max(horizon, 2 * _CHUNK) and alive.max() > NEGLIGIBLE:
             tape.states[0] = tape.states[-1]
             costs, survival, trust = (part[:left] for part in self.roll(tape, act, rng, copies))
             usual = np.array([self.usual_cost(left - 1 - t) for t in range(len(costs))])[:, None]

@@ -30,7 +30,7 @@ from koopmanrl.trials.contest import Contest, fair_cost
 from koopmanrl.trials.dream import DTYPE, Dream
 from koopmanrl.trials.gathering import Experience
 from koopmanrl.trials.improver import Improver, deviation
-from koopmanrl.trials.linear_search import LinearSearch
+from koopmanrl.trials.linear_search import LONG_HORIZON, LinearSearch
 from koopmanrl.trials.modelling import Modeller, device
 from koopmanrl.trials.payoff import Payoff
 
@@ -55,7 +55,6 @@ class Plan:
     generations: float = 0.1  # of the linear search, for each update of the networks
     patience: float = 0.25  # a linear law that has not been picked for this share gets a fifth of its generations
     judged_starts: int = 24
-    judged_steps: int = 240
     lost: float = 1e-4  # of the variance, by the leading directions of many states...
     most_directions: int = 48  # ...if they are not too many
 
@@ -109,9 +108,9 @@ class TrialLearner(Learner):
         model, dream, chances = self._refit(rng)
         contenders = self._improve(dream, chances, self._settings.trial_updates * work, progress, rng)
 
-        def imagined(kind: str, starts: Array) -> Array:
+        def imagined(kind: str, starts: Array, steps: int | None = None) -> Array:
             z = np.ascontiguousarray(starts.T, DTYPE)
-            return dream.episode_costs(contenders[kind][1], z, PLAN.judged_steps, stream(0, "judging"))
+            return dream.episode_costs(contenders[kind][1], z, LONG_HORIZON, stream(0, "judging"), steps=steps)
 
         predicted = {kind: imagined(kind, dream.starts[-PLAN.judged_starts :]) for kind in contenders}
         kind = self._contest.pick({kind: float(costs.mean()) for kind, costs in predicted.items()}, progress)
@@ -123,7 +122,12 @@ class TrialLearner(Learner):
         noise = PLAN.noise[0] * (PLAN.noise[1] / PLAN.noise[0]) ** progress
         paths, episodes = self._try(self._latest, noise, self._path_steps(progress), rng)
         cost = self._challenge(self._latest, kind, paths, estimate, noise, rng)
-        if cost is not None and not shows_no_goal(experience.data[:used]):
+        if cost is None:  # a cut path still shows how far the promise can be believed
+            cut = experience.since(used)
+            promised = imagined(kind, dream.states(self._directions(cut.x[cut.first])), PLAN.cut_steps // self._stride)
+            missed = cut.cost.mean() - promised.mean() / PLAN.cut_steps
+            cost = float(predicted[kind].mean() + missed * self._simulator.episode_steps)
+        if not shows_no_goal(experience.data[:used]):
             self._contest.note(kind, cost - float(predicted[kind].mean()), progress)
 
         known.update(rounds=known["rounds"] + 1, fitted=used)

@@ -4,18 +4,21 @@ Gradients through a few imagined steps miss what pays only much later, and find 
 enough numbers to be searched for without them.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.learning.world import Act
 from koopmanrl.models.local import linear_law, linear_step, nearness
 from koopmanrl.trials.dream import DTYPE, Dream
 
 _POPULATION, _ELITE, _STARTS = 48, 16, 2  # laws of a generation, those that are kept, and the episodes of each
-_HORIZON, _LONG_HORIZON = 120, 500  # imagined steps
+_HORIZON, LONG_HORIZON = 120, 500  # imagined steps
+_MISLED = 0.3  # the search's horizon doubles when the long one finds its law so much worse
 _CHECKED = 8  # laws along the way, and the episodes of each
 _REFRESH = 0.01  # of the first covariance, added in every round, since the model has changed
 _NEAR_A_REGULATOR = 0.1  # of its typical gain: the spread with which the search goes on from one
@@ -31,7 +34,7 @@ class LinearSearch:
     def __init__(self, units: Standardiser, m: int) -> None:
         self.units, self.law = units, np.zeros((m, 1 + len(units.scale)))
         self._first = np.eye(self.law.size) / self.law.shape[1]
-        self._covariance = self._first
+        self._covariance, self._horizon = self._first, _HORIZON
 
     def imagined(self, dream: Dream, laws: Array | None = None) -> Act:
         """Each of the laws (count, m, 1 + n), or else the present one, on an equal part of the batch."""
@@ -54,7 +57,7 @@ class LinearSearch:
     def consider_regulators(self, dream: Dream, rng: np.random.Generator) -> None:
         """Go on from a regulator that holds the system near its starts, if one beats the present law."""
         laws = np.array([self.law, *_regulators(dream, self.units)])
-        if best := int(self._costs(dream, laws, 2 * _STARTS, _HORIZON, rng).argmin()):
+        if best := int(self._costs(dream, laws, 2 * _STARTS, self._horizon, rng).argmin()):
             self.law = laws[best]
             self._covariance = _NEAR_A_REGULATOR**2 * np.diag(self.law.ravel() ** 2)
 
@@ -63,11 +66,11 @@ class LinearSearch:
         weights /= weights.sum()
         rate = min(0.3, 9 / self.law.size**1.3)  # more numbers need more generations to show their covariance
         self._covariance = self._covariance + _REFRESH * self._first
-        laws = [self.law]
+        laws, generations = [self.law], math.ceil(generations * _HORIZON / self._horizon)
         for _ in range(generations):
             moves = rng.standard_normal((_POPULATION // 2, self.law.size)) @ np.linalg.cholesky(self._covariance).T
             moves = np.vstack([moves, -moves])
-            costs = self._costs(dream, self.law + moves.reshape(-1, *self.law.shape), _STARTS, _HORIZON, rng)
+            costs = self._costs(dream, self.law + moves.reshape(-1, *self.law.shape), _STARTS, self._horizon, rng)
             elite = moves[np.argsort(costs, kind="stable")[:_ELITE]]
             step = weights @ elite
             self.law = self.law + step.reshape(self.law.shape)
@@ -76,13 +79,20 @@ class LinearSearch:
             laws.append(self.law)
         # A law may gain within the horizon by what ruins it later, so the way is checked over longer episodes.
         laws = [laws[index] for index in np.unique(np.linspace(0, generations, _CHECKED).round().astype(int))]
-        self.law = laws[int(self._costs(dream, np.array(laws), _CHECKED, _LONG_HORIZON, rng).argmin())]
+        short, long = (
+            self._costs(dream, np.array(laws), _CHECKED, steps, stream(0, "check"))
+            for steps in (self._horizon, LONG_HORIZON)
+        )
+        self.law = laws[int(long.argmin())]
+        if long[-1] - short[-1] > _MISLED * abs(short[-1]):
+            self._horizon = min(2 * self._horizon, LONG_HORIZON)
 
     def state(self) -> State:
-        return {"units": vars(self.units), "law": self.law, "covariance": self._covariance}
+        return {"units": vars(self.units), "law": self.law, "covariance": self._covariance, "horizon": self._horizon}
 
     def restore(self, state: State) -> None:
         self.units, self.law, self._covariance = Standardiser(**state["units"]), state["law"], state["covariance"]
+        self._horizon = state["horizon"]
 
 
 def _regulators(dream: Dream, units: Standardiser) -> Iterator[Array]:

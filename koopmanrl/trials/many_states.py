@@ -30,7 +30,7 @@ from koopmanrl.trials.gathering import Experience
 ROWS_PER_VARIABLE = 6  # of the first round
 _FIRST_SHARE, _FIRST_PATHS = 0.1, 20  # its least share of the budget, and the steps of its paths
 _LOST = 1e-9  # of the variance
-_NEAR_SHARE = 0.2
+_NEAR_SHARE, _WARINESS = 0.2, 100.0  # of the local linear model
 _NOISES, _PATHS = (0.01, 0.3), 100  # the range of the noise on a path, over the actions' half range, and its steps
 _TRIAL_SHARE = 0.3  # of the budget
 _LEAST_CURVATURE = 1e-8  # of the largest
@@ -120,7 +120,7 @@ class ManyStateLearner(Learner):
         form[1:, 1:] = vectors * np.maximum(curvatures, _LEAST_CURVATURE * curvatures.max()) @ vectors.T
 
         e, a = units(y), self._actions(data.u)
-        step = linear_step(e, a, units(directions(data.x_next)), nearness(e, 0 * a, _NEAR_SHARE))
+        step = linear_step(e, a, units(directions(data.x_next)), nearness(e, 0 * a, _NEAR_SHARE), _WARINESS)
         self.tensor = directions.tensor(_tensor(step, units, self._actions))
         if (law := linear_law(step, form / curvatures.max())) is None:
             raise Outgrown("the linear model has no regulator")

@@ -1,0 +1,127 @@
+"""Signs that a run has failed, each with its likely cause and the next thing to try."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.arrays import Standardiser, root_mean_square
+from koopmanrl.data.delays import as_log, delay_rows, usable_rows
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.learning.learner import Episode
+from koopmanrl.policies.base import Policy
+
+_GAIN = 0.01  # of the cost of no control: a smaller gain is none, unless the cost is as near to the best known
+_CONSTANT = 1e-3  # of the actions' range
+_POOR = 0.2  # of a step, for a model that chose the policy by itself
+_POOR_BY_TRIALS = 0.5  # likewise, but its median, where real episodes chose
+_HISTORY, _MUCH_BETTER, _NO_BETTER = 3, 0.3, 0.7  # observations; and ratios of errors
+_FAR = 0.5  # of the greater of two costs, and at least...
+_FAR_FROM_IDLE = 0.2  # ...this share of what control gains
+_AT_ONCE = 5, 0.02  # steps, or this share of the time limit
+_ROWS = 5000
+_MORE = "Try a larger total_timesteps, or another seed."
+
+
+def diagnose(
+    summary: dict[str, Any], policy: Policy, data: Transitions | None, episodes: list[Episode], limit: int | None
+) -> Iterator[str]:
+    """`data` are the simulator's steps, if the agent keeps them, and `limit` is the length of an episode."""
+    if summary.get("found_goal") is False:
+        yield (
+            "the rewards never depended on the state, and no episode terminated, so there was nothing to learn. "
+            "The goal may be too far to find: add a reward for coming nearer, or raise total_timesteps."
+        )
+    # A regulator of many states is linear on purpose, and need hold only near its target.
+    if (model := summary.get("model")) and (summary.get("by_trials") or not summary.get("trial")):
+        yield from _of_the_model(model, data, by_trials=bool(summary.get("by_trials")))
+    if data is not None and limit is not None:
+        yield from _of_the_policy(policy, data, episodes, limit)
+    if evaluation := summary["evaluation"]:
+        yield from _of_the_cost(evaluation, summary.get("predicted_cost"), summary.get("trial"))
+
+
+def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bool) -> Iterator[str]:
+    error = model.get("median_error", model["relative_error"]) or 0.0
+    if error <= _POOR:
+        return
+    plain, delayed = (np.inf if data is None else _linear_error(data, history) for history in (1, _HISTORY))
+    # Delays help on any smooth system. They point to a hidden state where nonlinear features have not helped.
+    if delayed < _MUCH_BETTER * error and error > _NO_BETTER * plain:
+        yield (
+            f"the model's error is {error:.0%} of a step, but with the last {_HISTORY} observations even a linear one "
+            f"has {delayed:.0%}. The observation may hide part of the state, such as a velocity: add that, or wrap the "
+            f"environment in gymnasium.wrappers.FrameStackObservation(env, {_HISTORY})."
+        )
+    elif not model["noisy"] and error > (_POOR_BY_TRIALS if by_trials else _POOR):
+        advice = _MORE if by_trials else "Leave the orders and the regressor automatic, or try trials=true."
+        yield (
+            f"the model is poor: its held-out error is {error:.0%} of a step, and the environment draws no noise from "
+            f"its np_random. Its dynamics may have impacts or hidden states, or there is too little data. {advice}"
+        )
+
+
+def _linear_error(data: Transitions, history: int) -> float:
+    """The median error, relative to a step, of a linear model that reads so many observations."""
+    log = as_log(data[-_ROWS:])
+    rows = usable_rows(log, history)
+    if len(rows) < 4 * history * (data.x.shape[1] + data.u.shape[1]):
+        return np.inf
+    inputs = np.hstack([delay_rows(log, rows, history), log.actions[rows]])
+    design, steps = np.c_[np.ones(len(rows)), Standardiser.of_spread(inputs)(inputs)], np.diff(log.states, axis=0)[rows]
+    size = root_mean_square(steps)
+    misses = design @ ridge_solve(design.T @ design, design.T @ steps, 1e-10) - steps
+    return float(np.median(root_mean_square((misses / np.where(size > 0, size, 1)).T)))
+
+
+def _of_the_policy(policy: Policy, data: Transitions, episodes: list[Episode], limit: int) -> Iterator[str]:
+    actions = policy.action(data.thinned(_ROWS).x, None)
+    if (np.ptp(actions, axis=0) <= _CONSTANT * (policy.high - policy.low)).all():
+        yield (
+            f"the policy is a constant, {actions[0].round(4).tolist()}, at every state that was seen. Either the "
+            f"actions cost more than they can gain, or their effect on the reward was not learnt. {_MORE}"
+        )
+    ended = data.terminated
+    if (
+        episodes
+        and ended.any()
+        and max(episode.length for episode in episodes[-3:]) <= max(_AT_ONCE[0], _AT_ONCE[1] * limit) < limit
+    ):
+        rewarded = not ended.all() and data.cost[ended].mean() < data.cost[~ended].min()
+        if not rewarded:
+            cause = (
+                "Steps cost and ending is free, so it pays to end: unless that is the goal, add a reward for each step."
+                if data.cost.mean() > 0
+                else f"The system may be too fast or too unstable for the actions' bounds. {_MORE}"
+            )
+            yield f"episodes end at once, after {episodes[-1].length} of {limit:,} steps. {cause}"
+
+
+def _of_the_cost(evaluation: dict[str, Any], predicted: float | None, trial: dict[str, Any] | None) -> Iterator[str]:
+    cost, idle = evaluation["mean_cost"], evaluation["no_control_cost"]
+    if cost is None:
+        yield f"the system diverged under this policy. It goes where the model does not hold. {_MORE}"
+        return
+    near_the_best = (evaluation["cost_ratio"] or np.inf) < 1 + _GAIN
+    if idle is not None and cost >= idle - _GAIN * abs(idle) and not near_the_best:
+        verdict = "worse than" if cost > idle + 2 * _GAIN * abs(idle) else "no better than"
+        yield (
+            f"this policy does {verdict} no control: it costs {cost:.4g} against {idle:.4g}. Unless there is nothing "
+            f"to gain, it had too few steps or found a poor local optimum. {_MORE}"
+        )
+    if (expected := trial["cost"] if trial else predicted) is None:
+        return
+    low, high = evaluation["interval"] or (cost, cost)
+    gap = max(low - expected, 0 if trial else expected - high)
+    if gap > max(_FAR * max(abs(cost), abs(expected)), _FAR_FROM_IDLE * abs((idle or 0) - cost)):
+        if trial:
+            yield (
+                f"the policy cost {expected:.4g} in the trial that chose it, but {cost:.4g} in the evaluation. That "
+                f"trial was lucky, or leaned on its added noise. {_MORE}"
+            )
+        else:
+            yield (
+                f"the model predicted a cost of {expected:.4g}, but the evaluation measured {cost:.4g}. The model or "
+                "the fitted cost is wrong where the policy goes. Try trials=true, so that real episodes choose."
+            )
