@@ -1,5 +1,7 @@
 """Noise for the actions. Noise that is drawn afresh at every step cancels out, and takes a system nowhere."""
 
+import math
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array
@@ -9,12 +11,12 @@ _AMPLITUDES = (0.2, 2.0)  # of random actions, over their half range
 _LONGEST_MEMORY, _PIECE = 50, 100  # steps: of random actions, and how long one amplitude and one memory hold
 
 
-def coloured(steps: int, m: int, memory: float, rng: np.random.Generator) -> Array:
-    """(steps, m) of unit variance, correlated over about `memory` steps."""
-    kept, (fresh, slow) = 1 - 1 / memory, rng.standard_normal((2, steps, m))
-    for step in range(1, steps):
-        slow[step] = kept * slow[step - 1] + np.sqrt(1 - kept**2) * slow[step]
-    return np.asarray(_WHITE * fresh + np.sqrt(1 - _WHITE**2) * slow)
+def coloured(steps: int, m: int, memory: float, rng: np.random.Generator, hold: int = 1) -> Array:
+    """(steps, m) of unit variance, correlated over about `memory` steps. Each draw is held for `hold` of them."""
+    kept, (fresh, slow) = (1 - 1 / memory) ** hold, rng.standard_normal((2, math.ceil(steps / hold), m))
+    for draw in range(1, len(slow)):
+        slow[draw] = kept * slow[draw - 1] + np.sqrt(1 - kept**2) * slow[draw]
+    return np.repeat(_WHITE * fresh + np.sqrt(1 - _WHITE**2) * slow, hold, axis=0)[:steps]
 
 
 def wandering(steps: int, m: int, rng: np.random.Generator) -> Array:
@@ -22,5 +24,6 @@ def wandering(steps: int, m: int, rng: np.random.Generator) -> Array:
     pieces = []
     for _ in range(0, steps, _PIECE):
         amplitude = np.exp(rng.uniform(*np.log(_AMPLITUDES)))
-        pieces.append(amplitude * coloured(min(steps, _PIECE), m, _LONGEST_MEMORY ** rng.random(), rng))
+        memory = _LONGEST_MEMORY ** rng.random()
+        pieces.append(amplitude * coloured(min(steps, _PIECE), m, memory, rng, hold=math.ceil(memory**0.5)))
     return np.vstack(pieces)[:steps].clip(-1, 1)

@@ -16,12 +16,12 @@ _PENALTY = 3e-3  # of the design's mean square
 
 
 def learnt_tensor(
-    network: Network, examples: Examples, size: Array, states: Standardiser, actions: Standardiser
+    network: Network, examples: Examples, size: Array, reliable: Array, states: Standardiser, actions: Standardiser
 ) -> KoopmanTensor:
     """K by least squares on the network's features, for the `step_examples` that it was trained on.
 
-    Rows are weighted as the robust loss weights them, so that an impact does not bend the rest. The ridge pulls the
-    states' rows towards the network's own last layer, and the other rows towards no change.
+    Rows count as they are `reliable`, and as in the robust loss, so that an impact does not bend the rest. The ridge
+    pulls the states' rows towards the network's own last layer, and the other rows towards no change.
     """
     assert examples.factors is not None
     rows, n = some(np.arange(len(examples.inputs)), _ROWS), len(size)
@@ -31,6 +31,7 @@ def learnt_tensor(
     own = network.weights.last.reshape(psi.shape[1], n, -1).transpose(0, 2, 1).reshape(-1, n)
     misses = steps - design @ own
     weight = (np.mean(misses**2, axis=1, keepdims=True) + np.float32(ROBUST_FLOOR**2)) ** -0.25
+    weight *= np.sqrt(reliable[rows, None], dtype=np.float32)
     design *= weight
     gram = (design.T @ design).astype(np.float64)
     moments = (design.T @ (np.hstack([misses, (after - phi)[:, 1 + n :]]) * weight)).astype(np.float64)

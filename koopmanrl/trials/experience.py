@@ -10,7 +10,8 @@ from koopmanrl.data.transitions import Transitions
 
 # Where a step hardly moves the state, a rollout of any affordable length would see nothing happen. So an imagined step
 # spans as many as move it by this share of its spread, but no more than these, and leaves an episode this many.
-_WORTHWHILE_STEP, _LONGEST_STRIDE, _FEWEST_STRIDES = 0.5, 5, 100
+_WORTHWHILE_STEP, _LONGEST_STRIDE, _FEWEST_STRIDES = 0.3, 5, 100
+_STEADY = 0.04  # of the actions' half range: a run whose actions rise or fall by about this much counts half
 _WIDEST_RANGE = 10  # in units: a coordinate that is nearly always still, such as a contact force, stays within it
 _RECENT = 0.15  # the newest rows are drawn so much more often, as a share of all
 _NEIGHBOUR = 20  # novelty is the distance to this nearest state
@@ -29,13 +30,25 @@ def stride_for(data: Transitions, episode_steps: int) -> int:
     return max(1, min(most, round(_WORTHWHILE_STEP / step) if step else 1))
 
 
+def _runs(data: Transitions, stride: int) -> Array:
+    """The rows (runs, stride) of every run of steps, the last first."""
+    age = np.arange(len(data)) - np.flatnonzero(data.first)[data.path]
+    return np.flatnonzero(age >= stride - 1)[:, None] - np.arange(stride)
+
+
+def steadiness(data: Transitions, stride: int, actions: Standardiser) -> Array:
+    """For each run of steps, from 0 to 1: how well its mean action stands for its actions."""
+    times = np.linspace(-1, 1, stride) * (stride > 1)
+    tilt = np.einsum("rtm,t->rm", actions(data.u)[_runs(data, stride)], times) / stride
+    return np.asarray(1 / (1 + np.mean(tilt**2, axis=1) / _STEADY**2))
+
+
 def strided(data: Transitions, stride: int) -> Transitions:
     """Every run of `stride` steps as one, with their mean action and their whole cost."""
     if stride == 1:
         return data
-    age = np.arange(len(data)) - np.flatnonzero(data.first)[data.path]
-    last = np.flatnonzero(age >= stride - 1)
-    runs = last[:, None] - np.arange(stride)
+    runs = _runs(data, stride)
+    last = runs[:, 0]
     whole = {"x": data.x[runs[:, -1]], "u": data.u[runs].mean(axis=1), "cost": data.cost[runs].sum(axis=1)}
     return replace(data[last], **whole, first=np.ones(len(last), bool))
 

@@ -42,13 +42,15 @@ class Experience:
             steps = min(left, path_steps, simulator.episode_steps)
             self.add(simulator.path(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng))
 
-    def follow(self, policy: Policy, noise: float, steps: int, rng: np.random.Generator) -> tuple[Transitions, bool]:
+    def follow(
+        self, policy: Policy, noise: float, steps: int, rng: np.random.Generator, hold: int = 1
+    ) -> tuple[Transitions, bool]:
         """One path with this much noise, over the actions' half range, and whether it is a whole episode.
 
-        The path's costs are minus the rewards.
+        Each draw of the noise is held for `hold` steps. The path's costs are minus the rewards.
         """
         simulator, steps = self.simulator, min(steps, self.left, self.simulator.episode_steps)
-        actions = noise * coloured(steps, simulator.action_size, _MEMORY, rng)
+        actions = noise * coloured(steps, simulator.action_size, _MEMORY, rng, hold)
         path = simulator.path(simulator.following(actions, policy.controller()), steps, rng)
         self.add(path)
         return path, simulator.ended or len(path) == simulator.episode_steps

@@ -31,7 +31,7 @@ from koopmanrl.trials.dream import DTYPE, Dream
 from koopmanrl.trials.gathering import Experience
 from koopmanrl.trials.improver import Improver, deviation
 from koopmanrl.trials.linear_search import LONG_HORIZON, LinearSearch
-from koopmanrl.trials.modelling import Modeller, device
+from koopmanrl.trials.modelling import Modeller, device, steadiest
 from koopmanrl.trials.payoff import Payoff
 
 NewImprover = Callable[[int, int, np.random.Generator], Improver]
@@ -49,6 +49,7 @@ class Plan:
     cutting: float = 0.4
     cut_steps: int = 250
     noise: tuple[float, float] = (0.3, 0.03)  # on the actions, over their half range, at the start and at the end
+    quiet: float = 0.25  # every other round has this share of it, since noise may topple a sound policy
     horizon: float = 0.2  # of the discount, in episodes...
     shortest_horizon: int = 25  # ...and at least so many steps
     least_work: int = 4000  # a smaller budget is given as many updates as this one
@@ -72,6 +73,7 @@ class TrialLearner(Learner):
         self.total, self._contest = settings.total_timesteps, Contest()
         self._known: State = {"rounds": 0, "fitted": 0, "linear_picked": 0.0}
         self._facts: dict[str, Any] = {}
+        self._stride = 1
         self.incumbent: Policy | None = None  # from an earlier stage: it gets the first trial
 
     def _set_up(self, directions: Directions, stride: int) -> None:
@@ -120,6 +122,8 @@ class TrialLearner(Learner):
             return fair_cost(measured, imagined(kind, dream.states(self._directions(starts))), predicted[kind])
 
         noise = PLAN.noise[0] * (PLAN.noise[1] / PLAN.noise[0]) ** progress
+        if known["rounds"] % 2:
+            noise *= PLAN.quiet
         paths, episodes = self._try(self._latest, noise, self._path_steps(progress), rng)
         cost = self._challenge(self._latest, kind, paths, estimate, noise, rng)
         if cost is None:  # a cut path still shows how far the promise can be believed
@@ -151,7 +155,7 @@ class TrialLearner(Learner):
         new = max(1, len(data) - len(rows.strided(single[: self._known["fitted"]], stride)))
         units, chances = (rows.units_of(single), self._actions), rows.chances(len(data), new)
         scaled = nudged_off_constraints(rows.in_units(data, *units), rng)
-        model = self._modeller.fit(data, scaled, *units, rng)
+        model = self._modeller.fit(data, scaled, rows.steadiness(single, stride, self._actions), *units, rng)
         model.tensor.stride = stride
         self.tensor = self._directions.tensor(model.tensor)
         prices = self._payoff.fit(scaled, chances, new, rng, device(self._settings))
@@ -213,7 +217,7 @@ class TrialLearner(Learner):
 
     def _episode(self, policy: Policy, noise: float, steps: int, rng: np.random.Generator) -> list[Transitions]:
         used = self._experience.used
-        path, whole = self._experience.follow(policy, noise, steps, rng)
+        path, whole = self._experience.follow(policy, noise, steps, rng, self._stride)
         if not whole:
             return []
         self._episodes.append(Episode(self._experience.used, -float(path.cost.sum()), len(path)))
@@ -245,8 +249,9 @@ class TrialLearner(Learner):
 
     def _describe(self, model: Model, dream: Dream, fitted: int) -> None:
         data = rows.strided(self._directions.of(self._experience.data), self._stride)
-        new = data[len(rows.strided(self._experience.data[:fitted], self._stride)) :]
-        error = self._modeller.check(model, new if len(new) else data, data)
+        old = len(rows.strided(self._experience.data[:fitted], self._stride)) % len(data)
+        steady = rows.steadiness(self._experience.data, self._stride, self._actions)
+        error = self._modeller.check(model, steadiest(data[old:], steady[old:]), data)
         about = {"dictionary": model.dictionaries, "relative_error": error, "median_error": self._modeller.doubt}
         about |= {"noisy": self._simulator.draws_noise, "stride": self._stride, **self._directions.describe()}
         source = OFFERED if offered_function(self._simulator, self._experience.data) else "rewards"

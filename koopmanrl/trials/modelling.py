@@ -19,14 +19,16 @@ from koopmanrl.models.noise import Noise
 from koopmanrl.networks.fitting import fit_network
 from koopmanrl.networks.network import Network
 from koopmanrl.trials.experience import chances
+from koopmanrl.trials.hinges import Hinges
 
 _HIDDEN = (128, 64)
 _STEPS_PER_ROW, _FEWEST_STEPS = 0.2, 30  # of training, for each new row
 _DECAYS = (0.03, 0.3)  # the weights decay by the model's doubt, within these: a model that fails on new data overfits
 _FIRST_DOUBT = 0.3  # until there is new data to measure it on
+_UNSTEADY = 0.6  # the share of strides that is left out where they cannot be weighted
 _FIXED_ROWS = 6000
 _BEATEN = 1.5  # fixed features whose error is so many times the learnt ones' are given up
-_WILD = 3.0  # medians: a larger miss is an impact, and is not imagined as noise
+_WILD = 1.5  # medians: a larger miss is an impact, and is not imagined as noise
 
 
 class Modeller:
@@ -37,6 +39,7 @@ class Modeller:
     ) -> None:
         self._settings, self._dictionary = settings, dictionary
         self._network = Network(n, _HIDDEN, (1 + m) * n, rng)
+        self._hinges = Hinges()
         self._may_learn = dictionary is None and settings.state_order is None
         self._may_fix = is_small(n, m) or not self._may_learn
         self._models: dict[str, Model] = {}
@@ -48,6 +51,7 @@ class Modeller:
         self,
         data: Transitions,
         scaled: Transitions,
+        steady: Array,
         states: Standardiser,
         actions: Standardiser,
         rng: np.random.Generator,
@@ -57,15 +61,16 @@ class Modeller:
         if self._may_fix:
             hints = replace(ONE_STEP_HINTS, dictionary=self._dictionary, states=states, actions=actions)
             settings = model_settings(self._settings, history=1, horizon=1)
-            self._models["fixed"] = fixed = fit_model(data[-_FIXED_ROWS:], settings, previous, hints)
+            self._models["fixed"] = fixed = fit_model(steadiest(data, steady)[-_FIXED_ROWS:], settings, previous, hints)
             if not self._may_learn or (fixed.error or 0.0) < ACCURATE:
                 return self._with_noise(fixed)
         new = len(data) - self._trained_rows
-        examples, size = step_examples(scaled.x, scaled.u, scaled.x_next, chances(len(data), new))
+        examples, size = step_examples(scaled.x, scaled.u, scaled.x_next, chances(len(data), new) * steady)
+        self._hinges.aim(self._network.weights.first, scaled.x, states)
         steps = max(_FEWEST_STEPS, round(_STEPS_PER_ROW * new))
         fit_network(self._network, examples, steps, float(np.clip(self.doubt, *_DECAYS)), rng, device(self._settings))
         self._trained_rows = len(data)
-        self._models["learnt"] = Model(learnt_tensor(self._network, examples, size, states, actions))
+        self._models["learnt"] = Model(learnt_tensor(self._network, examples, size, steady, states, actions))
         return self._with_noise(self._models["fixed" if self._fixed_leads else "learnt"])
 
     def _with_noise(self, model: Model) -> Model:
@@ -96,13 +101,18 @@ class Modeller:
     def state(self) -> State:
         fixed = self._models.get("fixed")
         plain = ("_may_fix", "_trained_rows", "_fixed_leads", "_misses", "doubt")
-        parts = {"network": self._network.state(), "fixed": fixed and fixed.to_state()}
+        parts = {"network": self._network.state(), "hinges": self._hinges.state(), "fixed": fixed and fixed.to_state()}
         return parts | {"plain": {name: vars(self)[name] for name in plain}}
 
     def restore(self, state: State) -> None:
         self._network.restore(state["network"])
         self._models = {"fixed": Model.from_state(state["fixed"])} if state["fixed"] else {}
+        self._hinges.restore(state["hinges"])
         vars(self).update(state["plain"])
+
+
+def steadiest(data: Transitions, steady: Array) -> Transitions:
+    return data[steady >= np.quantile(steady, _UNSTEADY)]
 
 
 def device(settings: RoundSettings) -> str:
