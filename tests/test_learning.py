@@ -30,7 +30,7 @@ def test_the_defaults_beat_lqr(agent, env_id, bound):
     result = koopmanrl.train(agent, env_id)
     scores = result.summary["evaluation"]
     assert scores["mean_cost"] < scores["lqr_cost"] * (1.001 if env_id == "LinearSystem-v0" else 0.997)
-    assert scores["cost_ratio"] < bound
+    assert scores["cost_ratio"] < bound and result.summary["warnings"] == [] and not result.summary["by_trials"]
     assert result.summary["env_steps"] == result.returns[-1, 0] <= 10_000 and (np.diff(result.returns[:, 0]) > 0).all()
 
 

@@ -100,7 +100,7 @@ def changed(**attributes):
     ("env", "advice"),
     [
         (changed(action_space=gym.spaces.Discrete(3)), "continuous actions"),
-        (changed(observation_space=gym.spaces.Dict(x=gym.spaces.Box(0, 1))), "FlattenObservation"),
+        (changed(observation_space=gym.spaces.Dict(x=gym.spaces.Discrete(2))), "FlattenObservation"),
         (changed(action_space=gym.spaces.Box(0, np.inf)), "finite bounds"),
         (changed(cost=lambda x, u: np.sum(x**2)), "must be batched"),
         (systems.Upright(), "max_episode_steps"),

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.compiled import lazy_kernel
 from koopmanrl.koopman_tensor import Dictionary
 
 _MAX_GRID = 16_384
 _SCATTERED_ACTIONS = 4096
 _MAX_SWEEPS = 100
+_FEW_ACTIONS = 2  # with more, a compiled loop is worth loading
 
 
 def action_set(low: Array, high: Array, per_action: int) -> Array:
@@ -33,6 +35,10 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
     for a single state, or arrays for a batch.
     """
     m, single = len(low), isinstance(coefficients[0], float)
+    if m > _FEW_ACTIONS:
+        columns = np.array(coefficients, np.float64).reshape(len(coefficients), -1)
+        actions = _by_coordinates(np.ascontiguousarray(columns.T), np.array(low), np.array(high), tolerance).T
+        return list(actions[:, 0] if single else actions)
     pairs = ((i, j) for i in range(m) for j in range(i, m))
     square = dict(zip(pairs, coefficients[1 + m :], strict=True))
     action: list[Any] = [(a + b) / 2 for a, b in zip(low, high, strict=True)]
@@ -51,6 +57,32 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
         if m > 1 and all((move if single else move.max()) <= tolerance for move in moves):
             break
     return action
+
+
+@lazy_kernel
+def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> Array:
+    """The same steps, for each row of coefficients until it has converged: (rows, monomials) -> (rows, m)."""
+    m = len(low)
+    actions, hessian = np.empty((len(rows), m)), np.empty((m, m))
+    for row in range(len(rows)):
+        term, action = 1 + m, actions[row]
+        for i in range(m):
+            action[i] = (low[i] + high[i]) / 2
+            for j in range(i, m):
+                hessian[i, j] = hessian[j, i] = rows[row, term] * (2 if i == j else 1)
+                term += 1
+        for _ in range(_MAX_SWEEPS):
+            farthest = 0.0
+            for i in range(m):
+                before, action[i] = action[i], (low[i] + high[i]) / 2
+                slope = rows[row, 1 + i]
+                for j in range(m):
+                    slope += hessian[i, j] * action[j]
+                action[i] = min(max(action[i] - slope / max(hessian[i, i], 2e-20), low[i]), high[i])
+                farthest = max(farthest, abs(action[i] - before) / (high[i] - low[i]))
+            if farthest <= tolerance:
+                break
+    return actions
 
 
 def refine(coefficients: Array, psi: Dictionary, action: Array, low: Array, high: Array, reach: float) -> Array:

@@ -19,7 +19,6 @@ DTYPE = np.dtype(np.float32)
 NEGLIGIBLE = 1e-6  # a smaller chance is none: its powers would be denormal numbers, which are slow
 _MARGIN = 0.1  # of the data's range: how far beyond it imagined states may go
 _FAMILIAR = 0.9  # this share of the data is trusted fully
-_WARINESS = 2.0  # the odds against a step, for each unit of doubt and of leverage beyond the familiar
 _LEVERAGE_ROWS, _LEVERAGE_PENALTY = 4000, 1e-4
 _SURE = 16  # a logit
 _CHUNK = 20  # steps that are imagined between looks at whether any episode goes on
@@ -103,7 +102,7 @@ class Dream:
             costs += (1 - survival) * prices.ending
         whitened = self._whitening @ tape.phi
         leverage = np.einsum("tib,tib->tb", whitened, whitened)
-        return Outcome(costs, survival, 1 / (1 + _WARINESS * self._doubt * np.maximum(leverage - 1, 0)))
+        return Outcome(costs, survival, 1 / (1 + self._doubt * np.maximum(leverage - 1, 0)))
 
     def slopes(
         self, tape: Tape, outcome: Outcome, share: Array, to_go: Array, arriving: bool = False

@@ -10,7 +10,7 @@ from koopmanrl.data.transitions import Transitions
 
 # Where a step hardly moves the state, a rollout of any affordable length would see nothing happen. So an imagined step
 # spans as many as move it by this share of its spread, but no more than these, and leaves an episode this many.
-_WORTHWHILE_STEP, _LONGEST_STRIDE, _FEWEST_STRIDES = 0.3, 5, 100
+_WORTHWHILE_STEP, _LONGEST_STRIDE, _FEWEST_STRIDES = 0.45, 5, 100
 _STEADY = 0.04  # of the actions' half range: a run whose actions rise or fall by about this much counts half
 _WIDEST_RANGE = 10  # in units: a coordinate that is nearly always still, such as a contact force, stays within it
 _RECENT = 0.15  # the newest rows are drawn so much more often, as a share of all
@@ -24,7 +24,7 @@ def units_of(data: Transitions) -> Standardiser:
 
 
 def stride_for(data: Transitions, episode_steps: int) -> int:
-    step = float((root_mean_square(data.x_next - data.x) / units_of(data).scale).mean())
+    step = float(np.median(root_mean_square(data.x_next - data.x) / units_of(data).scale))
     longest_path = max(length for length, _ in data.episodes())
     most = min(_LONGEST_STRIDE, episode_steps // _FEWEST_STRIDES, longest_path // 2)
     return max(1, min(most, round(_WORTHWHILE_STEP / step) if step else 1))

@@ -1,0 +1,79 @@
+"""A run that has failed says so, in the same words everywhere."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import systems
+from quick import QUICK, words
+
+import koopmanrl
+from koopmanrl import KoopmanWarning
+
+
+def warnings_of(env, agent="sakc", **changes):
+    with pytest.warns(KoopmanWarning) as shown:
+        summary = koopmanrl.train(agent, gym.wrappers.TimeLimit(env, 50), **QUICK[f"{agent} default"] | changes).summary
+    assert summary["warnings"] == list(dict.fromkeys(str(each.message) for each in shown))
+    return " ".join(summary["warnings"])
+
+
+def test_a_poor_model_is_on_the_terminal_and_in_the_summary(cli):
+    status, out, err = cli(*words("skvi default", regressor_setting=10), "--env_id", "Lorenz", "--run_dir", "run")
+    stored = json.loads(Path("run/summary.json").read_text())["warnings"]
+    assert status == 0 and "the model is poor" in err and "noise included" not in out
+    assert stored and all(message in err for message in stored)
+
+
+def test_a_hidden_velocity_is_pointed_out():
+    box = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    env = gym.wrappers.TransformObservation(systems.Upright(), lambda x: x[:1], box)
+    assert "FrameStackObservation" in warnings_of(env, trials=False)
+
+
+class Deaf(systems.TwoActions):
+    def field(self, p, q, r, u, v):
+        return -p, -q, -r
+
+
+def test_actions_without_effect_give_a_constant_that_is_no_better_than_none():
+    text = warnings_of(Deaf(), "skvi")
+    assert "the policy is a constant" in text and "no better than no control" in text
+
+
+class Quitting(systems.Upright):
+    offers_cost, box = False, ([-0.1, -0.1], [0.1, 0.1])
+
+    def step(self, action):
+        x, *_ = super().step(action)
+        return x, -1.0, bool(abs(x[1]) > 0.5), False, {}
+
+
+def test_episodes_that_it_pays_to_end():
+    assert "it pays to end" in warnings_of(Quitting())
+
+
+class Wearing(systems.Upright):
+    """Its motor fails once training is over."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action * (self.steps < 900))
+
+
+def test_a_prediction_far_from_the_measurement():
+    assert "the model predicted a cost of" in warnings_of(Wearing())
+
+
+def test_rewards_that_show_no_goal():
+    env = gym.wrappers.TransformReward(systems.Tanks(), lambda _: 0.0)
+    assert "never depended on the state" in warnings_of(env, total_timesteps=900, trial_updates=0.002)
+
+
+def test_true_noise_is_called_so_and_is_no_failure():
+    summary = koopmanrl.train("sakc", "VanDerPol-v0", **QUICK["sakc default"]).summary
+    assert summary["model"]["noisy"] and summary["warnings"] == []
