@@ -3,6 +3,10 @@
 import gymnasium as gym
 import numpy as np
 
+from koopmanrl.data.offer import Priced
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.policies.linear import lqr_on_true_model
+
 
 class Plant(gym.Env):
     dt, noise, dtype, offers_cost = 0.05, 0.0, np.float64, True
@@ -131,9 +135,9 @@ for plant in (TwoActions, Tanks, Upright, Chain, Quadrotor, Cart, Heater, VanDer
 
 
 class Field(gym.Env):
-    """u_t = L·u − u·u_x + forcing on a ring, by a spectral method. It pays −mean(u²) − price·|a|²."""
+    """u_t = L·u − u·u_x + forcing on a ring, by a spectral method. It pays −mean(u²) − effort·|a|²."""
 
-    points, actuators, length, dt, substeps, price, bound, start, width = (
+    points, actuators, length, dt, substeps, effort, bound, start, width = (
         64,
         4,
         2 * np.pi,
@@ -160,8 +164,11 @@ class Field(gym.Env):
         self.x = np.array(options["state"], float) if options else np.fft.irfft(waves)
         return self.x.copy(), {}
 
+    def price(self, x, u):
+        return np.mean(x**2, axis=-1) + self.effort * np.vecdot(u, u)
+
     def step(self, action):
-        reward, h = -np.mean(self.x**2) - self.price * action @ action, self.dt / self.substeps
+        reward, h = -self.price(self.x, action), self.dt / self.substeps
         v, decay, push = np.fft.rfft(self.x), np.exp(h / 2 * self.growth()), self.forcing @ action
 
         def rest(v):
@@ -205,11 +212,23 @@ class Wide(gym.Env):
         self.x = np.array(options["state"], float) if options else self.np_random.uniform(-1, 1, len(self.a))
         return self.x.copy(), {}
 
+    def price(self, x, u):
+        return x**2 @ self.weights + 0.5 * np.vecdot(u, u)
+
     def step(self, action):
-        reward = -self.weights @ self.x**2 - 0.5 * action @ action
+        reward = -self.price(self.x, action)
         self.x = self.a @ self.x + self.b @ action
         return self.x.copy(), float(reward), False, False, {}
 
 
-for plant in (Burgers, KuramotoSivashinsky, Wide):
+def lqr_of(env):
+    """LQR on the true model and the true cost."""
+    return lqr_on_true_model(Simulator(Priced(env.unwrapped, env.unwrapped.price)))
+
+
+class FineBurgers(Burgers):
+    points, actuators = 256, 4
+
+
+for plant in (FineBurgers, Burgers, KuramotoSivashinsky, Wide):
     gym.register(f"{plant.__name__}-v0", plant, max_episode_steps=200)

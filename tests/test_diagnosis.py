@@ -48,7 +48,7 @@ class Quitting(systems.Upright):
 
     def step(self, action):
         x, *_ = super().step(action)
-        return x, -1.0, bool(abs(x[1]) > 0.5), False, {}
+        return x, -1.0, bool(abs(x[1]) > 0.15), False, {}
 
 
 def test_episodes_that_it_pays_to_end():

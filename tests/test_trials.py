@@ -13,7 +13,6 @@ from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.learning.evaluation import episode_costs
-from koopmanrl.policies.linear import lqr_on_true_model
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
 from koopmanrl.trials.contest import Contest, fair_cost
@@ -24,9 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 
 
 def test_the_actor_swings_the_pendulum_up():
-    result = koopmanrl.train(
-        "sakc", "Pendulum-v1", trials=True, linear_start=False, total_timesteps=2000, trial_updates=0.1
-    )
+    result = koopmanrl.train("sakc", "Pendulum-v1", trials=True, linear_start=False, total_timesteps=1500)
     assert result.summary["evaluation"]["mean_cost"] < 300 and result.summary["warnings"] == []
     assert result.summary["trial"]["kind"] == "network" and result.summary["cost"]["form"] == "learnt"
 
@@ -38,7 +35,7 @@ def test_skvi_learns_from_terminations_with_learnt_features():
 
 
 def test_a_reward_that_is_paid_only_at_a_distant_goal_is_found():
-    summary = koopmanrl.train("sakc", "MountainCarContinuous-v0", total_timesteps=4000, trial_updates=0.02).summary
+    summary = koopmanrl.train("sakc", "MountainCarContinuous-v0", total_timesteps=5000, trial_updates=0.04).summary
     assert summary["by_trials"] == "the rewards show no goal yet" and summary["evaluation"]["mean_cost"] < -80
 
 
@@ -62,7 +59,7 @@ def test_trials_are_counted_and_the_best_one_is_delivered():
     ("name", "env_id", "given"),
     [
         ("sakc", "Cliff-v0", BRIEF),
-        ("skvi", "MountainCarContinuous-v0", BRIEF | {"trials": None, "total_timesteps": 900}),
+        ("skvi", "MountainCarContinuous-v0", BRIEF | {"trials": None, "total_timesteps": 1500}),
         ("skvi", "KuramotoSivashinsky-v0", {"total_timesteps": 1500, "num_rounds": 3, "num_starts": 5}),
     ],
 )
@@ -114,9 +111,8 @@ def test_a_broken_promise_is_remembered_and_the_champion_stays():
 
 
 class Arriving(systems.Wide):
-    def step(self, action):
-        x = super().step(action)[0]
-        return x, float(-self.weights @ x**2 - 0.5 * action @ action), False, False, {}
+    def price(self, x, u):
+        return super().price(x @ self.a.T + u @ self.b.T, u)
 
 
 @pytest.mark.parametrize(
@@ -127,13 +123,13 @@ def test_many_states_match_lqr_on_the_true_model(agent, env, steps):
     simulator = Simulator(gym.wrappers.TimeLimit(env, 100))
     summary = koopmanrl.train(agent, simulator.env, total_timesteps=steps, num_starts=10).summary
     scores = summary["evaluation"]
-    lqr = episode_costs(lqr_on_true_model(simulator).controller(), simulator, scores["episodes"]).mean()
+    lqr = episode_costs(systems.lqr_of(env).controller(), simulator, scores["episodes"]).mean()
     assert scores["mean_cost"] < 1.02 * lqr < 0.9 * scores["no_control_cost"] and summary["warnings"] == []
 
 
 def test_many_states_with_another_reward_go_on_by_trials(tmp_path):
     env = gym.wrappers.TransformReward(gym.wrappers.TimeLimit(systems.KuramotoSivashinsky(), 50), np.exp)
-    result = koopmanrl.train("sakc", env, **BRIEF | {"trials": None, "total_timesteps": 600})
+    result = koopmanrl.train("sakc", env, **BRIEF | {"trials": None, "total_timesteps": 900})
     assert result.summary["by_trials"] == "the cost is not quadratic"
     result.policy.save(tmp_path / "policy")
     x = env.reset(seed=1)[0]

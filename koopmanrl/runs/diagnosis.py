@@ -16,7 +16,7 @@ _GAIN = 0.01  # of the cost of no control: a smaller gain is none, unless the co
 _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
 _POOR_BY_TRIALS = 0.5  # likewise, but its median, where real episodes chose
-_HISTORY, _MUCH_BETTER, _NO_BETTER = 3, 0.3, 0.7  # observations; and ratios of errors
+_HISTORY, _MUCH_BETTER, _LIKE_LINEAR = 3, 0.3, (0.7, 2.0)  # observations; and ratios of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
 _FAR_FROM_IDLE = 0.2  # ...this share of what control gains
 _AT_ONCE = 5, 0.02  # steps, or this share of the time limit
@@ -48,7 +48,7 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
         return
     plain, delayed = (np.inf if data is None else _linear_error(data, history) for history in (1, _HISTORY))
     # Delays help on any smooth system. They point to a hidden state where nonlinear features have not helped.
-    if delayed < _MUCH_BETTER * error and error > _NO_BETTER * plain:
+    if delayed < _MUCH_BETTER * error and _LIKE_LINEAR[0] * plain < error < _LIKE_LINEAR[1] * plain:
         yield (
             f"the model's error is {error:.0%} of a step, but with the last {_HISTORY} observations even a linear one "
             f"has {delayed:.0%}. The observation may hide part of the state, such as a velocity: add that, or wrap the "

@@ -122,16 +122,18 @@ class TrialLearner(Learner):
             return fair_cost(measured, imagined(kind, dream.states(self._directions(starts))), predicted[kind])
 
         noise = PLAN.noise[0] * (PLAN.noise[1] / PLAN.noise[0]) ** progress
-        if known["rounds"] % 2:
+        if searching := shows_no_goal(experience.data):
+            noise = PLAN.noise[0]
+        elif known["rounds"] % 2:
             noise *= PLAN.quiet
-        paths, episodes = self._try(self._latest, noise, self._path_steps(progress), rng)
+        paths, episodes = self._try(self._latest, noise, self._path_steps(0.0 if searching else progress), rng)
         cost = self._challenge(self._latest, kind, paths, estimate, noise, rng)
         if cost is None:  # a cut path still shows how far the promise can be believed
             cut = experience.since(used)
             promised = imagined(kind, dream.states(self._directions(cut.x[cut.first])), PLAN.cut_steps // self._stride)
             missed = cut.cost.mean() - promised.mean() / PLAN.cut_steps
             cost = float(predicted[kind].mean() + missed * self._simulator.episode_steps)
-        if not shows_no_goal(experience.data[:used]):
+        if not searching:
             self._contest.note(kind, cost - float(predicted[kind].mean()), progress)
 
         known.update(rounds=known["rounds"] + 1, fitted=used)

@@ -1,0 +1,169 @@
+"""The default agents on public tasks, beside the SAC of Stable-Baselines3 and of SBX at equal steps."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+import koopmanrl
+from koopmanrl.core.fields import setting
+from koopmanrl.environments.making import make_env
+from koopmanrl.runs.cli import Parser, run_command, settings_from
+from koopmanrl.runs.folder import stored_returns, stored_summary
+
+
+class Task(NamedTuple):
+    env_id: str
+    steps: int
+    episodes: int = 10  # of the evaluation
+
+
+TASKS = {
+    "cartpole-swingup": Task("shimmy:dm_control/cartpole-swingup-v0", 10_000),
+    "Reacher": Task("Reacher-v5", 10_000, 50),
+    "MountainCarContinuous": Task("MountainCarContinuous-v0", 10_000),
+    "InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 10_000),
+    "Hopper": Task("Hopper-v5", 20_000),
+    "HalfCheetah": Task("HalfCheetah-v5", 20_000),
+    "Swimmer": Task("Swimmer-v5", 20_000),
+}
+NAMES = {"sakc": "SAKC", "skvi": "SKVI", "sb3": "SB3's SAC", "sbx": "SBX's SAC"}
+PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
+FRESH = 10**6  # the first reset seed of the evaluation
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Settings:
+    tasks: tuple[str, ...] = setting(tuple(TASKS), "which of them")
+    contenders: tuple[str, ...] = setting(tuple(NAMES), "which of them", choices=tuple(NAMES))
+    seeds: tuple[int, ...] = setting((1, 2, 3), "of SAKC; the others take the first", least=0)
+    num_workers: int = setting(2, "runs at a time", least=1)
+    output_dir: str = setting("results/tasks", "its finished runs are used again")
+
+
+def mean_return(act: Callable[[Any], Any], env: gymnasium.Env, episodes: int) -> float:
+    total = 0.0
+    for episode in range(episodes):
+        observation, over = env.reset(seed=FRESH + episode)[0], False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            total, over = total + float(reward), terminated or truncated
+    return total / episodes
+
+
+def train_peer(name: str, task: str, seed: str, folder: str) -> None:
+    """In a process of its own. Its time leaves out the evaluation, which ours includes."""
+    env = gymnasium.wrappers.FlattenObservation(make_env(TASKS[task].env_id))
+    model = import_module(PEERS[name]).SAC("MlpPolicy", env, seed=int(seed)).learn(TASKS[task].steps)
+    seconds, monitor = sum(os.times()[:2]), model.get_env().envs[0]
+    curve = np.c_[np.cumsum(monitor.get_episode_lengths()), monitor.get_episode_rewards()]
+    score = mean_return(lambda x: model.predict(x, deterministic=True)[0], env, TASKS[task].episodes)
+    Path(folder).mkdir(exist_ok=True)
+    (Path(folder) / "peer.json").write_text(json.dumps({"return": score, "curve": curve.tolist(), "seconds": seconds}))
+
+
+def measure(name: str, task: str, seed: int, top: Path) -> dict[str, Any]:
+    folder, (env_id, steps, episodes) = top / f"{name}-{task}-{seed}", TASKS[task]
+    if (record := folder / "measured.json").exists():
+        return dict(json.loads(record.read_text()))
+    words = [__file__, "peer", name, task, seed, folder]
+    if name not in PEERS:
+        words = ["-m", "koopmanrl", name, "--env_id", env_id, "--seed", seed, "--total_timesteps", steps]
+        words += ["--run_dir", folder]
+    with folder.with_suffix(".log").open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, *map(str, words)], env=os.environ | ONE_THREAD, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise koopmanrl.DivergedError(f"a run failed: see {log.name}")
+    result = {
+        "seconds": usage.ru_utime + usage.ru_stime,
+        "bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+    }
+    if name in PEERS:
+        result |= json.loads((folder / "peer.json").read_text())
+    else:
+        with make_env(env_id) as env:
+            result["return"] = mean_return(koopmanrl.load(folder).act, env, episodes)
+        result |= {"curve": stored_returns(folder).tolist(), "warnings": (stored_summary(folder) or {})["warnings"]}
+    record.write_text(json.dumps(result))
+    print(
+        f"{folder.name}: {result['return']:.1f} in {result['seconds']:.0f} s",
+        *result.get("warnings", ()),
+        file=sys.stderr,
+    )
+    return result
+
+
+Results = dict[tuple[str, str], list[dict[str, Any]]]
+
+
+def table(results: Results, settings: Settings) -> str:
+    def score(value: float) -> str:
+        return f"{value:,.{0 if abs(value) > 200 else 1}f}".replace("-", "−")
+
+    def cell(runs: list[dict[str, Any]]) -> str:
+        returns = [run["return"] for run in runs]
+        spread = f" ({score(min(returns))} to {score(max(returns))})" if len(runs) > 1 else ""
+        seconds, peak = median(run["seconds"] for run in runs), max(run["bytes"] for run in runs)
+        return f"{score(median(returns))}{spread}; {seconds:.0f} s, {peak / 1e9:.1f} GB"
+
+    rows = [["Task", "Steps", *map(NAMES.__getitem__, settings.contenders)], ["---"] * (2 + len(settings.contenders))]
+    for task in settings.tasks:
+        rows.append([task, f"{TASKS[task].steps:,}", *(cell(results[name, task]) for name in settings.contenders)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def draw(results: Results, settings: Settings, file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((11, 5), layout="constrained")
+    *panels, spare = figure.subplots(2, len(settings.tasks) // 2 + 1).ravel()[: len(settings.tasks) + 1]
+    for axes, task in zip(panels, settings.tasks, strict=True):
+        for index, name in enumerate(settings.contenders):
+            for number, run in enumerate(results[name, task]):
+                steps, returns = np.reshape(run["curve"], (-1, 2)).T
+                parts = np.unique(np.ceil(steps * 20 / TASKS[task].steps), return_inverse=True)[1]
+                means = (np.bincount(parts, column) / np.bincount(parts) for column in (steps / 1000, returns))
+                axes.plot(*means, ".-", c=f"C{index}", lw=1, ms=3, label=None if number else NAMES[name])
+        axes.set(title=task, xlabel="thousand steps", xlim=(0, TASKS[task].steps / 1000))
+    panels[0].set_ylabel("return while learning")
+    spare.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False)
+    spare.axis("off")
+    figure.savefig(file, dpi=100)
+
+
+def main(argv: list[str]) -> None:
+    if argv[:1] == ["peer"]:
+        return train_peer(*argv[1:])
+    parser = Parser("python scripts/benchmark_tasks.py", __doc__)
+    parser.add_settings(Settings)
+    settings = settings_from(Settings, parser.read(argv))
+    (top := Path(settings.output_dir)).mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(settings.num_workers) as pool:
+        jobs = {
+            (name, task): [
+                pool.submit(measure, name, task, seed, top) for seed in settings.seeds[: None if name == "sakc" else 1]
+            ]
+            for name in settings.contenders
+            for task in settings.tasks
+        }
+    results = {key: [job.result() for job in runs] for key, runs in jobs.items()}
+    print(table(results, settings))
+    draw(results, settings, top / "curves.png")
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main, sys.argv[1:]))
