@@ -18,6 +18,7 @@ import numpy as np
 import koopmanrl
 from koopmanrl.core.fields import setting
 from koopmanrl.environments.making import make_env
+from koopmanrl.figures.style import save, styled
 from koopmanrl.runs.cli import Parser, run_command, settings_from
 from koopmanrl.runs.folder import stored_returns, stored_summary
 
@@ -88,7 +89,7 @@ def measure(name: str, task: str, seed: int, top: Path) -> dict[str, Any]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise koopmanrl.DivergedError(f"a run failed: see {log.name}")
-    result = {
+    result: dict[str, Any] = {
         "seconds": usage.ru_utime + usage.ru_stime,
         "bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
     }
@@ -127,22 +128,20 @@ def table(results: Results, settings: Settings) -> str:
 
 
 def draw(results: Results, settings: Settings, file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((11, 5), layout="constrained")
-    *panels, spare = figure.subplots(2, len(settings.tasks) // 2 + 1).ravel()[: len(settings.tasks) + 1]
-    for axes, task in zip(panels, settings.tasks, strict=True):
-        for index, name in enumerate(settings.contenders):
-            for number, run in enumerate(results[name, task]):
-                steps, returns = np.reshape(run["curve"], (-1, 2)).T
-                parts = np.unique(np.ceil(steps * 20 / TASKS[task].steps), return_inverse=True)[1]
-                means = (np.bincount(parts, column) / np.bincount(parts) for column in (steps / 1000, returns))
-                axes.plot(*means, ".-", c=f"C{index}", lw=1, ms=3, label=None if number else NAMES[name])
-        axes.set(title=task, xlabel="thousand steps", xlim=(0, TASKS[task].steps / 1000))
-    panels[0].set_ylabel("return while learning")
-    spare.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False)
-    spare.axis("off")
-    figure.savefig(file, dpi=100)
+    with styled(4.5, 10) as figure:
+        *panels, spare = figure.subplots(2, len(settings.tasks) // 2 + 1).ravel()[: len(settings.tasks) + 1]
+        for axes, task in zip(panels, settings.tasks, strict=True):
+            for index, name in enumerate(settings.contenders):
+                for number, run in enumerate(results[name, task]):
+                    steps, returns = np.reshape(run["curve"], (-1, 2)).T
+                    parts = np.unique(np.ceil(steps * 20 / TASKS[task].steps), return_inverse=True)[1]
+                    means = (np.bincount(parts, column) / np.bincount(parts) for column in (steps / 1000, returns))
+                    axes.plot(*means, ".-", c=f"C{index}", label=None if number else NAMES[name])
+            axes.set(title=task, xlabel="thousand steps", xlim=(0, TASKS[task].steps / 1000))
+        panels[0].set_ylabel("return while learning")
+        spare.legend(*panels[0].get_legend_handles_labels(), loc="center")
+        spare.axis("off")
+        save(figure, file)
 
 
 def main(argv: list[str]) -> None:

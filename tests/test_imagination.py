@@ -103,7 +103,9 @@ def test_the_predicted_cost_is_that_of_whole_undiscounted_episodes_from_the_star
     )
     learner.advance()
     learner.advance()
-    real = episode_costs(learner.policy().controller(), Simulator(gym.make("LinearSystem-v0")), 0, learner._starts)
+    real = episode_costs(
+        learner.policy().controller(), Simulator(gym.make("LinearSystem-v0")), 0, learner.current._starts
+    )
     assert learner.facts()["predicted_cost"] == pytest.approx(real.mean(), rel=1e-3)
 
 

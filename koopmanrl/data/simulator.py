@@ -52,6 +52,7 @@ class Simulator:
         self.system = inner if pristine and isinstance(inner, System) else None
         self.offer = _outermost_offer(env)
         self.draws_noise = self.system is not None and self.system.noise_size > 0  # or has been seen to, in a step
+        self.steps_taken = 0  # through `step`
         self.probe: Transitions | None = None  # the episode that showed the time limit, where none is declared
 
     @cached_property
@@ -100,6 +101,7 @@ class Simulator:
         if len(outcome := self.env.step(action)) != 5:
             raise InputError("the environment's step must return (observation, reward, terminated, truncated, info).")
         observation, reward, terminated, truncated, _ = outcome
+        self.steps_taken += 1
         reward = np.asarray(reward, np.float64).item()
         require_finite("the environment's reward", reward)
         return self._observed(observation), reward, bool(terminated), bool(truncated)

@@ -30,6 +30,7 @@ class Evaluation:
     reference: str | None = None  # what the ratio divides by: "best known" or "LQR"
     reference_cost: float | None = None
     cost_ratio: float | None = None
+    mean_steps: float | None = None  # of an episode, where there is no reference
 
 
 def known_costs(simulator: Simulator) -> dict[str, float] | None:
@@ -71,7 +72,9 @@ def default_episodes(simulator: Simulator) -> int:
 def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evaluation:
     from scipy.special import stdtrit
 
+    limit, before = simulator.episode_steps, simulator.steps_taken
     costs = episode_costs(policy.controller(), simulator, episodes)
+    steps = (simulator.steps_taken - before) / len(costs) or limit
     mean, interval = _mean(costs), None
     if mean is not None and len(costs) > 1:
         half = float(stdtrit(len(costs) - 1, 0.975) * costs.std(ddof=1) / np.sqrt(len(costs)))
@@ -81,6 +84,6 @@ def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evalua
         return Evaluation(len(costs), mean, interval, *references, mean and mean / known["best_known"])
     uncontrolled = _mean(episode_costs(no_control(simulator.low, simulator.high), simulator, episodes))
     if not isinstance(simulator.system, LinearSystem):
-        return Evaluation(len(costs), mean, interval, uncontrolled)
+        return Evaluation(len(costs), mean, interval, uncontrolled, mean_steps=steps)
     lqr = float(episode_costs(lqr_on_true_model(simulator).controller(), simulator, episodes).mean())
     return Evaluation(len(costs), mean, interval, uncontrolled, lqr, "LQR", lqr, mean and mean / lqr)

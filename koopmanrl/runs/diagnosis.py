@@ -9,7 +9,6 @@ from koopmanrl.core.arrays import Standardiser, root_mean_square
 from koopmanrl.data.delays import as_log, delay_rows, usable_rows
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
-from koopmanrl.learning.learner import Episode
 from koopmanrl.policies.base import Policy
 
 _GAIN = 0.01  # of the cost of no control: a smaller gain is none, unless the cost is as near to the best known
@@ -24,9 +23,7 @@ _ROWS = 5000
 _MORE = "Try a larger total_timesteps, or another seed."
 
 
-def diagnose(
-    summary: dict[str, Any], policy: Policy, data: Transitions | None, episodes: list[Episode], limit: int | None
-) -> Iterator[str]:
+def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, limit: int | None) -> Iterator[str]:
     """`data` are the simulator's steps, if the agent keeps them, and `limit` is the length of an episode."""
     if summary.get("found_goal") is False:
         yield (
@@ -37,7 +34,7 @@ def diagnose(
     if (model := summary.get("model")) and (summary.get("by_trials") or not summary.get("trial")):
         yield from _of_the_model(model, data, by_trials=bool(summary.get("by_trials")))
     if data is not None and limit is not None:
-        yield from _of_the_policy(policy, data, episodes, limit)
+        yield from _of_the_policy(policy, data, summary["evaluation"]["mean_steps"] or limit, limit)
     if evaluation := summary["evaluation"]:
         yield from _of_the_cost(evaluation, summary.get("predicted_cost"), summary.get("trial"))
 
@@ -75,7 +72,7 @@ def _linear_error(data: Transitions, history: int) -> float:
     return float(np.median(root_mean_square((misses / np.where(size > 0, size, 1)).T)))
 
 
-def _of_the_policy(policy: Policy, data: Transitions, episodes: list[Episode], limit: int) -> Iterator[str]:
+def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) -> Iterator[str]:
     actions = policy.action(data.thinned(_ROWS).x, None)
     if (np.ptp(actions, axis=0) <= _CONSTANT * (policy.high - policy.low)).all():
         yield (
@@ -83,19 +80,12 @@ def _of_the_policy(policy: Policy, data: Transitions, episodes: list[Episode], l
             f"actions cost more than they can gain, or their effect on the reward was not learnt. {_MORE}"
         )
     ended = data.terminated
-    if (
-        episodes
-        and ended.any()
-        and max(episode.length for episode in episodes[-3:]) <= max(_AT_ONCE[0], _AT_ONCE[1] * limit) < limit
-    ):
-        rewarded = not ended.all() and data.cost[ended].mean() < data.cost[~ended].min()
-        if not rewarded:
-            cause = (
-                "Steps cost and ending is free, so it pays to end: unless that is the goal, add a reward for each step."
-                if data.cost.mean() > 0
-                else f"The system may be too fast or too unstable for the actions' bounds. {_MORE}"
-            )
-            yield f"episodes end at once, after {episodes[-1].length} of {limit:,} steps. {cause}"
+    at_once = ended.any() and steps <= max(_AT_ONCE[0], _AT_ONCE[1] * limit) < limit
+    if at_once and (ended.all() or data.cost[ended].mean() >= data.cost[~ended].min()):  # a bonus marks a goal
+        cause = f"The system may be too fast or too unstable for the actions' bounds. {_MORE}"
+        if data.cost.mean() > 0:
+            cause = "Steps cost and ending is free, so it pays to end: unless that is the goal, reward each step."
+        yield f"episodes end at once, after {steps:.1f} of {limit:,} steps. {cause}"
 
 
 def _of_the_cost(evaluation: dict[str, Any], predicted: float | None, trial: dict[str, Any] | None) -> Iterator[str]:

@@ -106,7 +106,7 @@ class Training:
         if self.policy is not None and not self.failure:
             data, limit = self.learner.seen_data(), self.simulator.episode_steps if self.simulator else None
             with noting(self.warnings):
-                for message in diagnose(summary, self.policy, data, self.episodes, limit):
+                for message in diagnose(summary, self.policy, data, limit):
                     warn(message)
         return summary | {"warnings": list(self.warnings)}
 
