@@ -17,10 +17,11 @@ _PATHS, _STEPS = 32, 1000
 _FAR = 0.5  # of the starts' excess over the least cost
 
 
-def shows_no_goal(data: Transitions) -> bool:
-    """Whether no episode has terminated, and the costs so far follow from the actions alone."""
-    if data.terminated.any():
+def shows_no_goal(data: Transitions, endings: int = 1) -> bool:
+    """Whether fewer episodes than `endings` have terminated, and the other costs follow from the actions alone."""
+    if data.terminated.sum() >= min(endings, len(data)):
         return False
+    data = data[~data.terminated]
     design, excess = Monomials(2)(Standardiser.of_spread(data.u)(data.u)), data.cost - data.cost[0]
     misses = design @ np.linalg.lstsq(design, excess)[0] - excess
     return bool(root_mean_square(misses) <= _FLAT * excess.std())

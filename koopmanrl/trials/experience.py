@@ -66,7 +66,7 @@ def chances(rows: int, new: int) -> Array:
 
 
 def priced_by_novelty(data: Transitions) -> Transitions:
-    """A step costs less, the farther it ends from where the others did."""
+    """A step costs less, the farther it ends from where the others did. Endings are no reason to stay away."""
     z = units_of(data)(data.x_next)
     distances = KDTree(z).query(z, [min(_NEIGHBOUR, len(z))])[0][:, 0]
-    return replace(data, cost=-np.sqrt(distances))
+    return replace(data, cost=-np.sqrt(distances), terminated=np.zeros_like(data.terminated))

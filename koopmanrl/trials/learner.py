@@ -50,6 +50,7 @@ class Plan:
     cut_steps: int = 250
     noise: tuple[float, float] = (0.3, 0.03)  # on the actions, over their half range, at the start and at the end
     quiet: float = 0.25  # every other round has this share of it, since noise may topple a sound policy
+    endings: int = 4  # where only terminations show the goal, novelty is sought until there are so many
     horizon: float = 0.2  # of the discount, in episodes...
     shortest_horizon: int = 25  # ...and at least so many steps
     least_work: int = 4000  # a smaller budget is given as many updates as this one
@@ -71,7 +72,7 @@ class TrialLearner(Learner):
         self._dictionary, self._new_improver = dictionary, improver
         self._actions = Standardiser.of_box(self._simulator.low, self._simulator.high)
         self.total, self._contest = settings.total_timesteps, Contest()
-        self._known: State = {"rounds": 0, "fitted": 0, "linear_picked": 0.0}
+        self._known: State = {"rounds": 0, "fitted": 0, "linear_picked": 0.0, "searched": False}
         self._facts: dict[str, Any] = {}
         self._stride = 1
         self.incumbent: Policy | None = None  # from an earlier stage: it gets the first trial
@@ -122,7 +123,7 @@ class TrialLearner(Learner):
             return fair_cost(measured, imagined(kind, dream.states(self._directions(starts))), predicted[kind])
 
         noise = PLAN.noise[0] * (PLAN.noise[1] / PLAN.noise[0]) ** progress
-        if searching := shows_no_goal(experience.data):
+        if searching := self._searching():
             noise = PLAN.noise[0]
         elif known["rounds"] % 2:
             noise *= PLAN.quiet
@@ -149,10 +150,16 @@ class TrialLearner(Learner):
         losses = {"model_error": self._facts["model"]["relative_error"], "predicted_cost": predicted[kind].mean()}
         return Report(self.env_steps, episodes, losses)
 
+    def _searching(self) -> bool:
+        """Whether to seek novelty. A goal that was reached once by chance is too faint a trail to follow."""
+        early = self._experience.used < self.total / 2
+        return shows_no_goal(self._experience.data, PLAN.endings if early else 1)
+
     def _refit(self, rng: np.random.Generator) -> tuple[Model, Dream, Array]:
         experience, stride = self._experience, self._stride
         single = self._directions.of(experience.data)
-        exploring = shows_no_goal(single)
+        if exploring := self._searching():
+            self._modeller.expect_new_ground()
         data = rows.strided(rows.priced_by_novelty(single) if exploring else single, stride)
         new = max(1, len(data) - len(rows.strided(single[: self._known["fitted"]], stride)))
         units, chances = (rows.units_of(single), self._actions), rows.chances(len(data), new)
@@ -160,6 +167,9 @@ class TrialLearner(Learner):
         model = self._modeller.fit(data, scaled, rows.steadiness(single, stride, self._actions), *units, rng)
         model.tensor.stride = stride
         self.tensor = self._directions.tensor(model.tensor)
+        if self._known["searched"] and not exploring:  # every row has a new price
+            new = len(data)
+        self._known["searched"] = exploring
         prices = self._payoff.fit(scaled, chances, new, rng, device(self._settings))
         given = None if exploring else self._given_cost(units)
         starts, steps = units[0](self._directions(experience.starts)), max(1, self._simulator.episode_steps // stride)
@@ -188,7 +198,7 @@ class TrialLearner(Learner):
 
         features, value = features_of(improver.actor, dream.states), improver.value.stored(dream.states)
         contenders = {NETWORK: (policy(features, improver.actor.weights.last, value), improver.imagined())}
-        if self._settings.linear_start:
+        if self._settings.linear_start and not self._known["searched"]:
             generations = PLAN.generations * updates
             if progress - self._known["linear_picked"] < PLAN.patience:
                 linear.consider_regulators(dream, rng)
@@ -200,7 +210,7 @@ class TrialLearner(Learner):
 
     def _path_steps(self, progress: float) -> int:
         whole, left = self._simulator.episode_steps, self._experience.left
-        if self._experience.data.terminated.any():
+        if self._experience.data.terminated.any() and not self._searching():
             return whole
         if progress < PLAN.cutting and left >= whole + PLAN.cut_steps:
             return PLAN.cut_steps

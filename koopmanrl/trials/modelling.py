@@ -73,6 +73,10 @@ class Modeller:
         self._models["learnt"] = Model(learnt_tensor(self._network, examples, size, steady, states, actions))
         return self._with_noise(self._models["fixed" if self._fixed_leads else "learnt"])
 
+    def expect_new_ground(self) -> None:
+        """Give up the fixed features, if allowed: a polynomial may be exact on the data, and wild just beyond it."""
+        self._may_fix, self._fixed_leads = not self._may_learn, False
+
     def _with_noise(self, model: Model) -> Model:
         if self._misses is None:
             return replace(model, noise=None)
