@@ -4,6 +4,7 @@ import sys
 import tempfile
 import warnings
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -21,11 +22,12 @@ from koopmanrl.runs.cli import Parser, run_command, settings_from
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 PLANTS = ("TwoActions", "Tanks", "Upright", "Chain", "Quadrotor", "Cart", "Heater", "VanDerPol")
+MANY_STATES = ("Wide", "Burgers", "FineBurgers", "KuramotoSivashinsky")
 
 
 @dataclass(frozen=True)
 class Settings:
-    systems: tuple[str, ...] = setting((*PLANTS, "Pendulum"), "classes of tests/systems.py, or Pendulum")
+    systems: tuple[str, ...] = setting((*PLANTS, *MANY_STATES, "Pendulum"), "classes of tests/systems.py, or Pendulum")
     seeds: tuple[int, ...] = setting((1,), "of the agents and the logs", least=0)
 
 
@@ -49,6 +51,16 @@ def row(label: str, columns: list[list[float]], digits: int) -> None:
     print("|", " | ".join([label, *cells]), "|")
 
 
+def many_states(name: str, seeds: tuple[int, ...]) -> None:
+    """Both agents give the same policy here."""
+    simulator = Simulator(gymnasium.make(f"systems:{name}-v0"))
+    lqr = episode_costs(import_module("systems").lqr_of(simulator.env).controller(), simulator, 20).mean()
+    summaries = [koopmanrl.train("sakc", simulator.env, seed=seed).summary for seed in seeds]
+    ratios, idle = ([each["evaluation"][key] / lqr for each in summaries] for key in ("mean_cost", "no_control_cost"))
+    steps, seconds = (max(each[key] for each in summaries) for key in ("env_steps", "seconds"))
+    row(f"{name}: no control {idle[0]:.1f}, {steps:,} steps, {seconds:.0f} s", [ratios], 3)
+
+
 def main(argv: list[str]) -> None:
     parser = Parser("python scripts/benchmark_systems.py", __doc__)
     parser.add_settings(Settings)
@@ -56,6 +68,9 @@ def main(argv: list[str]) -> None:
     warnings.simplefilter("ignore", koopmanrl.KoopmanWarning)
     print("Median (worst) over the seeds.\n\n| System | SKVI | SAKC | SKVI from logs |\n|---|---|---|---|")
     for name in settings.systems:
+        if name in MANY_STATES:
+            many_states(name, settings.seeds)
+            continue
         pendulum = name == "Pendulum"
         simulator = Simulator(gymnasium.make("Pendulum-v1" if pendulum else f"systems:{name}-v0"))
         for steps in (10_000, 1000) if pendulum else (10_000,):
