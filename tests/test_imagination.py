@@ -9,11 +9,13 @@ import systems
 from hypothesis import given
 from hypothesis import strategies as st
 from quick import QUICK
+from scipy.optimize import lsq_linear
 
 import koopmanrl
 from koopmanrl.agents import find_agent
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
 from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.learning.judging import judge
 from koopmanrl.learning.pool import Pool
@@ -203,6 +205,14 @@ def test_rounded_readings_show_a_wall_only_where_they_pile_up(seed):
     readings = np.random.default_rng(seed).uniform(-1, 1, (5000, 2)).round(1)
     readings[:, 1] = np.minimum(readings[:, 1], 0.7)
     assert walls(readings).tolist() == [[-np.inf, -np.inf], [np.inf, 0.7]]
+
+
+def test_many_actions_are_minimised_as_bounded_least_squares_does():
+    rng = np.random.default_rng(0)
+    root, target = rng.normal(size=(12, 6)), 3 * rng.normal(size=12)
+    form = np.c_[-target, root].T @ np.c_[-target, root]
+    found = minimise_quadratic(monomial_coefficients(form).tolist(), [-1.0] * 6, [0.5] * 6)
+    assert found == pytest.approx(lsq_linear(root, target, (-1, 0.5), tol=1e-14).x, abs=1e-5)
 
 
 def test_a_single_clipped_row_does_not_bend_it_either():

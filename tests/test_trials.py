@@ -79,6 +79,14 @@ def test_resuming_after_every_round_changes_no_bit(name, env_id, given, tmp_path
     assert rounds > 1 and (tmp_path / "whole").read_bytes() == (tmp_path / "pieces").read_bytes()
 
 
+@pytest.mark.parametrize("steps", [50, 150])
+def test_a_budget_too_small_for_any_trial_still_gives_a_policy(steps):
+    summary = koopmanrl.train(
+        "sakc", "Pendulum-v1", **BRIEF | {"total_timesteps": steps, "linear_start": False}
+    ).summary
+    assert summary["env_steps"] == steps and summary["trial"] is None and summary["evaluation"]["mean_cost"] > 0
+
+
 def test_the_commands_take_a_run_by_trials(cli):
     flags = (word for name, value in BRIEF.items() for word in (f"--{name}", value))
     status, out, _ = cli("sakc", "--env_id", "Pendulum-v1", *flags, "--linear_start", "false", "--run_dir", "run")

@@ -1,5 +1,6 @@
 """The default SKVI: policy iteration on imagined returns, with the policy taken from c(x, u) + β·wᵀKᵘφ(x)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new 
 # Of the actions' half range: how far apart the few actions are that the value's tensor is fitted on. They span nearly
 # all of it, since a quadratic through near ones misses an actuator that saturates.
 _PROBE = 0.9
+_FULL_PROBES, _THINNEST = 15, 3  # with more such actions, the states are thinned, up to so many times
 _TENSOR_DAMPING = 1e-7
 _COST_PROBE = 0.3  # of the half range too, for the actions around the policy's own on which their cost is fitted
 _ACTION_TOLERANCE = 1e-3  # of the range, for imagined actions
@@ -37,6 +39,7 @@ def value_tensor(world: World, dictionary: Dictionary, z: Array) -> Array:
     m, axes = world.m, np.eye(world.m)
     offsets = np.vstack([np.zeros(m), axes, -axes, *(axes[i] + axes[j] for i in range(m) for j in range(i))])
     actions = world.rest[world.n :].clip(_PROBE - 1, 1 - _PROBE) + _PROBE * offsets
+    z = np.ascontiguousarray(z[:, :: min(math.ceil(len(actions) / _FULL_PROBES), _THINNEST)])
     x, weight = world.states.undo(z.T), world.importance(z)
     features = dictionary(x)
     design, moments = features.T * weight, []

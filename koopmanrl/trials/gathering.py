@@ -33,7 +33,7 @@ class Experience:
 
     @property
     def left(self) -> int:
-        return self.budget - self.used
+        return max(0, self.budget - self.used)
 
     def wander(self, until: int, path_steps: int, rng: np.random.Generator) -> None:
         """Take random actions, until so many steps have been used."""

@@ -129,12 +129,12 @@ class TrialLearner(Learner):
             noise *= PLAN.quiet
         paths, episodes = self._try(self._latest, noise, self._path_steps(0.0 if searching else progress), rng)
         cost = self._challenge(self._latest, kind, paths, estimate, noise, rng)
-        if cost is None:  # a cut path still shows how far the promise can be believed
+        if cost is None and experience.used > used:  # a cut path still shows how far the promise can be believed
             cut = experience.since(used)
             promised = imagined(kind, dream.states(self._directions(cut.x[cut.first])), PLAN.cut_steps // self._stride)
             missed = cut.cost.mean() - promised.mean() / PLAN.cut_steps
             cost = float(predicted[kind].mean() + missed * self._simulator.episode_steps)
-        if not searching:
+        if cost is not None and not searching:
             self._contest.note(kind, cost - float(predicted[kind].mean()), progress)
 
         known.update(rounds=known["rounds"] + 1, fitted=used)
