@@ -59,7 +59,7 @@ def test_trials_are_counted_and_the_best_one_is_delivered():
     ("name", "env_id", "given"),
     [
         ("sakc", "Cliff-v0", BRIEF),
-        ("skvi", "MountainCarContinuous-v0", BRIEF | {"trials": None, "total_timesteps": 1500}),
+        ("skvi", "MountainCarContinuous-v0", BRIEF | {"trials": None, "total_timesteps": 2600}),
         ("skvi", "KuramotoSivashinsky-v0", {"total_timesteps": 1500, "num_rounds": 3, "num_starts": 5}),
     ],
 )
