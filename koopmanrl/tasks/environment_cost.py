@@ -1,7 +1,5 @@
 """Which cost an environment asks for: the `cost(x, u)` that it offers, or minus its rewards."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from koopmanrl.core.arrays import Array
@@ -51,10 +49,17 @@ def offered_costs(simulator: Simulator, data: Transitions) -> Array:
 def offered_function(simulator: Simulator, data: Transitions) -> Cost | None:
     """The offered cost, if the data's costs are its values."""
     offer, data = simulator.offer, _ordinary(data.thinned(_MAX_ROWS))
-    with suppress(InputError):
-        if offer and np.allclose(offer.cost(data.x, data.u), data.cost, rtol=1e-4, atol=1e-6):
-            return as_given(offer.function, data.x, data.u, simulator.low, simulator.high, OFFERED)
+    if offer and _mirrors(offer, data):
+        return as_given(offer.function, data.x, data.u, simulator.low, simulator.high, OFFERED)
     return None
+
+
+def _mirrors(offer: Offer, data: Transitions) -> bool:
+    """Whether the offered cost gives the data's costs."""
+    try:
+        return bool(np.allclose(offer.cost(data.x, data.u), data.cost, rtol=1e-4, atol=1e-6))
+    except InputError:  # wrappers have changed even the shapes
+        return False
 
 
 def _ordinary(data: Transitions) -> Transitions:
@@ -72,11 +77,8 @@ def _holds(offer: Offer, data: Transitions) -> bool:
                 "reports the rewards: check its sign, or pass it as train(..., cost=) to have both follow it."
             )
         return True
-    try:
-        if np.allclose(offer.cost(data.x, data.u), data.cost, rtol=1e-4, atol=1e-6):
-            return True
-    except InputError:  # the wrappers have changed even the shapes
-        pass
+    if _mirrors(offer, data):
+        return True
     if offer.from_wrapper:
         raise InputError(
             f"the cost(x, u) of {name} is not minus the reward, and lies inside other wrappers that may change the "

@@ -248,16 +248,18 @@ class TrialLearner(Learner):
         if not paths:
             return None
 
-        def cost() -> float:
+        def estimated() -> float:
             return estimate(np.array([path.cost.sum() for path in paths]), np.array([path.x[0] for path in paths]))
 
+        cost = estimated()
         # Where an episode can fail, a single good one may be luck.
-        lucky = len(paths) == 1 and self._experience.data.terminated.any() and cost() < self._contest.cost
+        lucky = len(paths) == 1 and self._experience.data.terminated.any() and cost < self._contest.cost
         if lucky and rng and self._experience.left >= len(paths[0]):
             paths += self._episode(policy, noise, self._simulator.episode_steps, rng)
+            cost = estimated()
         about = {"kind": kind, "episodes": len(paths), "episode_steps": max(map(len, paths))}
-        self._contest.challenge(policy, cost(), about | {"at_step": self._experience.used})
-        return cost()
+        self._contest.challenge(policy, cost, about | {"at_step": self._experience.used})
+        return cost
 
     def _describe(self, model: Model, dream: Dream, fitted: int) -> None:
         data = rows.strided(self._directions.of(self._experience.data), self._stride)
