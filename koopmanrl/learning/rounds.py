@@ -18,6 +18,7 @@ from koopmanrl.learning.pool import Pool
 from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.units import state_units
+from koopmanrl.learning.value_fit import return_steps
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import with_noise
 from koopmanrl.models.held_out import ACCURATE
@@ -140,7 +141,9 @@ class RoundLearner(Learner):
         self._best = min(candidates, key=lambda policy: verdict(policy).cost)
         if first or self._best is not candidates[0]:
             self._go_on_from(self._best)
-            paths = world.roll(self._imagined(world, self._best), world.starts, self._settings.return_steps, rng)
+            paths = world.roll(
+                self._imagined(world, self._best), world.starts, return_steps(self._settings, world), rng
+            )
             self._pool.follow(paths.states, rng)
             self._pool.note(verdict(self._best))
 

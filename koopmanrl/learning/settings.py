@@ -61,7 +61,13 @@ class ImaginationSettings(TensorSettings):
         150, "most Gaussians in the value, beside quadratics", least=0, most=2000, only=_IMAGINED
     )
     local_width: float = setting(1.0, "their width, over the spacing of their centres", above=0, only=_IMAGINED)
-    return_steps: int = setting(100, "imagined steps in each target of the value", least=1, most=5000, only=_IMAGINED)
+    return_steps: int | None = setting(
+        100,
+        "imagined steps in each target of the value (auto: from the episode length)",
+        least=1,
+        most=5000,
+        only=_IMAGINED,
+    )
     slope_weight: float = setting(
         3.0, "weight of the value's slopes in its fit, beside its levels", least=0, only=_IMAGINED
     )

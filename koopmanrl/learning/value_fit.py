@@ -14,6 +14,9 @@ from koopmanrl.policies.base import Value
 
 _GAPS = (0.05, 0.2)  # the least and the greatest distance between twins, in the states' scaled units
 _ROW_TIMES = np.array([0, 0.06, 0.15, 0.3])  # of a rollout: later states serve too, with the shorter returns left
+# The automatic length of a return, in episodes and within these steps. Over much of an episode twins part ways, and
+# their difference says nothing of the slope.
+_RETURN_SHARE, _RETURN_STEPS = 0.15, (20, 100)
 _CELLS = 8  # along a unit of each state
 _STATES_PER_CENTRE = 3
 _DAMPING = 1e-4  # of the Gaussians' weights
@@ -71,6 +74,10 @@ def value_weights(design: Array, moments: Array, n: int, damping: float) -> Arra
     return ridge_solve(gram, moments, 1e-10, penalty)
 
 
+def return_steps(settings: ImaginationSettings, world: World) -> int:
+    return settings.return_steps or int(np.clip(_RETURN_SHARE * world.task.episode_steps, *_RETURN_STEPS))
+
+
 def _twins(z: Array, rng: np.random.Generator) -> Array:
     """(n, 2·batch): two states close to each of z."""
     direction = rng.standard_normal(z.shape)
@@ -94,12 +101,13 @@ def refit_value(
     A policy depends on the value's slope, which a fit to the returns themselves gets only roughly. So every start
     becomes twins that meet the same noise, and the differences between twins are fitted too.
     """
-    tape = world.roll(act, _twins(starts, rng), settings.return_steps, rng, copies=2)
+    steps = return_steps(settings, world)
+    tape = world.roll(act, _twins(starts, rng), steps, rng, copies=2)
     before, objective = ScaledValue(world, old), world.objective
     costs = objective.costs(tape.states[:-1], tape.actions)
     returns = objective.returns(tape.states, costs, before(tape.states[-1]), world.discount)
 
-    times = np.unique((_ROW_TIMES * settings.return_steps).astype(int))
+    times = np.unique((_ROW_TIMES * steps).astype(int))
     first, second = (np.hstack(list(half)) for half in np.split(tape.states[times], 2, axis=2))
     level = world.importance(first).astype(np.float64)
     slope = settings.slope_weight * level / np.maximum(np.linalg.norm(first - second, axis=0), _GAPS[0])
