@@ -12,11 +12,17 @@ from koopmanrl.core import storage
 from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.learning.evaluation import episode_costs
+from koopmanrl.models.model import Model
+from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
+from koopmanrl.trials.blunders import Blunders
 from koopmanrl.trials.contest import Contest, fair_cost
 from koopmanrl.trials.experience import steadiness, strided
+from koopmanrl.trials.gathering import Experience
+from koopmanrl.trials.trying import race_limits
 
 BRIEF = {"trials": True, "total_timesteps": 500, "trial_updates": 0.004, "num_starts": 30}
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
@@ -113,9 +119,33 @@ def test_a_broken_promise_is_remembered_and_the_champion_stays():
     assert contest.pick(promises, 0.1) == "linear"
     contest.note("linear", 295.0, 0.1)
     assert contest.pick(promises, 0.11) == "network" and contest.pick(promises, 0.9) == "linear"
+    assert [contest.pick(promises, 0.9) for _ in range(3)] == ["network", "network", "linear"]
     contest.challenge("good", -1249.0, {})
     contest.challenge("later", -13.0, {})
     assert contest.champion == "good" and contest.pick(promises, 0.9) == "network"
+
+
+def test_a_long_path_goes_on_only_while_it_leads_the_champion():
+    simulator, rng = Simulator(gym.make("Pendulum-v1", max_episode_steps=1000)), np.random.default_rng(0)
+    experience, contest = Experience(simulator, 10**4, None, np.zeros((1, 3))), Contest()
+    experience.wander(10, 10, rng)
+    idle = LinearPolicy(3, simulator.low, simulator.high, None, np.zeros((1, 3)), np.zeros(3), np.zeros(1))
+    contest.challenge(idle, 0.0, {}, np.r_[np.full(400, 1e6), np.zeros(600)])  # it is slow to start, and then perfect
+    for progress, steps in ((0.5, 500), (0.9, 1000)):
+        path, whole = experience.follow(idle, 0.0, 1000, rng, limits=race_limits(experience, contest, progress))
+        assert (len(path), whole) == (steps, steps == 1000)
+
+
+def test_blunders_are_expected_at_a_wall_and_nowhere_else():
+    rng = np.random.default_rng(0)
+    x, u, never = rng.uniform(-1, 1, (2000, 1)), rng.uniform(-1, 1, (2000, 1)), np.zeros(2000, bool)
+    model = Model(KoopmanTensor(Monomials(1), Monomials(1)).fit(x, u, x + 0.1 * u))
+    smooth, walled = (
+        Transitions(x, u, after, u[:, 0], never, never) for after in (x + 0.1 * u, np.minimum(x + 0.1 * u, 0.7))
+    )
+    assert Blunders(1, 1, rng).fit(model, smooth, smooth, 2000, rng, "cpu") is None
+    free, stopped = Blunders(1, 1, rng).fit(model, walled, walled, 2000, rng, "cpu")(np.array([[0, 0.5], [0.9, 0.5]]))
+    assert free < -2 and stopped > 2
 
 
 class Arriving(systems.Wide):

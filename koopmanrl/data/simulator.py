@@ -1,7 +1,7 @@
 """Any Gymnasium environment with Boxes for spaces, as flat float64 arrays and whole paths."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -143,9 +143,14 @@ class Simulator:
             return self.collect(controller, count, self.episode_steps, rng)
         return Transitions.join([self.path(controller, self.episode_steps, rng) for _ in range(count)])
 
-    def path(self, controller: Controller, steps: int, rng: np.random.Generator) -> Transitions:
-        """From a reset, for at most `steps`. Afterwards `ended` says whether the environment ended the episode."""
-        x, rows = self.reset(draw_seed(rng)), []
+    def path(
+        self, controller: Controller, steps: int, rng: np.random.Generator, limits: Mapping[int, float] | None = None
+    ) -> Transitions:
+        """From a reset, for at most `steps`. Afterwards `ended` says whether the environment ended the episode.
+
+        `limits` cuts it after any of those numbers of steps, if minus its return so far is not below that limit.
+        """
+        x, rows, cost, limits = self.reset(draw_seed(rng)), [], 0.0, limits or {}
         drawn = self._drawn()
         for step in range(steps):
             u = np.clip(controller(x[None], step)[0], self.low, self.high)
@@ -153,9 +158,9 @@ class Simulator:
             u = u.astype(self._actions.dtype).astype(np.float64)  # what the environment really receives
             x_next, reward, terminated, truncated = self.step(u)
             rows.append((x, u, x_next, -reward, terminated, step == 0))
-            x = x_next
+            x, cost = x_next, cost - reward
             self.ended = terminated or truncated
-            if self.ended:
+            if self.ended or cost >= limits.get(step + 1, np.inf):
                 break
         self.draws_noise |= self._drawn() != drawn
         return Transitions(*(np.array(column) for column in zip(*rows, strict=True)))

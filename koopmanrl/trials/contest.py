@@ -12,6 +12,7 @@ from koopmanrl.policies.kinds import policy_from_state
 _FEWEST = 4  # episodes, to show whether the model knows what a start is worth
 _WORTHWHILE = 0.01  # of the champion's cost
 _FORGIVING = 0.3  # of the run: the time in which a disappointment fades by e, for each that there has been
+_PLAIN = ("cost", "pace", "about", "_waited", "_fruitless", "_surprises")
 
 
 def fair_cost(measured: Array, predicted: Array, typical: Array) -> float:
@@ -29,15 +30,16 @@ class Contest:
     def __init__(self) -> None:
         self.champion: Policy | None = None
         self.cost = np.inf
+        self.pace = np.zeros(0)  # minus the champion's return so far, at each step of an episode
+        self._waited, self._fruitless = 0, 0  # rounds since another kind was picked; its picks since it last won
         self.about: State = {}  # the champion's trial, for the summary
-        self._surprises: dict[
-            str, list[float]
-        ] = {}  # by kind: the measured less the predicted cost, when, and how often
+        # By kind: the measured less the predicted cost, when that was, and how often it has been tried.
+        self._surprises: dict[str, list[float]] = {}
 
     def pick(self, predicted: Mapping[str, float], progress: float) -> str:
         """The first kind, which learns from its trials, unless another promises to beat both it and the champion.
 
-        Each promise is corrected by how the last one turned out.
+        Each promise is corrected by how the last one turned out. Another kind waits a round for each vain trial.
         """
 
         def expected(kind: str) -> float:
@@ -46,20 +48,28 @@ class Contest:
 
         best = min(predicted, key=expected)
         worthwhile = self.champion is None or expected(best) < self.cost - _WORTHWHILE * abs(self.cost)
-        return best if worthwhile else next(iter(predicted))
+        first = next(iter(predicted))
+        self._waited += 1
+        if best == first or not worthwhile or self._waited <= self._fruitless:
+            return first
+        self._waited, self._fruitless = 0, self._fruitless + 1
+        return best
 
     def note(self, kind: str, surprise: float, progress: float) -> None:
         count = self._surprises[kind][2] + 1 if kind in self._surprises else 1
         self._surprises[kind] = [surprise if np.isfinite(surprise) else 0.0, progress, count]
 
-    def challenge(self, policy: Policy, cost: float, about: State) -> None:
+    def challenge(self, policy: Policy, cost: float, about: State, pace: Array | None = None) -> None:
         if cost <= self.cost:
             self.champion, self.cost, self.about = policy, cost, about
+            self.pace = np.zeros(0) if pace is None else pace
+            if not self._waited:
+                self._fruitless = 0
 
     def state(self) -> State:
         champion = self.champion and self.champion.to_state()
-        return {"champion": champion, "cost": self.cost, "about": self.about, "surprises": self._surprises}
+        return {"champion": champion, "plain": {name: vars(self)[name] for name in _PLAIN}}
 
     def restore(self, state: State) -> None:
         self.champion = state["champion"] and policy_from_state(state["champion"])
-        self.cost, self.about, self._surprises = state["cost"], state["about"], state["surprises"]
+        vars(self).update(state["plain"])

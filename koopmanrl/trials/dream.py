@@ -11,6 +11,7 @@ from koopmanrl.learning.world import Act
 from koopmanrl.models.dynamics import Dynamics, Tape
 from koopmanrl.models.model import Model
 from koopmanrl.models.region import trusted_box
+from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Passes
 from koopmanrl.tasks.cost import PathCost
 from koopmanrl.trials.payoff import Payoff, Prices
@@ -20,6 +21,8 @@ NEGLIGIBLE = 1e-6  # a smaller chance is none: its powers would be denormal numb
 _MARGIN = 0.1  # of the data's range: how far beyond it imagined states may go
 _FAMILIAR = 0.9  # this share of the data is trusted fully
 _LEVERAGE_ROWS, _LEVERAGE_PENALTY = 4000, 1e-4
+_CAUTION = 0.25  # the odds against a step, for each unit of the median error and of leverage beyond the familiar
+_WARINESS = 0.3  # the trust that a certain blunder loses
 _SURE = 16  # a logit
 _CHUNK = 20  # steps that are imagined between looks at whether any episode goes on
 
@@ -32,17 +35,22 @@ class Outcome(NamedTuple):
     trust: Array  # the chance that the model is right about the step
 
 
+class Doubts(NamedTuple):
+    median_error: float  # of the model on new data, relative to a step
+    blunders: Network | None  # of (z, a): the logit of a wild miss
+
+
 class Dream:
     """A policy that is improved in a model finds its errors, and they lie where there is no data.
 
-    So a step from unfamiliar features is believed only in part, the less the more the model is in doubt. What is not
-    believed goes on as the data did on average.
+    So a step from unfamiliar features is believed only in part, the less the more the model is in doubt, and so is one
+    where the model blunders. What is not believed goes on as the data did on average.
     """
 
     def __init__(
         self,
         model: Model,
-        doubt: float,
+        doubts: Doubts,
         payoff: Payoff,
         prices: Prices,
         given: PathCost | None,
@@ -54,12 +62,12 @@ class Dream:
         """`data` and the rows `starts` are scaled already. A `given` cost takes the place of the payoff's."""
         self.data, self.starts, self.episode_steps, self.prices = data, starts.astype(DTYPE), episode_steps, prices
         self.model, (self.states, self.actions) = model, units
-        self.n, self.m, self._doubt, self._given = data.x.shape[1], data.u.shape[1], doubt, given
+        self.n, self.m, self._doubts, self._given = data.x.shape[1], data.u.shape[1], doubts, given
         seen = np.vstack([data.x, data.x_next, starts])
         self.dynamics = Dynamics(model, *units, trusted_box(seen, _MARGIN), DTYPE)
-        self._cost, self._ending = (
-            cache(lambda steps, batch, weights=network.weights: Passes(weights, steps, batch))
-            for network in (payoff.cost, payoff.ending)
+        self._cost, self._ending, self._blunders = (
+            cache(lambda steps, batch, network=network: Passes(network.weights, steps, batch))
+            for network in (payoff.cost, payoff.ending, doubts.blunders)
         )
         self._rate, self._hazard = float(data.cost.mean()), float(data.terminated.mean())
 
@@ -102,7 +110,11 @@ class Dream:
             costs += (1 - survival) * prices.ending
         whitened = self._whitening @ tape.phi
         leverage = np.einsum("tib,tib->tb", whitened, whitened)
-        return Outcome(costs, survival, 1 / (1 + self._doubt * np.maximum(leverage - 1, 0)))
+        trust = 1 / (1 + _CAUTION * self._doubts.median_error * np.maximum(leverage - 1, 0))
+        if self._doubts.blunders:
+            np.concatenate([tape.states[:-1], tape.actions], axis=1, out=self._blunders(*shape).inputs)
+            trust *= 1 - _WARINESS / (1 + np.exp(-self._blunders(*shape).forward()[:, 0].clip(-_SURE, _SURE)))
+        return Outcome(costs, survival, trust)
 
     def slopes(
         self, tape: Tape, outcome: Outcome, share: Array, to_go: Array, arriving: bool = False
@@ -130,18 +142,20 @@ class Dream:
     ) -> Array:
         """Of an episode, or its first `steps`, from each of z (n, batch).
 
-        Beyond about `horizon` steps, the second half of what was imagined is extended.
+        Beyond about `horizon` steps, the second half of what was imagined is extended. The cost is the greater of
+        that with doubt and that without, or the unknown would be a way out of every poor state.
         """
         left = steps = min(steps or self.episode_steps, self.episode_steps)
         tape = Tape(self.dynamics, min(_CHUNK, self.episode_steps), z.shape[1], keep=True, backward=False)
         tape.states[-1] = z
-        total, alive = np.zeros(z.shape[1]), np.ones(z.shape[1])
+        total, alive = np.zeros((2, z.shape[1])), np.ones((2, z.shape[1]))
         marks = [(total, alive)]
-        while left > 0 and steps - left < max(horizon, 2 * _CHUNK) and alive.max() > NEGLIGIBLE:
+        while left > 0 and steps - left < max(horizon, 2 * _CHUNK) and alive[0].max() > NEGLIGIBLE:
             tape.states[0] = tape.states[-1]
             costs, survival, trust = (part[:left] for part in self.roll(tape, act, rng, copies))
-            usual = np.array([self.usual_cost(left - 1 - t) for t in range(len(costs))])[:, None]
-            reached = np.vstack([alive, survival * trust]).cumprod(axis=0)
+            usual = np.array([self.usual_cost(left - 1 - t) for t in range(len(costs))])[:, None, None]
+            costs, survival, trust = costs[:, None], survival[:, None], np.stack([trust, np.ones_like(trust)], axis=1)
+            reached = np.concatenate([alive[None], survival * trust]).cumprod(axis=0)
             total = total + (reached[:-1] * (costs + survival * (1 - trust) * usual)).sum(axis=0)
             alive, left = reached[-1], left - len(costs)
             marks.append((total, alive))
@@ -149,4 +163,4 @@ class Dream:
         repeats = left / ((len(marks) - 1 - middle) * _CHUNK)
         factor = (alive / (marks[middle][1] + 1e-300)).clip(max=1 - 1e-9)
         total = total + (total - marks[middle][0]) * factor * (1 - factor**repeats) / (1 - factor)
-        return np.asarray(np.nan_to_num(total, nan=np.inf, posinf=np.inf))
+        return np.asarray(np.nan_to_num(total.max(axis=0), nan=np.inf, posinf=np.inf))

@@ -1,5 +1,6 @@
 """The simulator's steps, and how a run by trials spends them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -43,15 +44,22 @@ class Experience:
             self.add(simulator.path(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng))
 
     def follow(
-        self, policy: Policy, noise: float, steps: int, rng: np.random.Generator, hold: int = 1
+        self,
+        policy: Policy,
+        noise: float,
+        steps: int,
+        rng: np.random.Generator,
+        hold: int = 1,
+        limits: Mapping[int, float] | None = None,
     ) -> tuple[Transitions, bool]:
         """One path with this much noise, over the actions' half range, and whether it is a whole episode.
 
-        Each draw of the noise is held for `hold` steps. The path's costs are minus the rewards.
+        Each draw of the noise is held for `hold` steps. The path's costs are minus the rewards, and so are
+        the `limits` of `Simulator.path`.
         """
         simulator, steps = self.simulator, min(steps, self.left, self.simulator.episode_steps)
         actions = noise * coloured(steps, simulator.action_size, _MEMORY, rng, hold)
-        path = simulator.path(simulator.following(actions, policy.controller()), steps, rng)
+        path = simulator.path(simulator.following(actions, policy.controller()), steps, rng, limits)
         self.add(path)
         return path, simulator.ended or len(path) == simulator.episode_steps
 
