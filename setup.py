@@ -9,6 +9,7 @@ setup(
     package_data={
         "koopmanrl": ["py.typed"],
         "koopmanrl._configs": ["*/*.json"],
+        "koopmanrl.export": ["c/*"],
         "koopmanrl.environments": ["benchmarks/*"],
     },
 )

@@ -36,8 +36,8 @@ def train(
 ) -> Result:
     """Train an agent on an environment object or id, with no run folder and no printing.
 
-    `algorithm` is sakc, skvi, lqr, sac_q, sac_v or reinforce. `cost(x, u)`, batched over leading axes, takes the place
-    of minus the reward. `state_dictionary` gives the tensor's features of the state. The other keywords are the
+    `algorithm` is sakc, skvi, mpc, lqr, sac_q, sac_v or reinforce. `cost(x, u)`, batched over leading axes, takes the
+    place of minus the reward. `state_dictionary` gives the tensor's features of the state. The other keywords are the
     command-line settings, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and
     `summary`.
     """

@@ -15,6 +15,7 @@ COMMANDS = {
     "plot": ("koopmanrl.commands.plot", "draw learning curves, trajectories, values and policies"),
     "explain": ("koopmanrl.commands.explain", "print a tensor's dynamics and a run's value as formulas"),
     "fit": ("koopmanrl.commands.fit", "fit a forecasting model to measured logs"),
+    "export": ("koopmanrl.commands.export", "write a run's policy as C99"),
     "sweep": ("koopmanrl_utils.sweep", "many runs, on this machine or a Dask cluster"),
     "tune": ("koopmanrl_utils.tune", "search an agent's settings with Optuna"),
     "report": ("koopmanrl_utils.report", "a page, tables and figures from a folder of runs"),

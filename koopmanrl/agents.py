@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 AGENTS = {
     "sakc": ("koopmanrl.soft_actor_koopman_critic", "train the soft actor Koopman-critic"),
     "skvi": ("koopmanrl.soft_koopman_value_iteration", "train soft Koopman value iteration"),
+    "mpc": ("koopmanrl.mpc", "design a predictive controller, from logs or an environment"),
     "lqr": ("koopmanrl.baselines", "baseline: the linear-quadratic regulator on the true model"),
     "sac_q": ("koopmanrl.baselines", "baseline: soft actor-critic with target critics"),
     "sac_v": ("koopmanrl.baselines", "baseline: soft actor-critic with a value network"),

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl.data.delays import check_excitation, delay_names, delay_transitions
+from koopmanrl.data.delays import delay_names, delay_transitions
+from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs import table, text_table
 from koopmanrl.data.logs.cells import number, seconds
 from koopmanrl.data.logs.reading import Log, read_logs

@@ -146,12 +146,13 @@ def test_an_environment_without_a_cost_ratio_gets_its_mean_cost(tmp_path):
     assert "| Pendulum-v1 (mean cost) |" in text and "| -250, 1 seed |" in text and "ratio" not in text
 
 
-def test_a_run_on_logs_goes_by_their_name_and_has_no_cost(tmp_path):
+def test_a_run_on_logs_goes_by_their_name_and_its_cost_is_called_a_prediction(tmp_path):
     write_run(tmp_path / "run", returns=(), algorithm="skvi", data=["logs/oven.csv"])
     summary = json.loads((path := tmp_path / "run/summary.json").read_text())
-    path.write_text(json.dumps(summary | {"evaluation": None}))
+    path.write_text(json.dumps(summary | {"evaluation": None, "predicted_cost": 12.5}))
     table = cost_table(results := Results(find_runs(tmp_path)))
-    assert (results.environments, table.rows[0][1], draw_all(results)) == (["oven.csv"], ("–", "1 seed"), [])
+    assert results.environments == ["oven.csv, as predicted"] and table.rows[0][1][0].startswith("12.5")
+    draw_all(results)
 
 
 def test_a_grid_is_recognised_and_its_cells_pool_the_last_three_returns(tmp_path):

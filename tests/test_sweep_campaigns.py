@@ -109,7 +109,7 @@ def test_a_mistake_in_a_campaign_is_named_with_its_place(tmp_path, content, mess
         ("--algorithms lqr --linearize_at 1 0", "2 coordinates"),
         ("--algorithms lqr --num_workers 0", "at least 1"),
         ("--algorithms skvi --grid num_actions=1,5", "at least 2"),
-        ("--algorithms skvi --data log.csv", "a run on logs"),
+        ("--algorithms skvi --data log.csv --state x --action u", "cannot read"),
         ("--algorithms skvi --grid num_actions", "words such as"),
         ("--algorithms skvi --grid alpha=1,2 --alpha 3", "in the grid"),
     ],

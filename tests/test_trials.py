@@ -19,7 +19,7 @@ from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
 from koopmanrl.trials.blunders import Blunders
-from koopmanrl.trials.contest import Contest, fair_cost
+from koopmanrl.trials.contest import Contest, Record, fair_cost
 from koopmanrl.trials.experience import steadiness, strided
 from koopmanrl.trials.gathering import Experience
 from koopmanrl.trials.trying import race_limits
@@ -110,8 +110,8 @@ def test_a_stride_has_the_mean_action_and_the_whole_cost_and_crosses_no_reset():
 
 def test_the_luck_of_the_starts_is_taken_off_only_where_the_model_knows_it():
     typical, lucky = np.linspace(0, 20, 50), np.array([1.0, 2, 3, 4])
-    assert fair_cost(lucky + 5, lucky, typical) == pytest.approx(15)
-    assert fair_cost(np.array([900.0, -900, 900, -900]), lucky, typical) == pytest.approx(0, abs=0.01)
+    assert fair_cost(lucky + 5, lambda: lucky, typical) == pytest.approx(15)
+    assert fair_cost(np.array([900.0, -900, 900, -900]), lambda: lucky, typical) == pytest.approx(0, abs=0.01)
 
 
 def test_a_broken_promise_is_remembered_and_the_champion_stays():
@@ -130,7 +130,8 @@ def test_a_long_path_goes_on_only_while_it_leads_the_champion():
     experience, contest = Experience(simulator, 10**4, None, np.zeros((1, 3))), Contest()
     experience.wander(10, 10, rng)
     idle = LinearPolicy(3, simulator.low, simulator.high, None, np.zeros((1, 3)), np.zeros(3), np.zeros(1))
-    contest.challenge(idle, 0.0, {}, np.r_[np.full(400, 1e6), np.zeros(600)])  # it is slow to start, and then perfect
+    pace = np.r_[np.full(400, 1e6), np.zeros(600)]  # it is slow to start, and then makes up for that
+    contest.challenge(idle, 0.0, {}, Record(np.zeros(1), np.zeros((1, 3)), pace))
     for progress, steps in ((0.5, 500), (0.9, 1000)):
         path, whole = experience.follow(idle, 0.0, 1000, rng, limits=race_limits(experience, contest, progress))
         assert (len(path), whole) == (steps, steps == 1000)

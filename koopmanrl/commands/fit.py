@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from koopmanrl.core.errors import warn
+from koopmanrl.core.errors import noting
 from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.core.threads import threads
 from koopmanrl.core.version import VERSION
-from koopmanrl.data.delays import check_excitation
+from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.settings import ModelSettings
@@ -51,13 +51,16 @@ def main(argv: list[str]) -> None:
     note_driver(settings.lstsq_driver)
 
     from koopmanrl.models.fitting import fit_model
+    from koopmanrl.models.reporting import findings, warn_if_poor
 
-    with threads(settings.threads):
+    noted: list[str] = []
+    with threads(settings.threads), noting(noted):
         log = read_logs(paths, settings)
         print(_about_log(log))
         with progress("choosing a model") as update:
             model = fit_model(log, settings, progress=update)
-        check_excitation(log, model.history)
+        check_excitation(log, (model.prompt or model).history)
+        warn_if_poor(model)
 
     from koopmanrl.figures.forecasts import draw_forecasts
 
@@ -69,10 +72,11 @@ def main(argv: list[str]) -> None:
         require_free(folder)  # another command may have taken it during the fit
         model.save(folder / MODEL)
         write_text(folder / _ERRORS, _errors_csv(model, forecasts))
-        write_json(folder / SUMMARY, _summary(paths, settings, log, model, forecasts))
+        write_json(
+            folder / SUMMARY, _summary(paths, settings, log, model, forecasts) | findings(model) | {"warnings": noted}
+        )
         draw_forecasts(model, forecasts, folder / _FIGURE)
     print(f"{_about_model(model)}\n\n{_error_table(model, forecasts)}")
-    _warn_if_poor(model, forecasts)
     print(f"\nSaved in {folder}, with {_FIGURE} and {_ERRORS}. Next:\n  {command_line('explain', folder)}")
     print(f"  in Python: koopmanrl.load({str(folder)!r}).simulate(states, actions)")
 
@@ -83,12 +87,17 @@ def _about_log(log: Log) -> str:
 
 
 def _about_model(model: Model) -> str:
-    tensor, choice = model.tensor, model.choice
+    tensor, choice = (model.prompt or model).tensor, model.choice
     assert choice is not None
     actions = f"{'times' if choice.form.products else 'plus'} action {tensor.action_dictionary!r}"
     method = tensor.regressor + (f" {tensor.chosen_setting:g}" if tensor.chosen_setting else "")
     refined = ", refined on the multi-step error" if choice.refined else ""
-    return f"history {model.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"
+    lines = [f"history {model.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"]
+    if model.prompt:
+        lines.append(f"dead time: {model.dead_times}; the model reads the last {model.prompt.history} state(s)")
+    if choice.loads > 1:
+        lines.append(f"the stretches were under {choice.loads} different constant loads; the model is for the first")
+    return "\n".join(lines)
 
 
 def _error_table(model: Model, forecasts: Forecasts) -> str:
@@ -101,16 +110,6 @@ def _error_table(model: Model, forecasts: Forecasts) -> str:
     ]
     header = ("state", "steps ahead", "model", f"linear (history {forecasts.linear_history})", "no change")
     return f"RMS error of {forecasts.count:,} held-out forecasts:\n{table(header, rows)}"
-
-
-def _warn_if_poor(model: Model, forecasts: Forecasts) -> None:
-    ours, still = (forecasts.errors[name] for name in ("model", "no_change"))
-    poor = (ours.mean(axis=0) > 0.9 * still.mean(axis=0)) & still.any(axis=0)
-    if names := [repr(name) for name, bad in zip(model.state_names, poor, strict=True) if bad]:
-        warn(
-            f"the model forecasts {', '.join(names)} hardly better than no change, or worse. Check that the columns "
-            "hold all that drives the system, and that --episode or --time marks every restart."
-        )
 
 
 def _errors_csv(model: Model, forecasts: Forecasts) -> str:

@@ -1,5 +1,5 @@
 """Draw learning curves and, for each run, controlled beside uncontrolled trajectories, the actions, the value and
-the policy on a plane, and an animation."""
+the policy on a plane, and an animation. For `mpc`, its response to a step in the target and to a load."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from koopmanrl.commands.runs import StoredRun
     from koopmanrl.figures.control import Scene
     from koopmanrl.figures.learning_curves import Curve
+
+_WITHOUT_A_LAW = ("trajectories", "actions")  # the figures that need no action as a function of the state
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def main(argv: list[str]) -> None:
 
         from koopmanrl.figures import control as figures
         from koopmanrl.figures.learning_curves import draw_learning_curves
+        from koopmanrl.policies.predictive.policy import PredictivePolicy
 
         def files(folder: Path, name: str) -> list[Path]:
             return [make_folder(folder) / f"{name}.{kind}" for kind in settings.format]
@@ -59,13 +62,30 @@ def main(argv: list[str]) -> None:
         for number, (run, scene) in enumerate(zip(runs, scenes, strict=True), 1):
             own = top / f"{number}-{run.folder.resolve().name}" if top and len(runs) > 1 else top
             folder = own or run.folder / "figures"
+            if predictive := isinstance(run.policy, PredictivePolicy):
+                written += files(folder, "response")
+                _draw_response(run, files(folder, "response"))
+            if scene is None:
+                continue
             for name, draw in figures.OF_A_RUN.items():
-                draw(scene, files(folder, name))
-                written += files(folder, name)
+                if not predictive or name in _WITHOUT_A_LAW:
+                    draw(scene, files(folder, name))
+                    written += files(folder, name)
             if settings.gif:
                 figures.animate(scene, folder / "trajectory.gif")
                 written.append(folder / "trajectory.gif")
     print("Wrote", *written, sep="\n  ")
+
+
+def _draw_response(run: StoredRun, files: list[Path]) -> None:
+    from koopmanrl.figures.responses import draw_response
+    from koopmanrl.mpc.response import predicted_response
+    from koopmanrl.policies.predictive.policy import PredictivePolicy
+
+    policy = run.policy
+    assert isinstance(policy, PredictivePolicy)
+    response, title = predicted_response(policy), f"{run.label} on {run.settings.source}, as its model predicts"
+    draw_response(policy, response.rows, response.targets, response.load, response.loaded, title, files)
 
 
 def _curve(run: StoredRun) -> Curve:
@@ -74,7 +94,7 @@ def _curve(run: StoredRun) -> Curve:
     settings, returns = run.settings, stored_returns(run.folder)
     if not len(returns) and not settings.logs:
         warn(f"{run.folder} has no learning curve, since it finished no episode.")
-    monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup"))
+    monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup")) or run.algorithm == "mpc"
     monitored &= not (stored_summary(run.folder) or {}).get("trial")
     label = run.full_label + (", from one fixed start" if monitored else "")
     return Curve(
@@ -82,7 +102,8 @@ def _curve(run: StoredRun) -> Curve:
     )
 
 
-def _scene(run: StoredRun, settings: PlotSettings) -> Scene:
+def _scene(run: StoredRun, settings: PlotSettings) -> Scene | None:
+    """None for a predictive controller from logs, whose response is all there is to show."""
     from koopmanrl.figures.control import Scene
     from koopmanrl.learning.evaluation import no_control
     from koopmanrl.runs.loading import load_stored
@@ -96,7 +117,8 @@ def _scene(run: StoredRun, settings: PlotSettings) -> Scene:
     if run.settings.logs:
         from koopmanrl.policies.logged import LoggedPolicy, predicted_paths
 
-        assert isinstance(policy, LoggedPolicy)
+        if not isinstance(policy, LoggedPolicy):
+            return None
         model, steps = load_stored(run.folder / MODEL), settings.steps or 300
         paths = [predicted_paths(policy, model, settings.paths, steps, controlled) for controlled in (True, False)]
         names, dt, target = (model.state_names, model.action_names), model.dt, vars(run.settings)["target"]

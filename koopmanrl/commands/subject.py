@@ -6,6 +6,7 @@ from typing import Any
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import read_json
+from koopmanrl.data.delays import delay_names
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs.folder import CONFIG, MODEL, POLICY, SUMMARY, TENSOR
@@ -16,8 +17,9 @@ from koopmanrl.runs.loading import load_stored
 class Subject:
     tensor: KoopmanTensor | None
     policy: Policy | None  # with delays, the one that reads all of the tensor's coordinates
-    model: Any  # that of measured logs, if any
+    model: Any  # that of measured logs, if any, without its dead time
     settings: dict[str, Any]  # of the run or of generate_tensor; a lone file has none
+    dead_time: tuple[int, ...] = ()
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -31,7 +33,14 @@ class Subject:
     def names(self) -> tuple[list[str], list[str]]:
         """Those of the states and of the actions."""
         if self.model is not None:
-            return list(self.model.variable_names), list(self.model.action_names)
+            model, dead_time = self.model, self.dead_time or (0,) * len(self.model.action_names)
+            own = delay_names(model.state_names, (), model.history, model.history)
+            late = [
+                f"{name}[t-{dead + lag}]" if dead + lag else name
+                for lag in range(model.history)
+                for name, dead in zip(model.action_names, dead_time, strict=True)
+            ]
+            return [*own, *late[len(dead_time) :]], late[: len(dead_time)]
         n, m = self.sizes
         states = list("xyz"[:n]) if n <= 3 else [f"x{i + 1}" for i in range(n)]
         return states, ["u"] if m == 1 else [f"u{i + 1}" for i in range(m)]
@@ -45,14 +54,16 @@ def read_subject(place: str) -> Subject:
     if not files:
         raise InputError(f"{place} holds no {POLICY}, {TENSOR} or {MODEL}: name the folder of one run, tensor or fit.")
     tensor = policy = model = None
+    dead_time = ()
     for stored in map(load_stored, files):
         if isinstance(stored, Policy):
             policy = getattr(stored, "inner", stored)
         elif isinstance(stored, KoopmanTensor):
             tensor = stored
         else:
-            model, tensor = stored, stored.tensor
-    return Subject(tensor, policy, model, _settings(path if path.name != TENSOR else path.parent))
+            model, dead_time = stored.prompt or stored, stored.dead_time
+            tensor = model.tensor
+    return Subject(tensor, policy, model, _settings(path if path.name != TENSOR else path.parent), dead_time)
 
 
 def _settings(folder: Path) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
 
+_OF_MPC = ("state_low", "state_high", "action_rate", "disturbance", "move_weights")
+
 
 def main(agent: Agent, argv: list[str]) -> int:
     default, paper = (vars(agent.settings(**preset_values(agent, preset, ""))) for preset in PRESETS)
@@ -23,8 +25,11 @@ def main(agent: Agent, argv: list[str]) -> int:
     parser.add_settings(agent.settings, show)
     if "--data" in argv and not hasattr(agent.settings, "data"):
         raise InputError(
-            f"{agent.name} needs an environment. `koopmanrl skvi --data` and `sakc --data` learn from logs."
+            f"{agent.name} needs an environment. `koopmanrl mpc`, `skvi --data` and `sakc --data` learn from logs."
         )
+    for name in (word[2:].replace("-", "_") for word in argv if word.startswith("--")):
+        if name in _OF_MPC and not hasattr(agent.settings, name):
+            raise InputError(f"{agent.name} has no --{name}. `koopmanrl mpc` has, and can follow a moving target too.")
     given = parser.read(argv)
     if (run_dir := given.pop("run_dir")) == "":
         raise InputError("run_dir is empty: name a folder, or leave the flag out.")

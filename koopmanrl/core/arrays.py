@@ -12,8 +12,8 @@ from koopmanrl.core.errors import DivergedError, InputError
 Array = NDArray[Any]
 
 
-def as_floats(name: str, values: ArrayLike) -> Array:
-    """A user's array as finite, non-empty float64."""
+def as_floats(name: str, values: ArrayLike, finite: bool = True) -> Array:
+    """A user's array as non-empty float64."""
     try:
         array = np.asarray(values)
         if array.dtype.kind == "c":
@@ -23,7 +23,7 @@ def as_floats(name: str, values: ArrayLike) -> Array:
         raise InputError(f"{name} is not an array of real numbers: {_ragged_row(values) or error}") from None
     if array.size == 0:
         raise InputError(f"{name} is empty: its shape is {array.shape}.")
-    if not np.isfinite(array).all():
+    if finite and not np.isfinite(array).all():
         index = tuple(int(i) for i in np.argwhere(~np.isfinite(np.atleast_2d(array)))[0])
         row = index[0] if len(index) == 2 else index[:-1]
         raise InputError(f"{name} has {np.atleast_2d(array)[index]} in row {row}, column {index[-1]}.")
@@ -50,9 +50,9 @@ def as_rows(name: str, values: ArrayLike, rows: int | None = None, columns: int 
     return as_points(name, array, columns) if columns is not None else array
 
 
-def as_points(name: str, values: ArrayLike, columns: int) -> Array:
-    """A user's point or batch of points as a finite (..., columns) array."""
-    array = as_floats(name, values)
+def as_points(name: str, values: ArrayLike, columns: int, finite: bool = True) -> Array:
+    """A user's point or batch of points as a (..., columns) array."""
+    array = as_floats(name, values, finite)
     if array.shape[-1:] != (columns,):
         raise InputError(f"{name} must have shape ({columns},) or (batch, {columns}), not {array.shape}.")
     return array

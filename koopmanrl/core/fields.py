@@ -26,9 +26,13 @@ def setting(
     most: float | None = None,
     choices: Sequence[str] = (),
     only: tuple[str, Any] | None = None,
+    unbounded: bool = False,
 ) -> Any:
-    """A field with its help text and range. `only=(name, value)` says that it has an effect only when name == value."""
-    limits = {"least": least, "above": above, "most": most}
+    """A field with its help text and range, which holds ±inf if it is `unbounded`.
+
+    `only=(name, value)` says that it has an effect only when name == value.
+    """
+    limits = {"least": least, "above": above, "most": most, "unbounded": unbounded}
     return dataclasses.field(default=default, metadata={"text": text, "choices": choices, "only": only, **limits})
 
 
@@ -45,6 +49,7 @@ class Field:
     least: float | None
     above: float | None
     most: float | None
+    unbounded: bool
 
     def check(self, value: Any) -> Any:
         """`value`, or its spelling as text, as the field's type."""
@@ -72,14 +77,16 @@ class Field:
         return choice
 
     def _check_number(self, value: Any) -> float:
-        what = "a whole number" if self.kind is int else "a finite number"
+        what = "a whole number" if self.kind is int else "a number or inf" if self.unbounded else "a finite number"
         try:
             if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
                 raise ValueError
             if self.kind is int and re.fullmatch(r"\d{1,3}\.\d{3}", str(value)):
                 raise ValueError  # 50.000 may mean fifty thousand
             number = float(value)
-            if not math.isfinite(number) or (self.kind is int and not number.is_integer()):
+            if not (math.isfinite(number) or (self.unbounded and math.isinf(number))) or (
+                self.kind is int and not number.is_integer()
+            ):
                 raise ValueError
         except (ValueError, OverflowError):
             raise InputError(f"{self.name} must be {what}, not {value!r}.") from None

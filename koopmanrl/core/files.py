@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +46,16 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_json(path: PathLike, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    write_text(path, json.dumps(_infinities_as_text(content), indent=2, allow_nan=False) + "\n")
+
+
+def _infinities_as_text(node: Any) -> Any:
+    """JSON has no such number, and a setting reads "inf" as one."""
+    if isinstance(node, dict):
+        return {key: _infinities_as_text(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_infinities_as_text(value) for value in node]
+    return str(node) if isinstance(node, float) and math.isinf(node) else node
 
 
 def make_folder(path: PathLike) -> Path:

@@ -1,25 +1,22 @@
 """Delay coordinates z = (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}) for a history of h states."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, standardise
-from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
 from koopmanrl.data.logs.reading import Log
 from koopmanrl.data.transitions import Transitions
 
 Step = Callable[[Array, Array], Array]  # z (batch, d) and u (batch, m) -> z′, or only its first part x′
 
-_CHECKED_ROWS = 20_000
-# Of an action's spread. A smooth signal is nearly a function of its own past and excites all the same.
-_OWN_SHARE, _OWN_SHARE_WITH_DELAYS = 2e-2, 1e-3
 
-
-def delay_names(state_names: Sequence[str], action_names: Sequence[str], history: int) -> tuple[str, ...]:
-    past = (f"{name}[t-{lag}]" for names in (state_names, action_names) for lag in range(1, history) for name in names)
-    return (*state_names, *past)
+def delay_names(
+    state_names: Sequence[str], action_names: Sequence[str], history: int, state_history: int
+) -> tuple[str, ...]:
+    groups = ((state_names, state_history), (action_names, history))
+    return (*state_names, *(f"{name}[t-{lag}]" for names, end in groups for lag in range(1, end) for name in names))
 
 
 def delay_state(states: Array, actions: Array) -> Array:
@@ -82,40 +79,4 @@ def only_rows(log: Log, keep: Array) -> Log:
     stretch = np.cumsum(cut | ~keep)[keep]
     _, lengths = np.unique(stretch, return_counts=True)
     rows = np.flatnonzero(keep)[np.repeat(lengths > 1, lengths)]
-    return replace(log, states=log.states[rows], actions=log.actions[rows], lengths=lengths[lengths > 1])
-
-
-def check_excitation(log: Log, history: int) -> None:
-    """Warn of each action whose effect the log cannot tell apart from that of the state or of the other actions."""
-    history = min(max(history, 2), int(log.lengths.max()) - 1)  # a controller may act on a difference of two states
-    rows, n = usable_rows(log, history), len(log.state_names)
-    rows = rows[:: 1 + len(rows) // _CHECKED_ROWS]
-    z, u = standardise(delay_rows(log, rows, history)), log.actions[rows]
-    x, constant = z[:, :n], np.ptp(log.actions, axis=0) == 0
-    curved = [x**3, *(x[:, i:] * x[:, i, None] for i in range(n if n <= 12 else 0))]
-    for index, name in enumerate(log.action_names):
-        own, others = u[:, index], standardise(np.delete(u, index, axis=1))
-        # A saturated controller is as much a function of the state as one within its limits.
-        free = (own > own.min()) & (own < own.max())
-        free |= free.mean() < 0.2
-        cause = "never changes" if constant[index] else None
-        for words, columns, least in (
-            ("follows from the other actions", [others], _OWN_SHARE),
-            ("follows from the state, as under feedback alone", [others, x, *curved], _OWN_SHARE),
-            ("follows from the last few states and actions", [others, z], _OWN_SHARE_WITH_DELAYS),
-        ):
-            if cause is None and _unexplained(own[free], np.hstack(columns)[free]) < least:
-                cause = words
-        if cause:
-            warn(
-                f"the actions do not excite the system: {name!r} {cause}, so the log does not show what other "
-                "actions would do. Record again with a random signal added to it."
-            )
-
-
-def _unexplained(target: Array, columns: Array) -> float:
-    """The share of the target's spread that a linear function of the columns leaves. 1 if there is no telling."""
-    if len(target) < 3 * (columns.shape[1] + 1) or not np.ptp(target):
-        return 1.0
-    design, target = np.column_stack([np.ones(len(target)), columns]), standardise(target)
-    return float(np.std(target - design @ np.linalg.lstsq(design, target, rcond=1e-10)[0]))
+    return log.rows(rows, lengths[lengths > 1])

@@ -1,6 +1,6 @@
 """Observations that are Dicts and Tuples of Boxes, as flat rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -29,6 +29,15 @@ def boxes(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[tupl
 def layout_of(space: gymnasium.Space) -> Layout:
     """Empty for a plain Box."""
     return [(path, list(box.shape)) for path, box in boxes(space) if path]
+
+
+def coordinate_names(layout: Sequence[Any]) -> list[str]:
+    """Of a flat row, as in "arm.angle[1]"."""
+    return [
+        ".".join(map(str, path)) + "".join(f"[{i}]" for i in index)
+        for path, shape in layout
+        for index in np.ndindex(*shape)
+    ]
 
 
 def flattened(observation: Any, layout: Layout) -> Array:

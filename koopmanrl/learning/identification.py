@@ -28,6 +28,15 @@ def model_settings(settings: TensorSettings, **others: Any) -> ModelSettings:
     return ModelSettings(**{name: getattr(settings, name) for name in shared}, **others)
 
 
+def log_model_settings(settings: Any, dictionary: Dictionary | None) -> ModelSettings:
+    """Those with which `koopmanrl fit` would give the model of a controller from logs."""
+    # A user's dictionary is written for some number of variables, so no other history is tried with it.
+    history = settings.history if dictionary is None else settings.history or 1
+    chosen = model_settings(settings, history=history, dead_time=settings.dead_time)
+    is_preset = (chosen.regressor, chosen.regressor_setting) == ("ridge", None)
+    return replace(chosen, regressor=None) if is_preset else chosen
+
+
 def new_tensor(settings: TensorSettings, phi: Dictionary, psi: Dictionary, dt: float | None = None) -> KoopmanTensor:
     options = {"regressor_setting": settings.regressor_setting, "lstsq_driver": settings.lstsq_driver}
     return KoopmanTensor(phi, psi, settings.regressor, generator_dt=dt, **options)  # type: ignore[arg-type]

@@ -9,10 +9,35 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.data.delays import delay_state
 from koopmanrl.data.offer import CostCallable
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.settings import LogControlSettings
+from koopmanrl.learning.settings import LogControlSettings, LogTaskSettings
 from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.function import as_given
 from koopmanrl.tasks.quadratic import QuadraticCost
+
+
+def per_column(settings: object, name: str, columns: Sequence[str], default: float | None = None) -> Array:
+    """A setting with a number for each column. Except for a target, one number may stand for all."""
+    if not (values := getattr(settings, name)):
+        if default is None:
+            raise InputError(f"a controller from logs needs --{name}: a number for each of {', '.join(columns)}.")
+        values = (default,)
+    if len(values) != len(columns) and (len(values) > 1 or name == "target"):
+        raise InputError(f"{name} has {len(values)} number(s), but the columns are {', '.join(columns)}.")
+    return np.full(len(columns), values, np.float64)
+
+
+def action_bounds(settings: LogTaskSettings, actions: Sequence[str]) -> Array:
+    """(2, m)."""
+    low, high = per_column(settings, "action_low", actions), per_column(settings, "action_high", actions)
+    if not (low < high).all():
+        raise InputError(f"action_low must be below action_high, not {low.tolist()} and {high.tolist()}.")
+    return np.array([low, high])
+
+
+def state_weights(settings: LogTaskSettings, states: Sequence[str]) -> Array:
+    if not (weights := per_column(settings, "state_weights", states)).any():
+        raise InputError("state_weights are all zero, so there is nothing to control.")
+    return weights
 
 
 class LogGoal:
@@ -21,23 +46,11 @@ class LogGoal:
     def __init__(
         self, settings: LogControlSettings, states: Sequence[str], actions: Sequence[str], function: CostCallable | None
     ) -> None:
-        def per_column(name: str, columns: Sequence[str]) -> Array:
-            values = getattr(settings, name)
-            if not values:
-                raise InputError(f"a controller from logs needs --{name}: a number for each of {', '.join(columns)}.")
-            if len(values) != len(columns) and (len(values) > 1 or name == "target"):
-                raise InputError(f"{name} has {len(values)} number(s), but the columns are {', '.join(columns)}.")
-            return np.full(len(columns), values, np.float64)
-
         self._function, self._n = function, len(states)
-        self.target = None if function and not settings.target else per_column("target", states)
-        self.state_weights = per_column("state_weights", states)
-        self._action_weights = per_column("action_weights", actions)
-        self.low, self.high = per_column("action_low", actions), per_column("action_high", actions)
-        if not (self.low < self.high).all():
-            raise InputError(f"action_low must be below action_high, not {self.low.tolist()} and {self.high.tolist()}.")
-        if not self.state_weights.any():
-            raise InputError("state_weights are all zero, so there is nothing to control.")
+        self.target = None if function and not settings.target else per_column(settings, "target", states)
+        self.state_weights = state_weights(settings, states)
+        self._action_weights = per_column(settings, "action_weights", actions)
+        self.low, self.high = action_bounds(settings, actions)
         if function and (np.r_[self.state_weights, self._action_weights] != 1).any():
             raise InputError("give cost, or state_weights and action_weights, not both.")
 
@@ -47,10 +60,11 @@ class LogGoal:
             return None
         return delay_state(np.tile(self.target, (history, 1)), np.tile(action, (history - 1, 1)))
 
-    def cost(self, data: Transitions, delayed_target: Array | None = None) -> Cost:
+    def cost(self, data: Transitions, delayed_target: Array | None = None, steady_action: Array | None = None) -> Cost:
         """Of the data's states, which may be delay states: the past costs nothing."""
         if (function := self._function) is not None:
             return as_given(lambda z, u: function(z[:, : self._n], u), data.x, data.u, self.low, self.high, "given")
         target = self.target if delayed_target is None else delayed_target
         assert target is not None
-        return QuadraticCost.about(target, np.pad(self.state_weights, (0, len(target) - self._n)), self._action_weights)
+        weights = np.pad(self.state_weights, (0, len(target) - self._n))
+        return QuadraticCost.about(target, weights, self._action_weights, steady_action)

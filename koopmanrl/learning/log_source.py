@@ -10,19 +10,24 @@ from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
-from koopmanrl.data.delays import check_excitation, delay_rows, delay_transitions, only_rows, usable_rows
+from koopmanrl.data.delays import delay_rows, delay_transitions, only_rows, usable_rows
+from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, model_settings
+from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
 from koopmanrl.learning.log_goal import LogGoal
 from koopmanrl.learning.settings import LogControlSettings, UserCode
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.world import Act, World
+from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.fitting import fit_model, least_error
 from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order, some
+from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Model
+from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.region import off_the_walls, trusted_box, walls, within_reach
+from koopmanrl.models.reporting import findings, warn_if_poor
 from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
@@ -34,6 +39,8 @@ _MANY_EPISODES, _EARLY_ROWS = 20, 3  # from so many episodes on, their first few
 _REACHES = (16, 8, 4, 2)  # costs, as multiples of the dearest start's
 _WORTH_TRYING, _WORTH_CUTTING = 0.95, 0.8  # a cut must leave less than these shares of the rows, and of the error
 _MARGIN = 0.05  # of the logged range, which still counts as covered
+_RESTING_STEPS, _STILL, _ASTRAY = 1000, 1e-3, 10.0  # the last two are in the units of the states
+_ON_TARGET = 0.02  # of the logged range
 _OUTSIDE, _REVIEWED_STEPS = 0.05, 500  # the share of imagined paths that may leave it in so many steps
 
 
@@ -49,24 +56,32 @@ class LogSource(Source):
 
     def first_data(self) -> tuple[Transitions, Array]:
         settings = self._settings
-        log = in_standard_order(read_logs(settings.data, settings))
+        log = read_logs(settings.data, settings)
+        log, rows = in_standard_order(replace(log, loads=long_stretches(log))), len(log.states)
         self._read_goal(log.state_names, log.action_names)
         steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)
         check_identification(settings, len(log.state_names), len(log.action_names), steps, self._code.state_dictionary)
         used = self._useful_part(log)
-        self._model = self._fit(used)
+        whole = self._fit(used)
+        counts = {"rows": rows, "rows_used": len(used.states)}
+        self._model, dead_time = whole.prompt or whole, max(whole.dead_time, default=0)
         history = self._model.history
         check_excitation(log, history)
+        warn_if_poor(whole)
+        log, used = moved_later(log, (dead_time,) * len(self.low)), moved_later(used, (dead_time,) * len(self.low))
         self._known = {
             "history": history,
-            "rows": len(log.states),
-            "rows_used": len(used.states),
+            **counts,
+            "findings": findings(whole),
+            "whole": whole.to_state() if dead_time else None,
             "states": trusted_box(used.states, _MARGIN),
             "actions": trusted_box(used.actions, _MARGIN),
             "idle_action": log.actions.mean(axis=0).clip(self.low, self.high),
             "state_names": list(log.state_names),
             "action_names": list(log.action_names),
         }
+        if settings.steady_action and self._code.cost is None:
+            self._known["steady_action"] = self._steady_action(used)
         data = delay_transitions(used, history, some(usable_rows(used, history), _MAX_ROWS))
         return data, self._starts(log if len(log.lengths) >= _MANY_EPISODES else used, history)
 
@@ -113,16 +128,29 @@ class LogSource(Source):
         dictionary, longest = self._code.state_dictionary, max(1, (_MAX_VARIABLES + m) // (n + m))
         if given.history is not None and given.history > longest:
             raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
-        # A user's dictionary is written for some number of variables, so no other history is tried with it.
-        history = given.history if dictionary is None else given.history or 1
-        settings = model_settings(given, history=history)
-        if (settings.regressor, settings.regressor_setting) == ("ridge", None):  # the preset's: left open, as in `fit`
-            settings = replace(settings, regressor=None)
-        return fit_model(log, settings, hints=Hints(dictionary, longest_history=longest))
+        hints = Hints(dictionary, longest_history=longest, one_dead_time=True)
+        return fit_model(log, log_model_settings(given, dictionary), hints=hints)
+
+    def _steady_action(self, log: Log) -> Array:
+        """That of the steady state nearest to the target."""
+        goal, rows = self._goal, np.hstack([log.states, log.actions])
+        assert goal.target is not None
+        n, units = len(goal.target), Standardiser.of_spread(rows)
+        predictor = Predictor(self._model, np.zeros(len(self.low), int), units, units(trusted_box(rows)))
+        limits = units(np.hstack([np.full((2, n), [[-np.inf], [np.inf]]), [self.low, self.high]]))
+        target = (goal.target - units.centre[:n]) / units.scale[:n]
+        return units.undo(predictor.nearest_rest(target, goal.state_weights * units.scale[:n] ** 2, limits))[n:]
 
     def task(self, data: Transitions, starts: Array) -> Task:
-        target = self._goal.delayed_target(self._known["history"], self._known["idle_action"])
-        return Task(self._goal.cost(data, target), starts, self.low, self.high, self.episode_steps, target=target)
+        steady = self._known.get("steady_action")
+        target = self._goal.delayed_target(
+            self._known["history"], self._known["idle_action"] if steady is None else steady
+        )
+        cost = self._goal.cost(data, target, steady)
+        return Task(cost, starts, self.low, self.high, self.episode_steps, target=target)
+
+    def stored(self, model: Model) -> Model:
+        return Model.from_state(whole) if (whole := self._known.get("whole")) else model
 
     def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
         return self._model
@@ -130,10 +158,12 @@ class LogSource(Source):
     def deliver(self, policy: Policy) -> Policy:
         known = self._known
         memory = (known["history"], known["idle_action"], known["states"], known["state_names"])
-        return LoggedPolicy(len(known["state_names"]), self.low, self.high, policy.value, policy, *memory)
+        whole = known.get("whole")
+        late = {"model": whole["prompt"], "dead_time": whole["dead_time"][0]} if whole else {}
+        return LoggedPolicy(len(known["state_names"]), self.low, self.high, policy.value, policy, *memory, **late)
 
     def review(self, world: World, act: Act) -> None:
-        """Warn where the controller, in the model, goes beyond the logs."""
+        """Warn where the controller, in the model, goes beyond the logs, or comes to rest away from its target."""
         known, goal = self._known, self._goal
         tape = world.roll(act, world.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
         x, u = world.states.undo(tape.states.swapaxes(1, 2)), world.actions.undo(tape.actions.swapaxes(1, 2))
@@ -150,11 +180,36 @@ class LogSource(Source):
             outside = (goal.target < known["states"][0]) | (goal.target > known["states"][1])
             if (outside & (goal.state_weights > 0)).any():
                 warn(f"the target {goal.target.tolist()} lies outside the region that the logs cover.")
+        self._find_rest(world, act)
+
+    def _find_rest(self, world: World, act: Act) -> None:
+        known, goal, n = self._known, self._goal, len(self._known["state_names"])
+        z, a = world.rest[: world.n, None].astype(world.dtype), np.zeros((world.m, 1), world.dtype)
+        for step in range(_RESTING_STEPS):
+            act(z, a, step)
+            change = world.increment(np.vstack([z, a]).T).T
+            z = (z + change).clip(-_ASTRAY, _ASTRAY).astype(world.dtype)
+        x, u = world.states.undo(z[:, 0])[:n], world.actions.undo(a[:, 0])
+        at_rest = np.abs(change).max() < _STILL and np.abs(z).max() < _ASTRAY
+        names = known["state_names"] + known["action_names"]
+        known["rests_at"] = dict(zip(names, np.r_[x, u].tolist(), strict=True)) if at_rest else None
+        if goal.target is None:
+            return
+        off = (np.abs(x - goal.target) > _ON_TARGET * np.ptp(known["states"], axis=0)) & (goal.state_weights > 0)
+        if not at_rest:
+            warn("in the model, the controller does not come to rest. Try other weights, or `koopmanrl mpc`.")
+        elif off.any():
+            cause = "The target cannot be held" if "steady_action" in known else "Holding the target has a price"
+            warn(
+                f"in the model, {names[off.argmax()]!r} comes to rest at {x[off.argmax()]:.4g}, and its target is "
+                f"{goal.target[off.argmax()]:.4g}. {cause}: check it against the actions' bounds and weights."
+            )
 
     def facts(self) -> dict[str, Any]:
         known = self._known
         rows = {"rows": known["rows"], "rows_used": known.get("rows_used", known["rows"])}
-        return {"logs": {**rows, "history": known["history"], "steps": self.episode_steps}}
+        logs = {**rows, "history": known["history"], "steps": self.episode_steps, **known.get("findings", {})}
+        return {"logs": logs, "rests_at": known.get("rests_at")}
 
     def state(self) -> State:
         return self._known

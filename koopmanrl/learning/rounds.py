@@ -203,7 +203,7 @@ class RoundLearner(Learner):
         return self._source.deliver(self._best)
 
     def model(self) -> Model | None:
-        return None if self._source.counted else self._model
+        return self._model and self._source.stored(self._model)
 
     def seen(self) -> tuple[Transitions, Array]:
         """The data, and the first states of episodes."""

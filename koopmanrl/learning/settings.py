@@ -8,6 +8,7 @@ from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.models.settings import DEAD_TIME
 
 if TYPE_CHECKING:
     from koopmanrl.koopman_tensor import Dictionary
@@ -86,19 +87,39 @@ class RoundSettings(ImaginationSettings, AgentSettings):
 
 
 @dataclass(frozen=True)
-class LogControlSettings(LogSettings, RoundSettings):
+class LogTaskSettings(LogSettings):
+    """What every controller from logs is told."""
+
     data: tuple[str, ...] = setting((), "logs to learn from, in place of an environment")
     target: tuple[float, ...] = setting((), "with data: the state to hold")
     action_low: tuple[float, ...] = setting((), "with data: the least value of each action")
     action_high: tuple[float, ...] = setting((), "with data: the greatest")
-    state_weights: tuple[float, ...] = setting((1.0,), "with data: the price of each squared error", least=0)
-    action_weights: tuple[float, ...] = setting((1.0,), "with data: the price of each squared action", least=0)
-    history: int | None = setting(None, "with data: states that the policy reads (auto: as `fit` chooses)", least=1)
-    episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
+    history: int | None = setting(None, "with data: states that the model reads (auto: as `fit` chooses)", least=1)
+    dead_time: tuple[int, ...] | None = setting(None, f"with data: {DEAD_TIME}", least=0, most=1000)
 
     @property
     def logs(self) -> tuple[str, ...]:
         return self.data
 
 
-LOG_FIELDS = tuple(name for name in fields_of(LogControlSettings) if name not in fields_of(RoundSettings))
+@dataclass(frozen=True)
+class LogControlSettings(LogTaskSettings, RoundSettings):
+    state_weights: tuple[float, ...] = setting((1.0,), "with data: the price of each squared error", least=0)
+    action_weights: tuple[float, ...] = setting(
+        (1.0,), "with data: the price of each action's squared departure", least=0
+    )
+    steady_action: bool = setting(
+        False, "with data: price an action's departure from the one that holds the target, and not from zero"
+    )
+    episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
+
+
+LOG_FIELDS = (
+    *fields_of(LogTaskSettings),
+    "disturbance",
+    "state_weights",
+    "action_weights",
+    "episode_steps",
+    "jitter",
+    "linear",
+)

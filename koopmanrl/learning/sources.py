@@ -77,6 +77,10 @@ class Source(ABC):
     def monitor(self, policy: Policy, step: int) -> list[Episode]:
         return []
 
+    def stored(self, model: Model) -> Model | None:
+        """The model to keep beside the policy, if any."""
+        return None
+
     def deliver(self, policy: Policy) -> Policy:
         """The policy as its user meets it."""
         return policy
@@ -127,14 +131,14 @@ class SimulatorSource(Source):
             steps = min(self._steps, budget)
             return simulator.random_paths(budget // steps, steps, rng)
         paths = math.ceil(budget / min(self.episode_steps, _LONGEST_PATH))
-        amplitude = np.zeros((1, 1))
+        amplitude, controller = np.zeros((1, 1)), policy.controller()
 
         def exploring(x: Array, step: int) -> Array:
             # Without noise the action would be a function of the state, and its effect could not be told apart.
             nonlocal amplitude
             if step == 0:
                 amplitude = rng.uniform(*_EXPLORATION, (len(x), 1)) * (self.high - self.low)
-            return policy.action(x, None) + amplitude * rng.uniform(-1, 1, amplitude.shape)
+            return controller(x, step) + amplitude * rng.uniform(-1, 1, amplitude.shape)
 
         return simulator.collect(exploring, paths, budget // paths, rng)
 

@@ -9,7 +9,7 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.models.dynamics import Dynamics, Tape
 from koopmanrl.models.model import Model
 from koopmanrl.models.region import require_defined, trusted_box, walls
-from koopmanrl.models.resting import regulator, steady_state
+from koopmanrl.models.resting import cost_curvature, regulator, steady_state
 from koopmanrl.tasks.cost import importance
 from koopmanrl.tasks.objective import Objective
 from koopmanrl.tasks.task import Task
@@ -37,18 +37,23 @@ class World:
         # A fitted cost may fall without end beyond the data.
         low, high = trusted if task.cost.exact else (seen.min(axis=0), seen.max(axis=0))
         ones = np.ones(self.m)
-        self.rest = steady_state(self.increment, self._price, np.r_[low, -ones], np.r_[high, ones])
+        self.rest = steady_state(self.increment, self.price, np.r_[low, -ones], np.r_[high, ones])
         require_finite("the model's resting point", self.rest)
         typical = np.vstack([task.starts, data.thinned(len(task.starts)).x])
         self.objective = Objective(task, states, self.rest, typical, self.dtype)
-        self.regulator = regulator(
-            self.increment, lambda rows: self._price(rows) / self.objective.scale, self.rest, discount, task.cost.exact
-        )
+        self.regulator = regulator(self.increment, self._scaled_price, self.rest, discount, task.cost.exact)
+
+    def cost_curvature(self) -> Array:
+        """The quadratic form in (z, a) about the resting point that the regulator minimises."""
+        return cost_curvature(self.increment, self._scaled_price, self.rest, self.task.cost.exact)
+
+    def _scaled_price(self, rows: Array) -> Array:
+        return self.price(rows) / self.objective.scale
 
     def _unscaled(self, rows: Array) -> tuple[Array, Array]:
         return self.states.undo(rows[:, : self.n]), self.actions.undo(rows[:, self.n :])
 
-    def _price(self, rows: Array) -> Array:
+    def price(self, rows: Array) -> Array:
         return self.task.cost(*self._unscaled(rows))
 
     def increment(self, rows: Array) -> Array:

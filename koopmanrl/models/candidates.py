@@ -44,7 +44,7 @@ class Candidate:
 
     @cached_property
     def errors(self) -> Errors:
-        return self.split.errors(self.laws, self.form.history)
+        return self.split.errors([law.at for law in self.laws], self.form.history)
 
     @property
     def features(self) -> Features:
@@ -77,7 +77,7 @@ class Candidate:
         """Of the first turn's single steps from these rows, in units of the states' spread."""
         log = self.split.log
         with np.errstate(over="ignore", invalid="ignore"):
-            predicted = self.laws[0](delay_rows(log, rows, self.form.history), log.actions[rows])
+            predicted = self.laws[0].at(log, rows)(delay_rows(log, rows, self.form.history), log.actions[rows])
         return bounded(predicted - log.states[rows + 1], self.split.scale)
 
 

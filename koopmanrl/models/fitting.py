@@ -5,16 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array, root_mean_square
-from koopmanrl.data.delays import as_log, delay_transitions, roll_out
+from koopmanrl.core.errors import warn
+from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out
 from koopmanrl.data.logs.reading import Log
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.koopman_tensor.tensor import check_regressor
 from koopmanrl.models.candidates import Candidate, final_law
 from koopmanrl.models.constraints import held_to_constraints
-from koopmanrl.models.held_out import in_standard_order, some, windows
+from koopmanrl.models.dead_time import with_dead_time
+from koopmanrl.models.free_run import runs_away
+from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, some, windows
+from koopmanrl.models.law import StepLaw
+from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Choice, Forecasts, Model
 from koopmanrl.models.noise import fit_noise
+from koopmanrl.models.readings import best_reading
 from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
@@ -22,6 +28,8 @@ _SAMPLED_ROWS = 6000  # for the noise, the constraints, and the rows of K beyond
 _EXAMPLES = 6
 # An earlier model's form is kept until the data, or the form's error on it, has grown so many times.
 _MORE_DATA, _MORE_ERROR = 2.0, 1.5
+_ATTEMPTS = 4  # nonlinear forms that may run away, before a linear one is taken
+_WORSE = 2.0
 _DEFAULTS, _NO_HINTS = ModelSettings(), Hints()
 
 
@@ -34,18 +42,73 @@ def fit_model(
 ) -> Model:
     """The simplest model whose held-out error over `settings.horizon` steps is about the least.
 
-    `previous` is a model of the same system from less data, which may save the search.
+    `previous` is a model of the same system from fewer transitions, which may save the search. Dead time and loads
+    are looked for in a measured log alone.
     """
     check_regressor(settings.regressor or "ridge", settings.regressor_setting)
-    log = in_standard_order(as_log(data) if isinstance(data, Transitions) else data)
-    search, steps = Search(log, settings, hints), int((log.lengths - 1).sum())
-    if previous and previous.choice and (chosen := _still_suits(search, previous, steps)):
-        steps = previous.choice.steps
-    else:
+    if isinstance(data, Transitions):
+        log = in_standard_order(as_log(data))
+        search, steps = Search(log, settings, hints), int((log.lengths - 1).sum())
+        if previous and previous.choice and (chosen := _still_suits(search, previous, steps)):
+            return _model(search, chosen, final_law(chosen, settings.lstsq_driver), previous.choice.steps, settings)
         chosen = search.finish(search.best_forms(progress))
+        return _model(search, chosen, final_law(chosen, settings.lstsq_driver), steps, settings)
 
-    features, method, sample = chosen.features, chosen.method, some(chosen.rows, _SAMPLED_ROWS)
-    law = held_to_constraints(final_law(chosen, settings.lstsq_driver), log.states[sample])
+    log = in_standard_order(replace(data, loads=long_stretches(data)) if data.loads is None else data)
+    search, chosen, dead_time = best_reading(log, settings, hints, progress)
+    chosen, law = _that_stays_near(search, chosen, settings.lstsq_driver)
+    model = _checked(_model(search, chosen, law, int((log.lengths - 1).sum()), settings), chosen, law)
+    return with_dead_time(model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else model
+
+
+def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Candidate, StepLaw]:
+    """The choice and its final law, made again for as long as that runs away from a log that a linear one follows."""
+    split = search.split
+    for attempt in range(_ATTEMPTS + 1):
+        law = final_law(chosen, driver)
+        if split.horizon == 1 or not runs_away(law, split.log, split.scale):
+            return chosen, law
+        if runs_away(search.linear(chosen.form.history).laws[0], split.log, split.scale):
+            return chosen, law  # the system may be unstable by itself
+        if search.only_linear or chosen.form == search.plainest(chosen.form.history):
+            break
+        search.banned.add(chosen.form)
+        search.only_linear = attempt + 1 == _ATTEMPTS
+        chosen = search.finish(search.best_forms())
+    if chosen.features.linear and not (chosen.method.refined and search.must_refine):
+        chosen = search.by_regressor(search.linear(chosen.form.history))
+        law = final_law(chosen, driver)
+    if runs_away(law, split.log, split.scale):
+        warn(
+            "given the log's actions alone, this model runs away from the log, and a linear one does not. Leave the "
+            "orders, the extra features and the refinement automatic."
+        )
+    return chosen, law
+
+
+def _checked(model: Model, chosen: Candidate, law: StepLaw) -> Model:
+    """With the error of its very tensor, where the rows that the search did not see have made that much larger."""
+    split, log, n = chosen.split, chosen.split.log, law.features.n
+    rows = split.starts[chosen.errors.known]
+    z, u = delay_rows(log, rows, model.history), log.actions[rows]
+    misses = model.step(z, u)[:, :n] + law.at(log, rows)(z, u) - law(z, u) - log.states[rows + 1]
+    steps = np.where(split.step > 0, split.step, 1.0)
+    error = float(root_mean_square((bounded(misses, split.scale) / steps).ravel()))
+    if error < _WORSE * chosen.relative_error + FLOOR:
+        return model
+    warn(
+        f"the model's one-step error is {error:.2g} of a step when it is fitted on all rows, and was "
+        f"{chosen.relative_error:.2g} on a part of them, which the held-out forecasts come from. Some rows are unlike "
+        "the rest: look for faulty readings, or for restarts that --episode or --time does not mark."
+    )
+    return replace(model, error=error)
+
+
+def _model(search: Search, chosen: Candidate, law: StepLaw, steps: int, settings: ModelSettings) -> Model:
+    log = search.split.log
+    features, method, rows = chosen.features, chosen.method, chosen.rows
+    sample = some(rows if log.loads is None else rows[log.loads[rows] == log.loads[rows].min()], _SAMPLED_ROWS)
+    law = held_to_constraints(law, log.states[sample])
     options = {"regressor_setting": settings.regressor_setting, "lstsq_driver": settings.lstsq_driver}
     tensor = KoopmanTensor(features.phi, features.psi, method.regressor, **options)  # type: ignore[arg-type]
     model = Model(
@@ -55,7 +118,7 @@ def fit_model(
         log.action_names,
         log.dt,
         chosen.relative_error,
-        choice=Choice(chosen.form, method.refined, steps),
+        choice=Choice(chosen.form, method.refined, steps, 1 + features.loads),
         forecasts=_forecasts(chosen, search.linear(chosen.form.history)),
     )
     return with_noise(model, delay_transitions(log, model.history, sample))
@@ -91,7 +154,7 @@ def _forecasts(chosen: Candidate, linear: Candidate) -> Forecasts:
         for turn, law in zip(split.turns, candidate.laws, strict=True):
             if (mine := split.fold[starts] == turn).any():
                 states, actions = windows(split.log, starts[mine], history, split.horizon)
-                paths[mine] = roll_out(law, states[:, :history], actions)[:, history - 1 :]
+                paths[mine] = roll_out(law.at(split.log, starts[mine]), states[:, :history], actions)[:, history - 1 :]
         return paths
 
     paths = {"model": forecast(chosen), "linear": forecast(linear), "no_change": measured[:, :1]}

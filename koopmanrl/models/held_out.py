@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +39,13 @@ def in_standard_order(log: Log) -> Log:
         return log
     lengths = log.lengths[order]
     rows = np.arange(len(log.states)) + np.repeat(starts[order] - (np.cumsum(lengths) - lengths), lengths)
-    return replace(log, states=log.states[rows], actions=log.actions[rows], lengths=lengths)
+    return log.rows(rows, lengths)
+
+
+def typical_length(log: Log) -> int:
+    """Half the rows are in stretches that are no longer."""
+    ranked = np.sort(log.lengths)
+    return int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
 
 
 def some(rows: Array, count: int) -> Array:
@@ -66,8 +72,7 @@ class Split:
         self.log, steps = log, len(log.states) - len(log.lengths)
         if steps < (fewest := MIN_STEPS if horizon > 1 else _FOLDS):
             raise InputError(f"the data holds {steps} step(s), and a fit needs at least {fewest}. Record more.")
-        ranked = np.sort(log.lengths)
-        typical = int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
+        typical = typical_length(log)
         if history is not None and history >= typical:
             raise InputError(
                 f"a history of {history} needs {history + 1} rows in a row, and most of the log comes in stretches of "
@@ -113,14 +118,16 @@ class Split:
         others = np.concatenate([[0], np.cumsum(~wanted, dtype=np.int32)])
         return rows[others[rows + steps] == others[rows]]
 
-    def errors(self, steps: Sequence[Step], history: int) -> Errors:
-        """Of one model, as fitted for each turn."""
+    def errors(self, steps: Sequence[Callable[[Log, Array], Step]], history: int) -> Errors:
+        """Of one model, as fitted for each turn. Each gives its step for forecasts from some rows of the log."""
         known = self.behind >= history
         squares = np.zeros((len(known), self.horizon, len(self.scale)), np.float32)
         for turn, step in zip(self.turns, steps, strict=True):
             if (mine := known & (self.fold[self.starts] == turn)).any():
                 states, actions = windows(self.log, self.starts[mine], history, self.horizon)
-                misses = (roll_out(step, states[:, :history], actions) - states)[:, history:]
+                misses = (roll_out(step(self.log, self.starts[mine]), states[:, :history], actions) - states)[
+                    :, history:
+                ]
                 squares[mine] = bounded(misses, self.scale) ** 2
         return Errors(squares, known, self.floor)
 

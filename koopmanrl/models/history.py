@@ -1,7 +1,8 @@
 """Whether a history is long enough already.
 
 Delays can lower an error without revealing anything of the state: by chance, by averaging out the rounding of the
-numbers, or by making up for terms that the dictionary lacks. None of these earns a longer history.
+numbers, or by making up for terms that the dictionary lacks. None of these earns a longer history, unless the model
+is poor without it.
 """
 
 import numpy as np
@@ -15,6 +16,7 @@ _ROWS = 2000  # held-out rows that are examined
 _NEIGHBOURS = 12_000  # training rows among which the nearest are sought
 _NEGLIGIBLE = 3e-3  # of a state's spread
 _DECISIVE = 10.0  # a longer history that lowers the error so many times needs no further proof
+_USABLE = 0.1  # of a step: a model that misses by more takes whatever helps
 _STANDARD_ERRORS = 3.0
 _MAX_WIDTH = 12  # in more dimensions no neighbour is near
 
@@ -27,7 +29,8 @@ def needed(best: list[Candidate]) -> list[Candidate]:
             return best[:1]
         if any(candidate.errors.over(other.errors) > _DECISIVE for other in longer):
             continue
-        if candidate.errors.rms().max() < _NEGLIGIBLE or _misses_follow_state(candidate):
+        lacks_terms = candidate.relative_error < _USABLE and _misses_follow_state(candidate)
+        if candidate.errors.rms().max() < _NEGLIGIBLE or lacks_terms:
             return best[: index + 1]
     return best
 

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser
-from koopmanrl.data.delays import delay_rows
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.data.delays import Step, delay_rows, delay_transitions
 from koopmanrl.data.logs.reading import Log
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, Monomials
 from koopmanrl.koopman_tensor.dictionaries.base import fitted_and_checked
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
-from koopmanrl.koopman_tensor.least_squares import Problem, ridge_solve
-from koopmanrl.koopman_tensor.tensor import as_tensor, lifted_design
+from koopmanrl.koopman_tensor.least_squares import Problem
+from koopmanrl.koopman_tensor.tensor import lifted_design
+from koopmanrl.models.embedding import decoder_of, koopman_matrix
+from koopmanrl.models.loads import indicators
 from koopmanrl.models.settings import Hints
 
 _GAUSSIANS = 80
 _HARMONICS = 3
 _WAVE_SCALE = 1.5  # in standard deviations, so that one period spans all but the far tails of the data
-_LIFTED_PENALTY = 1e-12
 
-# What may stand beside the monomials, from the units of the data. Plain sines suit angles in radians.
-EXTRA_FEATURES: dict[str, Callable[[Standardiser], Dictionary]] = {
-    "sines": lambda units: Fourier(1),
-    "waves": lambda units: Fourier(_HARMONICS, centre=units.centre, scale=_WAVE_SCALE * units.scale),
-    "gaussians": lambda units: Gaussians(_GAUSSIANS, centre=units.centre, scale=units.scale),
-}
+_TURN, _FAST = 2 * np.pi, 1.0  # a value that spreads over more than a turn and moves so far in a step is no angle
+EXTRA_FEATURES: tuple[str, ...] = ("sines", "waves", "gaussians")  # what may stand beside the monomials
 
 
 @dataclass(frozen=True)
@@ -57,12 +53,18 @@ class Features:
         self.phi: Dictionary = Monomials(form.state_order, **vars(delayed))
         if hints.dictionary is not None:
             self.phi = _led_by_monomials(hints.dictionary, delayed)
-        elif form.extra_features in EXTRA_FEATURES:
-            self.phi += EXTRA_FEATURES[form.extra_features](delayed)
+        elif form.extra_features == "sines":
+            angles = [may_be_angles(log.states, rows), may_be_angles(log.actions, rows)]
+            self.phi += _sines(np.r_[np.tile(angles[0], h), np.tile(angles[1], h - 1)], delayed)
+        elif form.extra_features == "waves":
+            self.phi += Fourier(_HARMONICS, centre=delayed.centre, scale=_WAVE_SCALE * delayed.scale)
+        elif form.extra_features == "gaussians":
+            self.phi += Gaussians(_GAUSSIANS, **vars(delayed))
         self.width = len(delayed.scale)  # of z
         self.sizes = self.phi.size(self.width), self.psi.size(self.m)
         self.unknowns = self.sizes[0] * self.sizes[1] if form.products else sum(self.sizes) - 1  # for each state
         self.linear = self.unknowns == 1 + self.width + self.m
+        self.loads = 0 if log.loads is None else int(log.loads.max())  # beyond the first, each with one more unknown
 
     def fit(self, log: Log, rows: Array) -> Features:
         self.phi = fitted_and_checked(self.phi, delay_rows(log, rows, self.form.history))
@@ -81,15 +83,34 @@ class Features:
         phi, psi = self.phi(z), self.psi(u)
         return lifted_design(phi, psi) if self.form.products else np.hstack([phi, psi[:, 1:]])
 
+    def design(self, log: Log, rows: Array) -> Array:
+        """(rows, unknowns + loads)."""
+        features = self(delay_rows(log, rows, self.form.history), log.actions[rows])
+        return np.hstack([features, indicators(log.loads, rows)]) if self.loads else features
+
     def problem(self, log: Log, rows: Array) -> Problem:
         """The regression of x′ − x at these rows."""
 
         def block(part: slice) -> tuple[Array, Array]:
             now = rows[part]
-            design = self(delay_rows(log, now, self.form.history), log.actions[now])
-            return design, log.states[now + 1] - log.states[now]
+            return self.design(log, now), log.states[now + 1] - log.states[now]
 
-        return Problem(len(rows), self.unknowns, block)
+        return Problem(len(rows), self.unknowns + self.loads, block)
+
+
+def may_be_angles(values: Array, rows: Array) -> Array:
+    """Which columns might be radians. Sines of the others, such as counts, would be arbitrary numbers."""
+    whole = (values[rows] == values[rows].round()).all(axis=0)
+    return np.asarray(
+        (values[rows].std(axis=0) < _TURN) | ((root_mean_square(values[rows + 1] - values[rows]) < _FAST) & ~whole)
+    )
+
+
+def _sines(angles: Array, units: Standardiser) -> Dictionary:
+    """Of the angles as they are, and one slow wave of each other variable."""
+    if angles.all():
+        return Fourier(1)
+    return Fourier(1, centre=np.where(angles, 0, units.centre), scale=np.where(angles, 1, _WAVE_SCALE * units.scale))
 
 
 def _led_by_monomials(dictionary: Dictionary, units: Standardiser) -> Dictionary:
@@ -106,58 +127,49 @@ def _led_by_monomials(dictionary: Dictionary, units: Standardiser) -> Dictionary
 @dataclass(frozen=True)
 class StepLaw:
     features: Features
-    weights: Array  # (unknowns, n)
+    weights: Array  # (unknowns + loads, n)
+
+    def at(self, log: Log, rows: Array) -> Step:
+        """The step for a batch that is under the loads of these rows. The law by itself is under the first."""
+        if not self.features.loads:
+            return self
+        extra = indicators(log.loads, rows) @ self.weights[self.features.unknowns :]
+        return lambda z, u: self(z, u) + extra
+
+    @property
+    def _own(self) -> Array:
+        return self.weights[: self.features.unknowns]
 
     def __call__(self, z: Array, u: Array) -> Array:
         """x′: (rows, d) and (rows, m) -> (rows, n)."""
         features, psi = self.features, self.features.psi(u)
         if features.linear:  # long histories are linear, and lifting them column by column is slow
-            constant, of_z, of_action = np.split(self.weights, [1, 1 + features.width])
+            constant, of_z, of_action = np.split(self._own, [1, 1 + features.width])
             return z[:, : features.n] + constant + features.units(z) @ of_z + psi[:, 1:] @ of_action
         phi = features.phi(z)
         size = phi.shape[1]
         if features.form.products:
-            parts = phi @ self.weights.reshape(-1, size, features.n)
+            parts = phi @ self._own.reshape(-1, size, features.n)
             return z[:, : features.n] + np.einsum("zri,rz->ri", parts, psi)
-        return z[:, : features.n] + phi @ self.weights[:size] + psi[:, 1:] @ self.weights[size:]
+        return z[:, : features.n] + phi @ self._own[:size] + psi[:, 1:] @ self._own[size:]
 
     def slopes(self, z: Array, u: Array) -> Array:
         """∂x′/∂z: (rows, d) and (rows, m) -> (rows, n, d)."""
         features, size = self.features, self.features.sizes[0]
         if features.form.products:
-            on_phi = np.einsum("zji,rz->irj", self.weights.reshape(-1, size, features.n), features.psi(u))
+            on_phi = np.einsum("zji,rz->irj", self._own.reshape(-1, size, features.n), features.psi(u))
         else:
-            on_phi = self.weights[:size].T[:, None]
+            on_phi = self._own[:size].T[:, None]
         return np.stack([features.phi.vjp(z, row) for row in on_phi], axis=1) + np.eye(features.n, features.width)
 
     def koopman_matrices(self, log: Log, rows: Array) -> tuple[Array, Array]:
-        """K and its decoder. K's rows for x′ are this law, those for the delays are shifts, and the rest are fitted."""
-        features, units = self.features, self.features.units
-        n, m, width, (size, action_size) = features.n, features.m, features.width, features.sizes
-        # z′ and then φ(z′), as sums of ψ ⊗ φ.
-        decoder = np.hstack([units.centre[:, None], np.diag(units.scale), np.zeros((width, size - width - 1))])
-        after = np.zeros((size * action_size, width))
+        """K and its decoder."""
+        features, history = self.features, self.features.form.history
+        size, decoder = features.sizes[0], decoder_of(features.phi, features.width)
+        law = np.zeros((size * features.sizes[1], features.n))
         if features.form.products:
-            after[:, :n] = self.weights
+            law[:] = self._own
         else:
-            after[:size, :n], after[size::size, :n] = self.weights[:size], self.weights[size:]
-        after[:size, :n] += decoder[:n].T
-        if (past := features.form.history * n) > n:
-            actions = features.psi.input_units(m)
-            after[:size, n:past] = decoder[: past - n].T
-            after[0, past : past + m] = actions.centre
-            after[size : size * (m + 1) : size, past : past + m] = np.diag(actions.scale)
-            after[:size, past + m :] = decoder[past : width - m].T
-        after[0] -= units.centre
-        solution = np.hstack([np.eye(len(after), 1), after / units.scale])
-        if size > width + 1:
-            solution = np.hstack([solution, self._lifted_rows(log, rows)[:, width + 1 :]])
-        return as_tensor(solution), decoder
-
-    def _lifted_rows(self, log: Log, rows: Array) -> Array:
-        """The regression of φ(z′) on ψ ⊗ φ. A slight pull towards no change settles what the rows leave open."""
-        features, h = self.features, self.features.form.history
-        phi, after = (features.phi(delay_rows(log, rows + ahead, h)) for ahead in (0, 1))
-        design = lifted_design(phi, features.psi(log.actions[rows]))
-        changes = ridge_solve(design.T @ design, design.T @ (after - phi), _LIFTED_PENALTY)
-        return changes + np.eye(*changes.shape)
+            law[:size], law[size::size] = self._own[:size], self._own[size:]
+        law[:size] += decoder[: features.n].T
+        return koopman_matrix(features.phi, features.psi, law, history, delay_transitions(log, history, rows)), decoder

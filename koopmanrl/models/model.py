@@ -26,6 +26,7 @@ class Choice:
     form: Form
     refined: bool
     steps: int
+    loads: int = 1  # how many constant loads the stretches were found to be under
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Model:
 
     `history` is h, `variable_names` names z's coordinates, and `dt` is the log's time step, or None without stamps.
     `error` is the RMS error of held-out single steps over the RMS step, or None in a file that does not record it.
+
+    With a `dead_time`, the steps that each action takes to begin acting, z holds only the latest few states. `prompt`
+    is then the much smaller model of the same system, for actions that are given as they arrive.
     """
 
     tensor: KoopmanTensor
@@ -56,14 +60,18 @@ class Model:
     noise: Noise | None = None
     choice: Choice | None = None
     forecasts: Forecasts | None = field(default=None, repr=False)  # not stored
+    dead_time: tuple[int, ...] = ()
+    prompt: Model | None = None
 
     @property
     def variable_names(self) -> tuple[str, ...]:
-        return delay_names(self.state_names, self.action_names, self.history)
+        return delay_names(self.state_names, self.action_names, self.history, (self.prompt or self).history)
 
     @property
     def sizes(self) -> tuple[int, int]:
         """The numbers of measured states and of actions."""
+        if self.prompt:
+            return self.prompt.sizes
         m = self.tensor.action_size
         return (len(self.tensor.decoder) + m) // self.history - m, m
 
@@ -113,15 +121,29 @@ class Model:
         except ValueError:
             raise InputError(f"states and actions must have the same batch, not {x.shape} and {u.shape}.") from None
         x, u = (np.broadcast_to(part, batch + part.shape[-2:]).reshape(-1, *part.shape[-2:]) for part in (x, u))
-        forecast = roll_out(self.step, x, u)[:, h:]
+        prompt = self.prompt or self
+        if wait := h - prompt.history:
+            u = np.stack([u[:, wait - dead : u.shape[1] - dead, i] for i, dead in enumerate(self.dead_time)], axis=-1)
+        forecast = roll_out(prompt.step, x[:, wait:], u)[:, prompt.history :]
         if not (finite := np.isfinite(forecast).all(axis=(0, 2))).all():
             warn(f"a forecast stops being finite at step {finite.argmin() + 1}, far outside what the logs cover.")
         return forecast.reshape(*batch, -1, n)
 
     @property
     def dictionaries(self) -> str:
+        if self.prompt:
+            return self.prompt.dictionaries
         combined = "plus" if self.choice and not self.choice.form.products else "times"
         return f"{self.tensor.state_dictionary!r} {combined} {self.tensor.action_dictionary!r} of the action"
+
+    @property
+    def dead_times(self) -> str:
+        """As in "24 steps (120) for 'Q'", or nothing."""
+        named = zip(self.action_names, self.dead_time, strict=False)
+        times = {
+            name: f"{dead} steps" + (f" ({dead * self.dt:.4g})" if self.dt else "") for name, dead in named if dead
+        }
+        return ", ".join(f"{time} for {name!r}" for name, time in times.items())
 
     def save(self, path: PathLike) -> None:
         """Write a file that `koopmanrl.load` opens."""
@@ -130,6 +152,8 @@ class Model:
     def to_state(self) -> State:
         plain = {name: getattr(self, name) for name in ("history", "state_names", "action_names", "dt", "error")}
         choice = self.choice and vars(self.choice) | {"form": vars(self.choice.form)}
+        if self.prompt:
+            plain |= {"dead_time": self.dead_time, "prompt": self.prompt.to_state()}
         return {"tensor": self.tensor.to_state(), "noise": self.noise and vars(self.noise), "choice": choice, **plain}
 
     @classmethod
@@ -144,8 +168,10 @@ class Model:
             state.get("error"),
             noise and Noise(**noise),
             choice and Choice(**choice | {"form": Form(**choice["form"])}),
+            dead_time=tuple(state.get("dead_time", ())),
+            prompt=cls.from_state(state["prompt"]) if "prompt" in state else None,
         )
 
     def __repr__(self) -> str:
         names = f"{', '.join(self.state_names)} from {', '.join(self.action_names)}"
-        return f"<model of {names}: history {self.history}, {self.tensor.state_dictionary!r}>"
+        return f"<model of {names}: history {self.history}, {(self.prompt or self).tensor.state_dictionary!r}>"

@@ -10,10 +10,11 @@ import numpy as np
 import scipy.linalg
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.data.delays import delay_rows, delay_state, roll_out
+from koopmanrl.data.delays import delay_state, roll_out
 from koopmanrl.data.logs.reading import Log
 from koopmanrl.models.held_out import FLOOR, bounded, some, windows
 from koopmanrl.models.law import StepLaw
+from koopmanrl.models.loads import indicators
 
 MAX_COEFFICIENTS = 600
 
@@ -35,7 +36,7 @@ def refined(law: StepLaw, log: Log, starts: Array, horizon: int, scale: Array, e
     work = features.n * count * (horizon * features.n * h + _JUDGED_STEPS * count / 4) + _OVERHEAD * horizon * count
     starts = some(starts, int(effort * np.clip(_WORK / work, _FEWEST, _MOST)))
     rows = some(np.unique(starts[:, None] + np.arange(horizon)), _BASIS_ROWS)
-    _, singular, right = scipy.linalg.svd(features(delay_rows(log, rows, h), log.actions[rows]), full_matrices=False)
+    _, singular, right = scipy.linalg.svd(features.design(log, rows), full_matrices=False)
     # Steps are measured by how much they change single-step predictions, whatever the features' correlations.
     keep = singular > _DEPENDENT * singular[0]
     basis = right[keep].T / singular[keep]
@@ -50,22 +51,25 @@ class _Forecasts:
     def __init__(self, log: Log, starts: Array, history: int, horizon: int, scale: Array) -> None:
         self.states, self.actions = windows(log, starts, history, horizon)
         self.history, self.horizon, self.scale = history, horizon, scale
+        self._log, self._starts = log, starts
         # Neighbouring steps say much the same, so a few stand for all.
         self.judged = history + np.unique(np.linspace(0, horizon - 1, _JUDGED_STEPS + 1).round().astype(int))
 
     def run(self, law: StepLaw) -> tuple[Array, Array, Array]:
         """The paths, the misses at the judged steps (count, steps, n), and their RMS (steps, n)."""
-        paths = roll_out(law, self.states[:, : self.history], self.actions)
+        paths = roll_out(law.at(self._log, self._starts), self.states[:, : self.history], self.actions)
         misses = bounded((paths - self.states)[:, self.judged], self.scale)
         return paths, misses, np.hypot(np.sqrt(np.mean(misses**2, axis=0)), FLOOR)
 
-    def jacobian(self, law: StepLaw, paths: Array, actions: Array, basis: Array) -> Array:
-        """Of the judged states by the weights of each state in `basis`: (count, steps, n, n·rank)."""
+    def jacobian(self, law: StepLaw, paths: Array, part: Array, basis: Array) -> Array:
+        """Of the judged states of some forecasts by the weights of each state in `basis`: (count, steps, n, n·rank)."""
         h, count, n, rank = self.history, len(paths), paths.shape[2], basis.shape[1]
-        past = np.arange(self.horizon)[:, None] + np.arange(h)
+        past, actions = np.arange(self.horizon)[:, None] + np.arange(h), self.actions[part]
         z = delay_state(paths[:, past], actions[:, past[:, :-1]]).reshape(count * self.horizon, -1)
         u = actions[:, h - 1 :].reshape(len(z), -1)
-        direct = (law.features(z, u) @ basis).reshape(count, self.horizon, rank)
+        own, of_loads = np.split(basis, [law.features.unknowns])
+        direct = (law.features(z, u) @ own).reshape(count, self.horizon, rank)
+        direct += (indicators(self._log.loads, self._starts[part]) @ of_loads)[:, None]
         slopes = _slopes(law, z[:1], u[:1]) if law.features.linear else _slopes(law, z, u)
         slopes = np.broadcast_to(slopes, (len(z), n, h * n)).reshape(count, self.horizon, n, h * n)
         effect = np.zeros((count, h + self.horizon, n, n * rank))
@@ -94,7 +98,7 @@ def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> 
         with np.errstate(over="ignore", invalid="ignore"):
             for first in range(0, len(sound), batch):
                 part = sound[first : first + batch]
-                jacobian = forecasts.jacobian(law, paths[part], forecasts.actions[part], basis)
+                jacobian = forecasts.jacobian(law, paths[part], part, basis)
                 jacobian = (jacobian / (rms * scale)[:, :, None]).reshape(-1, size)
                 gram += jacobian.T @ jacobian
                 gradient += jacobian.T @ (misses[part] / rms).ravel()

@@ -53,15 +53,18 @@ def regulator(increment: Batched, cost: Batched, rest: Array, discount: float, e
     jacobian = _jacobian(increment, rest)
     n = len(jacobian)
     jacobian[:, :n] += np.eye(n)
-    least = _EXACT_CURVATURE if exact_cost else _FITTED_CURVATURE
     try:
-        gain, curvature = riccati(jacobian, _convex(_steady_curvature(increment, cost, rest), least), discount)
+        gain, curvature = riccati(jacobian, cost_curvature(increment, cost, rest, exact_cost), discount)
         # Holding a steady action has a price, so the cost-to-go has a slope at the resting point.
         closed = np.vstack([np.eye(n), -gain])
         slope = np.linalg.solve(np.eye(n) - discount * (jacobian @ closed).T, closed.T @ _gradient(cost, rest))
     except (np.linalg.LinAlgError, ValueError):
         return None
     return Regulator(gain, slope, curvature, discount) if np.isfinite(gain).all() else None
+
+
+def cost_curvature(increment: Batched, cost: Batched, rest: Array, exact_cost: bool) -> Array:
+    return _convex(_steady_curvature(increment, cost, rest), _EXACT_CURVATURE if exact_cost else _FITTED_CURVATURE)
 
 
 def _jacobian(function: Batched, point: Array) -> Array:

@@ -22,7 +22,7 @@ from koopmanrl.models.candidates import (
 )
 from koopmanrl.models.held_out import ACCURATE, MARGIN, Split, some
 from koopmanrl.models.history import needed
-from koopmanrl.models.law import EXTRA_FEATURES, Features, Form
+from koopmanrl.models.law import EXTRA_FEATURES, Features, Form, may_be_angles
 from koopmanrl.models.refinement import MAX_COEFFICIENTS
 from koopmanrl.models.settings import Hints, ModelSettings
 
@@ -43,14 +43,21 @@ _LEADERS = 3  # histories that go on to the final round
 
 class Search:
     def __init__(self, log: Log, settings: ModelSettings, hints: Hints) -> None:
+        given = Form(1, settings.state_order or 1, settings.extra_features or "nothing", settings.action_order or 1)
+        if settings.linear and (given != Form(1) or hints.dictionary is not None):
+            raise InputError("a linear model has no higher orders and no other features. Leave them out, or --linear.")
         self.split = Split(log, settings.horizon, settings.history, hints.enough)
         self._settings, self._hints = settings, hints
         self._rows: dict[int, Array] = {}
         self._tried: dict[Form, Candidate] = {}
+        self.banned: set[Form] = set()
+        self.only_linear, self.must_refine = settings.linear, bool(settings.refine)
         longest = min(self.split.longest_history, hints.longest_history or _HISTORIES[-1])
         self._histories = [settings.history] if settings.history else [h for h in _HISTORIES if h <= longest]
         self._state_is_open = settings.state_order is None and hints.dictionary is None
-        self._extras_are_open = self._state_is_open and settings.extra_features is None
+        self._extras = EXTRA_FEATURES if self._state_is_open and settings.extra_features is None else ()
+        if self._extras and not may_be_angles(log.states, some(usable_rows(log, 1), _ROWS)).any():
+            self._extras = tuple(extra for extra in self._extras if extra != "sines")
 
     def best_forms(self, progress: Progress | None = None) -> list[Candidate]:
         """The best dictionary at each history that may be needed."""
@@ -58,7 +65,7 @@ class Search:
         for index, history in enumerate(self._histories):
             if progress:
                 progress(index, len(self._histories), f"history {history}")
-            plain = self._try(self._plainest(history)) if best else self.required(self._plainest(history))
+            plain = self._try(self.plainest(history)) if best else self.required(self.plainest(history))
             if plain is None:
                 break
             leader = simplest(needed(best)) if best else plain
@@ -80,7 +87,7 @@ class Search:
         tolerance = given.tolerance if len(best) > 1 else None
         chosen = simplest(best, tolerance)
         leaders = sorted(best, key=lambda other: (other is not chosen, other.errors.over(chosen.errors)))
-        leaders = [self._by_regressor(leader) for leader in leaders[: 1 if chosen.errors.exact else _LEADERS]]
+        leaders = [self.by_regressor(leader) for leader in leaders[: 1 if chosen.errors.exact else _LEADERS]]
         free = given.regressor is None and given.regressor_setting is None
         worth_refining = free and self.split.horizon > 1 and not chosen.errors.exact
         refined: list[Candidate] = []
@@ -117,7 +124,7 @@ class Search:
         self._tried[form] = self._screened(features)
         return self._tried[form]
 
-    def _plainest(self, history: int) -> Form:
+    def plainest(self, history: int) -> Form:
         given = self._settings
         return Form(history, given.state_order or 1, given.extra_features or "nothing", given.action_order or 1)
 
@@ -136,7 +143,9 @@ class Search:
         return screened(self.split, features.fit(self.split.log, rows), rows)
 
     def _try(self, form: Form) -> Candidate | None:
-        """None for a form that is too large for the search or for the data."""
+        """None for a form that is too large for the search or for the data, or that has been turned down."""
+        if form in self.banned or (self.only_linear and form != self.plainest(form.history)):
+            return None
         if form not in self._tried:
             features = self._features(form, self._hints)
             room = min(_MAX_UNKNOWNS, self._training_rows(form.history) // _ROWS_PER_UNKNOWN)
@@ -181,9 +190,8 @@ class Search:
         improves(plain.form)
         if self._state_is_open:
             climb(plain.form, "state_order", _HIGHEST_STATE_ORDER)
-        if self._extras_are_open:
-            for extra in EXTRA_FEATURES:
-                improves(replace(plain.form, extra_features=extra))
+        for extra in self._extras:
+            improves(replace(plain.form, extra_features=extra))
         if self._settings.action_order is None:
             climb(simplest(found).form, "action_order", _HIGHEST_ACTION_ORDER)
         if self._state_is_open:  # what the action and the extra features have explained may have hidden a finer term
@@ -199,14 +207,13 @@ class Search:
         if leader.form.history > 1 and history in _SECOND_LOOKS:
             if self._state_is_open:
                 forms += [replace(plain.form, state_order=order) for order in (2, 3)]
-            if self._extras_are_open:
-                forms += [replace(plain.form, extra_features=extra) for extra in ("sines", "waves")]
+            forms += [replace(plain.form, extra_features=extra) for extra in self._extras if extra != "gaussians"]
         found = [plain]
         for form in forms:
             self._consider(form, found)
         return simplest(found)
 
-    def _by_regressor(self, candidate: Candidate) -> Candidate:
+    def by_regressor(self, candidate: Candidate) -> Candidate:
         """A screened candidate, fitted as the settings ask."""
         name, setting = self._settings.regressor, self._settings.regressor_setting
         if setting is not None:

@@ -1,21 +1,29 @@
 """The choices behind a model. Whatever is left open is chosen by held-out error."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from koopmanrl.core.arrays import Standardiser
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.fields import setting
-from koopmanrl.koopman_tensor import Dictionary
+
+if TYPE_CHECKING:
+    from koopmanrl.koopman_tensor import Dictionary
+
+LINEAR = "allow only a model that is linear in the states and the actions"
+DEAD_TIME = "steps before each action begins to act (auto: found, unless a history is given)"
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     history: int | None = setting(None, "consecutive states that a forecast starts from", least=1, most=200)
+    dead_time: tuple[int, ...] | None = setting(None, DEAD_TIME, least=0, most=1000)
     state_order: int | None = setting(None, "degree of the state monomials", least=1, most=20)
     action_order: int | None = setting(None, "degree of the action monomials", least=1, most=20)
     extra_features: str | None = setting(
         None, "features beside the state monomials", choices=("nothing", "sines", "waves", "gaussians")
     )
+    linear: bool = setting(False, LINEAR)
     regressor: str | None = setting(None, "how the model is fitted (auto: ols or ridge)", choices=REGRESSORS)
     regressor_setting: float | None = setting(None, "its penalty, threshold or rank", above=0)
     lstsq_driver: str = setting("gelsd", "LAPACK's least-squares driver", choices=DRIVERS)
@@ -30,9 +38,10 @@ class ModelSettings:
 class Hints:
     """What a controller adds to the settings."""
 
-    dictionary: Dictionary | None = None  # the user's, for the state
+    dictionary: "Dictionary | None" = None  # the user's, for the state
     states: Standardiser | None = None  # units, in place of the data's mean and spread
     actions: Standardiser | None = None
     enough: float = 0.0  # an error below this share of a step counts as none
     longest_history: int | None = None
+    one_dead_time: bool = False  # for all actions
     prune_terms: bool = False  # under noise, keep only the terms that stand out

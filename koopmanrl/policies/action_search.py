@@ -11,6 +11,7 @@ from koopmanrl.koopman_tensor import Dictionary
 _MAX_GRID = 16_384
 _SCATTERED_ACTIONS = 4096
 _MAX_SWEEPS = 100
+OFFSETS, FINEST_REACH = np.linspace(-1, 1, 9), 1e-7  # of a search along an axis
 _FEW_ACTIONS = 2  # with more, a compiled loop is worth loading
 
 
@@ -85,13 +86,17 @@ def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> A
     return actions
 
 
+def narrowing(m: int) -> float:
+    return 4 if m == 1 else 1.25  # coupled actions need many sweeps
+
+
 def refine(coefficients: Array, psi: Dictionary, action: Array, low: Array, high: Array, reach: float) -> Array:
     """Improve actions (rows, m) by ever finer searches along each axis, starting at `reach` of the range."""
-    offsets, rows = np.linspace(-1, 1, 9), np.arange(len(action))
-    while reach > 1e-7:
+    offsets, rows = OFFSETS, np.arange(len(action))
+    while reach > FINEST_REACH:
         for i in range(len(low)):
             trials = np.repeat(action[:, None], len(offsets), axis=1)
             trials[:, :, i] = (action[:, i, None] + reach * (high[i] - low[i]) * offsets).clip(low[i], high[i])
             action = trials[rows, np.vecdot(psi(trials), coefficients[:, None]).argmin(axis=1)]
-        reach /= 4 if len(low) == 1 else 1.25  # coupled actions need many sweeps
+        reach /= narrowing(len(low))
     return action

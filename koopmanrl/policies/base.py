@@ -62,13 +62,7 @@ class Policy(ABC):
         With `deterministic=False` the action is sampled, from `rng` or else from the policy's own seeded stream.
         Dict and Tuple observations are taken as the environment gives them, or flat.
         """
-        if self.observation_layout and isinstance(observations, Mapping | tuple):
-            observations = flattened(observations, list(self.observation_layout))
-        if isinstance(observations, Mapping):
-            raise InputError("this policy was not trained on Dict observations: give it an array.")
-        if self.observation_shape and np.shape(observations)[-len(self.observation_shape) :] == self.observation_shape:
-            observations = np.reshape(observations, (*np.shape(observations)[: -len(self.observation_shape)], -1))
-        x = as_points("observations", observations, self.state_size)
+        x = as_points("observations", self._flat(observations), self.state_size)
         if not deterministic:
             if rng is None:
                 rng = self._rng = self._rng or np.random.default_rng(0)
@@ -80,8 +74,17 @@ class Policy(ABC):
             raise InputError(f"observations is so large in row {row} that the policy overflows.")
         return action
 
+    def _flat(self, observations: Any) -> Any:
+        if self.observation_layout and isinstance(observations, Mapping | tuple):
+            observations = flattened(observations, list(self.observation_layout))
+        if isinstance(observations, Mapping):
+            raise InputError("this policy was not trained on Dict observations: give it an array.")
+        if self.observation_shape and np.shape(observations)[-len(self.observation_shape) :] == self.observation_shape:
+            observations = np.reshape(observations, (*np.shape(observations)[: -len(self.observation_shape)], -1))
+        return observations
+
     def reset(self) -> None:  # noqa: B027
-        """Forget the past, before a new episode. Only a policy with delays has any."""
+        """Forget the past, before a new episode. Only a policy with delays, or a predictive one, has any."""
 
     def save(self, path: PathLike) -> None:
         """Write a file that `koopmanrl.load` opens."""

@@ -25,10 +25,10 @@ class GaussianPolicy(Policy):
     ) -> None:
         super().__init__(state_size, low, high, value)
         self.hidden_size, self.parameters, self.units = hidden_size, parameters, Standardiser.of_box(low, high)
-        self._layers = Layers.of(parameters, state_size, hidden_size, 2 * len(low))
+        self.layers = Layers.of(parameters, state_size, hidden_size, 2 * len(low))
 
     def before_squashing(self, x: Array, rng: np.random.Generator | None) -> Array:
-        w1, b1, w2, b2, w3, b3 = self._layers
+        w1, b1, w2, b2, w3, b3 = self.layers
         hidden = x.astype(w1.dtype)
         for weights, bias in ((w1, b1), (w2, b2)):
             hidden = hidden @ weights.T

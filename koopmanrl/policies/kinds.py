@@ -6,11 +6,21 @@ from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.policies.logged import LoggedPolicy
+from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.policies.value import ValuePolicy
 
 KINDS: dict[str, type[Policy]] = {
-    kind.kind: kind for kind in (FeaturePolicy, GaussianPolicy, LinearPolicy, LoggedPolicy, ResidualPolicy, ValuePolicy)
+    kind.kind: kind
+    for kind in (
+        FeaturePolicy,
+        GaussianPolicy,
+        LinearPolicy,
+        LoggedPolicy,
+        PredictivePolicy,
+        ResidualPolicy,
+        ValuePolicy,
+    )
 }
 
 

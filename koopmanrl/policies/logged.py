@@ -8,6 +8,7 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_state
 from koopmanrl.models.model import Model
+from koopmanrl.models.region import trusted_box
 from koopmanrl.policies.base import Policy, Value
 
 
@@ -15,6 +16,7 @@ class LoggedPolicy(Policy):
     """Feeds `inner` the delay state of the last `history` states, and warns once outside the box `covered` (2, n).
 
     Each batch row has its own history. It starts as the first state repeated, under `idle_action`.
+    Under a `dead_time`, `inner` is fed the state that the `model` expects by the time that the action arrives.
     """
 
     kind = "logged"
@@ -30,10 +32,14 @@ class LoggedPolicy(Policy):
         idle_action: Array,
         covered: Array,
         names: list[str],
+        model: State | None = None,
+        dead_time: int = 0,
     ) -> None:
         super().__init__(state_size, low, high, value)
         self.inner, self.history, self.idle_action = inner, history, idle_action
-        self.covered, self._names = covered, names
+        self.covered, self.names = covered, names
+        self.model, self.dead_time = Model.from_state(model) if model else None, dead_time
+        self.reach = trusted_box(covered)  # of what is expected
         self.reset()
 
     def reset(self) -> None:
@@ -44,14 +50,15 @@ class LoggedPolicy(Policy):
         if not self._warned and (outside := (x < self.covered[0]) | (x > self.covered[1])).any():
             self._warned, column = True, int(np.argwhere(outside)[0][-1])
             warn(
-                f"{self._names[column]!r} has left the region that the logs cover ({self.covered[0, column]:.4g} to "
+                f"{self.names[column]!r} has left the region that the logs cover ({self.covered[0, column]:.4g} to "
                 f"{self.covered[1, column]:.4g}): the controller is extrapolating."
             )
-        if self.history == 1:
+        if self.history == 1 and not self.dead_time:
             return self.inner.raw_action(x, rng)
         if self._past is None:
             lags = (*x.shape[:-1], self.history - 1)
-            self._past = np.broadcast_to(x[..., None, :], (*lags, x.shape[-1])), np.tile(self.idle_action, (*lags, 1))
+            idle = np.tile(self.idle_action, (*lags[:-1], lags[-1] + self.dead_time, 1))
+            self._past = np.broadcast_to(x[..., None, :], (*lags, x.shape[-1])), idle
         states, actions = self._past
         if states.shape[:-2] != x.shape[:-1]:
             raise InputError(
@@ -59,19 +66,31 @@ class LoggedPolicy(Policy):
                 f"{(*states.shape[:-2], x.shape[-1])}. Call reset() before it starts on other episodes."
             )
         states = np.concatenate([states, x[..., None, :]], axis=-2)
-        u = self.inner.action(delay_state(states, actions), rng)
-        self._past = states[..., 1:, :], np.concatenate([actions[..., 1:, :], u[..., None, :]], axis=-2)
+        u = self.inner.action(self._expected(states, actions), rng)
+        self._past = states[..., 1:, :], np.concatenate([actions, u[..., None, :]], axis=-2)[..., 1:, :]
         return u
+
+    def _expected(self, states: Array, actions: Array) -> Array:
+        """z, once the actions that are on their way have acted."""
+        z, n = delay_state(states, actions[..., : self.history - 1, :]), self.state_size
+        for step in range(self.history - 1, actions.shape[-2]):
+            assert self.model is not None
+            z = self.model.step(z, actions[..., step, :])
+            z[..., :n] = z[..., :n].clip(*self.reach)
+        return z
 
     def arguments(self) -> State:
         memory = {"history": self.history, "idle_action": self.idle_action}
-        return {"inner": self.inner.to_state(), "covered": self.covered, "names": self._names, **memory}
+        if self.model:
+            memory |= {"model": self.model.to_state(), "dead_time": self.dead_time}
+        return {"inner": self.inner.to_state(), "covered": self.covered, "names": self.names, **memory}
 
 
 def predicted_paths(
     policy: LoggedPolicy, model: Model, count: int, steps: int, controlled: bool
 ) -> list[tuple[Array, Array]]:
     """States and actions of paths in the model, from within the logs. Each ends where it leaves them far behind."""
+    model = model.prompt or model  # a dead time only shifts the paths
     box, h = Standardiser.of_box(*policy.covered), policy.history
     states = np.repeat(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, 1, len(box.scale)))), h + steps, axis=1)
     actions = np.tile(policy.idle_action, (count, h + steps, 1))

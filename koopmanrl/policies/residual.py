@@ -65,18 +65,18 @@ class ResidualPolicy(Policy):
         self.units, self._actions = Standardiser(centre, scale), Standardiser.of_box(low, high)
         self.gain, self.bias, self.reach = gain, bias, reach
         self.hidden_size, self.parameters = hidden_size, parameters
-        self._weights = Weights.of(parameters.astype(np.float64), state_size, hidden_size, len(low))
-        self._offset = self._weights.layers.b3 - self._network(np.zeros(state_size))
+        self.weights = Weights.of(parameters.astype(np.float64), state_size, hidden_size, len(low))
+        self.offset = self.weights.layers.b3 - self._network(np.zeros(state_size))
 
     def _network(self, e: Array) -> Array:
-        w1, b1, w2, b2, w3, _ = self._weights.layers
-        return np.asarray(activation(activation(e @ w1.T + b1) @ w2.T + b2) @ w3.T + e @ self._weights.linear.T)
+        w1, b1, w2, b2, w3, _ = self.weights.layers
+        return np.asarray(activation(activation(e @ w1.T + b1) @ w2.T + b2) @ w3.T + e @ self.weights.linear.T)
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
         e = self.units(x)
-        correction = self._network(e) + self._offset
+        correction = self._network(e) + self.offset
         if rng is not None:
-            correction += np.exp(self._weights.log_std) * rng.standard_normal(correction.shape)
+            correction += np.exp(self.weights.log_std) * rng.standard_normal(correction.shape)
         y = np.minimum(np.maximum(self.bias - e @ self.gain.T, -LINEAR_LIMIT), LINEAR_LIMIT) + self.reach * correction
         return self._actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
 

@@ -51,15 +51,15 @@ class ValuePolicy(Policy):
         # The cost is quadratic in the action, so Q is φ(x)·gain·ψ(u), less a part that the action does not change.
         n, m = state_size, len(low)
         self.units = psi.input_units(m)
-        self._powers = Monomials(max(2, psi.order), centre=psi.centre, scale=psi.scale)
-        self.gain = np.zeros((len(backup), self._powers.size(m)))
+        self.powers = Monomials(max(2, psi.order), centre=psi.centre, scale=psi.scale)
+        self.gain = np.zeros((len(backup), self.powers.size(m)))
         self.gain[:, 1 : backup.shape[1]] = backup[:, 1:]
         matrix = cost.matrix_in(value.dictionary.input_units(n), self.units)
         self.gain[: 1 + n, 1 : 1 + m] += 2 * matrix[: 1 + n, 1 + n :]
         squares = monomial_coefficients(matrix[1 + n :, 1 + n :])
         self.gain[0, 1 + m : 1 + m + len(squares)] += squares
         self._box = self.units(low).tolist(), self.units(high).tolist()
-        self._between = refine_actions or not is_grid(m, num_actions)
+        self.between = refine_actions or not is_grid(m, num_actions)
 
     def with_weights(self, weights: Array) -> ValuePolicy:
         """The policy of another value on the same features."""
@@ -74,7 +74,12 @@ class ValuePolicy(Policy):
     @cached_property
     def table(self) -> Array:
         """ψ(u) of every action of the grid: (|ψ|, actions)."""
-        return np.ascontiguousarray(self._powers(self.actions).T)
+        return np.ascontiguousarray(self.powers(self.actions).T)
+
+    @property
+    def reach(self) -> float:
+        """The spacing of the grid, as a share of each action's range."""
+        return float(1 / (len(self.actions) ** (1 / len(self.low)) - 1))
 
     def probabilities(self, x: Array) -> Array:
         """π over the grid: (..., n) -> (..., actions)."""
@@ -88,14 +93,13 @@ class ValuePolicy(Policy):
             return self.actions[(cumulative[..., :-1] < rng.random((*x.shape[:-1], 1))).sum(axis=-1)]
         coefficients, shape = self.value.dictionary(x) @ self.gain, (*x.shape[:-1], -1)
         rows = coefficients.reshape(-1, coefficients.shape[-1])
-        if self._between and self._powers.order == 2:
+        if self.between and self.powers.order == 2:
             best = minimise_quadratic(rows[0].tolist() if len(rows) == 1 else rows.T, *self._box)
             return self.units.undo(np.array(best).T.reshape(shape))
         blocks = row_blocks(len(rows), len(self.actions))
         action = self.actions[np.concatenate([(rows[block] @ self.table).argmin(axis=1) for block in blocks])]
-        if self._between:
-            reach = 1 / (len(self.actions) ** (1 / len(self.low)) - 1)
-            action = refine(rows, self._powers, action, self.low, self.high, reach)
+        if self.between:
+            action = refine(rows, self.powers, action, self.low, self.high, self.reach)
         return action.reshape(shape)
 
     def arguments(self) -> State:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.fields import fields_of
+from koopmanrl.core.settings import AgentSettings
 from koopmanrl.learning.settings import LOG_FIELDS, LogControlSettings, UserCode
 
 if TYPE_CHECKING:
@@ -30,10 +32,7 @@ def default_learner(
     if simulator is not None:
         given = (settings, required_simulator(settings, simulator), code.state_dictionary)
         return Stages(*given, lambda: by_rounds(SimulatorSource(*given)), improver)
-    if settings.env_id != LogControlSettings.env_id:
-        raise InputError(
-            "give an environment or data, not both. `koopmanrl evaluate --env_id` tries the result on one."
-        )
+    require_no_environment(settings)
     if settings.trials:
         raise InputError("trials are real episodes, so they need an environment, and not data.")
     if settings.cuda:
@@ -44,7 +43,18 @@ def default_learner(
 def required_simulator(settings: LogControlSettings, simulator: Simulator | None) -> Simulator:
     if simulator is None:
         raise InputError("the published algorithm collects its own data. For --data, use the default preset.")
-    for name in LOG_FIELDS:
-        if getattr(settings, name) != getattr(LogControlSettings, name):
-            raise InputError(f"{name} is for a controller from logs: name the logs with --data, or leave it out.")
+    refuse_log_settings(settings)
     return simulator
+
+
+def require_no_environment(settings: AgentSettings) -> None:
+    if settings.env_id != AgentSettings.env_id:
+        raise InputError(
+            "give an environment or data, not both. `koopmanrl evaluate --env_id` tries the result on one."
+        )
+
+
+def refuse_log_settings(settings: AgentSettings) -> None:
+    for name, field in fields_of(type(settings)).items():
+        if name in LOG_FIELDS and getattr(settings, name) != field.default:
+            raise InputError(f"{name} is for a controller from logs: name the logs with --data, or leave it out.")

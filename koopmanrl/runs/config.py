@@ -22,6 +22,7 @@ PRESET_FOLDER = _PACKAGE / "_configs" if (_PACKAGE / "_configs").is_dir() else _
 # Keys of the authors' files that have no effect on training, and those that have another name here.
 _AUTHORS_IDLE = ("learning_rate", "target_score", "num_envs", "metric", "metric_last_n_average_window")
 _RENAMED = {"number_of_train_epochs": "num_training_epochs"}
+_LIMITS = ("state_low", "state_high", "action_rate")
 _COMMON = fields_of(AgentSettings).keys() - {"total_timesteps"}
 
 
@@ -93,7 +94,7 @@ def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
 
 def algorithm_changes(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
     """The departures, without those that describe logs and their task."""
-    return {name: value for name, value in departures(agent, settings).items() if name not in LOG_FIELDS}
+    return {name: value for name, value in departures(agent, settings).items() if name not in LOG_FIELDS + _LIMITS}
 
 
 def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:

@@ -87,6 +87,7 @@ class Training:
         evaluation = None
         if self.policy is not None and self.simulator is not None and not self.failure:
             evaluation = dataclasses.asdict(evaluate(self.policy, self.simulator, default_episodes(self.simulator)))
+            self.policy.reset()
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
         summary = {
             "format_version": FORMAT_VERSION,

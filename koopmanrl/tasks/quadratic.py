@@ -30,9 +30,11 @@ class QuadraticCost(Cost):
     source: str = "given"
 
     @classmethod
-    def about(cls, target: Array, state_weights: Array, action_weights: Array) -> QuadraticCost:
-        """Σ state_weights·(x − target)² + Σ action_weights·u²."""
-        centre = np.concatenate([target, np.zeros(len(action_weights))])
+    def about(
+        cls, target: Array, state_weights: Array, action_weights: Array, action: Array | None = None
+    ) -> QuadraticCost:
+        """Σ state_weights·(x − target)² + Σ action_weights·(u − action)², where the action is zero by default."""
+        centre = np.concatenate([target, np.zeros(len(action_weights)) if action is None else action])
         return cls(Standardiser(centre, np.ones_like(centre)), np.diag([0.0, *state_weights, *action_weights]))
 
     @classmethod

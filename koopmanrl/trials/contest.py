@@ -1,6 +1,7 @@
 """Which kind of policy is tried next, and which policy is the best so far, by real episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,23 @@ from koopmanrl.policies.kinds import policy_from_state
 _FEWEST = 4  # episodes, to show whether the model knows what a start is worth
 _WORTHWHILE = 0.01  # of the champion's cost
 _FORGIVING = 0.3  # of the run: the time in which a disappointment fades by e, for each that there has been
-_PLAIN = ("cost", "pace", "about", "_waited", "_fruitless", "_surprises")
+_PLAIN = ("cost", "about", "_waited", "_fruitless", "_surprises")
 
 
-def fair_cost(measured: Array, predicted: Array, typical: Array) -> float:
+class Record(NamedTuple):
+    costs: Array  # of whole episodes
+    starts: Array
+    pace: Array  # minus the return so far, at each step of one of them
+
+
+def fair_cost(measured: Array, predict: Callable[[], Array], typical: Array) -> float:
     """The mean of `measured` episode costs, without the luck of their starts, as far as the model can tell it.
 
-    `predicted` are the model's costs from those same starts, and `typical` its costs from many.
+    `predict` gives the model's costs from those same starts, and `typical` its costs from many.
     """
     if len(measured) < _FEWEST:
         return float(measured.mean())
+    predicted = predict()
     reliance = typical.var() / (typical.var() + (measured - predicted).var(ddof=1) + 1e-300)
     return float(measured.mean() + np.nan_to_num(reliance * (typical.mean() - predicted.mean()), posinf=0, neginf=0))
 
@@ -30,7 +38,7 @@ class Contest:
     def __init__(self) -> None:
         self.champion: Policy | None = None
         self.cost = np.inf
-        self.pace = np.zeros(0)  # minus the champion's return so far, at each step of an episode
+        self.record: Record | None = None  # of its trial
         self._waited, self._fruitless = 0, 0  # rounds since another kind was picked; its picks since it last won
         self.about: State = {}  # the champion's trial, for the summary
         # By kind: the measured less the predicted cost, when that was, and how often it has been tried.
@@ -59,17 +67,17 @@ class Contest:
         count = self._surprises[kind][2] + 1 if kind in self._surprises else 1
         self._surprises[kind] = [surprise if np.isfinite(surprise) else 0.0, progress, count]
 
-    def challenge(self, policy: Policy, cost: float, about: State, pace: Array | None = None) -> None:
+    def challenge(self, policy: Policy, cost: float, about: State, record: Record | None = None) -> None:
         if cost <= self.cost:
-            self.champion, self.cost, self.about = policy, cost, about
-            self.pace = np.zeros(0) if pace is None else pace
+            self.champion, self.cost, self.about, self.record = policy, cost, about, record
             if not self._waited:
                 self._fruitless = 0
 
     def state(self) -> State:
         champion = self.champion and self.champion.to_state()
-        return {"champion": champion, "plain": {name: vars(self)[name] for name in _PLAIN}}
+        return {"champion": champion, "record": self.record, "plain": {name: vars(self)[name] for name in _PLAIN}}
 
     def restore(self, state: State) -> None:
         self.champion = state["champion"] and policy_from_state(state["champion"])
+        self.record = state["record"] and Record(*state["record"])
         vars(self).update(state["plain"])

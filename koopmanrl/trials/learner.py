@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.trials import experience as rows
 from koopmanrl.trials.blunders import Blunders
-from koopmanrl.trials.contest import Contest, fair_cost
+from koopmanrl.trials.contest import Contest, Record, fair_cost
 from koopmanrl.trials.dream import DTYPE, Doubts, Dream
 from koopmanrl.trials.gathering import Experience
 from koopmanrl.trials.improver import Improver, deviation
@@ -68,7 +69,7 @@ class TrialLearner(Learner):
         if self.incumbent is not None:
             trial = Trial(experience, self.incumbent, PLAN.noise[1], 1, rng)
             trial.run(simulator.episode_steps)
-            trial.enter(self._contest, "earlier", lambda measured, _: float(measured.mean()))
+            trial.enter(self._contest, "earlier", lambda record: float(record.costs.mean()))
         experience.wander(
             max(experience.used + PLAN.round_steps[0], round(PLAN.wandering * self.total)), PLAN.cut_steps, rng
         )
@@ -98,11 +99,16 @@ class TrialLearner(Learner):
             return dream.episode_costs(contenders[kind][1], z, LONG_HORIZON, stream(0, "judging"), steps=steps)
 
         predicted = {kind: imagined(kind, dream.starts[-PLAN.judged_starts :]) for kind in contenders}
+
+        def estimate(kind: str, record: Record) -> float:
+            starts = dream.states(self._directions(record.starts))
+            return fair_cost(record.costs, lambda: imagined(kind, starts), predicted[kind])
+
+        # What an earlier model took for the luck of the champion's starts may have been its own mistake.
+        if self._contest.record and not searching:
+            self._contest.cost = estimate(NETWORK, self._contest.record)
         kind = self._contest.pick({kind: float(costs.mean()) for kind, costs in predicted.items()}, progress)
         self._latest = contenders[kind][0]
-
-        def estimate(measured: Array, starts: Array) -> float:
-            return fair_cost(measured, imagined(kind, dream.states(self._directions(starts))), predicted[kind])
 
         noise = PLAN.noise[0] * (PLAN.noise[1] / PLAN.noise[0]) ** progress
         if searching:
@@ -111,7 +117,7 @@ class TrialLearner(Learner):
             noise *= PLAN.quiet
         trial = Trial(experience, self._latest, noise, self._stride, rng)
         trial.run(path_steps(experience, progress, searching), race_limits(experience, self._contest, progress))
-        cost = trial.enter(self._contest, kind, estimate)
+        cost = trial.enter(self._contest, kind, partial(estimate, kind))
         if cost is None and (cut := trial.longest_paths()):  # they still show how far the promise can be believed
             steps = len(cut) // int(cut.first.sum())
             promised = imagined(kind, dream.states(self._directions(cut.x[cut.first])), max(1, steps // self._stride))

@@ -4,15 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.learning.learner import Episode
 from koopmanrl.policies.base import Policy
-from koopmanrl.trials.contest import Contest
+from koopmanrl.trials.contest import Contest, Record
 from koopmanrl.trials.gathering import Experience
 from koopmanrl.trials.plan import PLAN
-
-Estimate = Callable[[Array, Array], float]  # a policy's cost, from those of its episodes and from their starts
 
 
 class Trial:
@@ -40,23 +37,24 @@ class Trial:
             self._paths.append(experience.since(used))
             self._pace = path.cost.cumsum()
 
-    def enter(self, contest: Contest, kind: str, estimate: Estimate) -> float | None:
+    def enter(self, contest: Contest, kind: str, estimate: Callable[[Record], float]) -> float | None:
         """Challenge the champion with the whole episodes, if there are any, and return their cost."""
         experience, paths = self._experience, self._paths
         if not paths:
             return None
 
-        def estimated() -> float:
-            return estimate(np.array([path.cost.sum() for path in paths]), np.array([path.x[0] for path in paths]))
+        def record() -> Record:
+            costs, starts = np.array([path.cost.sum() for path in paths]), np.array([path.x[0] for path in paths])
+            return Record(costs, starts, self._pace)
 
-        cost = estimated()
+        cost = estimate(record())
         # Where an episode can fail, a single good one may be luck.
         lucky = len(paths) == 1 and experience.data.terminated.any() and cost < contest.cost
         if lucky and experience.left >= len(paths[0]):
             self._follow(experience.simulator.episode_steps)
-            cost = estimated()
+            cost = estimate(record())
         about = {"kind": kind, "episodes": len(paths), "episode_steps": max(map(len, paths))}
-        contest.challenge(self._policy, cost, about | {"at_step": experience.used}, self._pace)
+        contest.challenge(self._policy, cost, about | {"at_step": experience.used}, record())
         return cost
 
     def longest_paths(self) -> Transitions | None:
@@ -77,7 +75,7 @@ def path_steps(experience: Experience, progress: float, searching: bool) -> int:
 
 def race_limits(experience: Experience, contest: Contest, progress: float) -> dict[int, float]:
     """By number of steps: what minus the return so far has to stay below, for a path to go on."""
-    if progress >= PLAN.racing or experience.data.terminated.any():
+    if contest.record is None or progress >= PLAN.racing or experience.data.terminated.any():
         return {}
-    limits = contest.pace - PLAN.lead * np.abs(contest.pace)
+    limits = contest.record.pace - PLAN.lead * np.abs(contest.record.pace)
     return {steps: float(limits[steps - 1]) for steps in range(PLAN.cut_steps, len(limits), PLAN.cut_steps)}

@@ -10,6 +10,7 @@ import numpy as np
 
 from koopmanrl.agents import AGENTS
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.settings import AgentSettings
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl_utils.report.runs import Run, Variant
 from koopmanrl_utils.report.statistics import Curve, interquartile_mean, learning_curve, probability_of_improvement
@@ -55,10 +56,14 @@ class Comparison:
     interval: tuple[float, float] | None
 
 
+def _place(settings: AgentSettings) -> str:
+    return f"{settings.source}, as predicted" if settings.logs else settings.source
+
+
 class Results:
     def __init__(self, runs: list[Run]) -> None:
         self.runs = runs
-        known = [(run, run.variant, run.settings.source) for run in runs if run.variant and run.settings]
+        known = [(run, run.variant, _place(run.settings)) for run in runs if run.variant and run.settings]
         names = {env_id for _, _, env_id in known}
         self.environments = [name for name in BENCHMARKS if name in names] + sorted(names - BENCHMARKS.keys())
         self.variants = sorted({variant for _, variant, _ in known}, key=_variant_order)

@@ -124,6 +124,8 @@ def _read_results(run: Run, folder: Path) -> None:
         )
         run.mean_cost, run.reference = float(cost), str(evaluation["reference"] or "")
         run.cost_ratio = float(ratio) if run.reference else math.nan
+    elif run.settings and run.settings.logs:
+        run.mean_cost = float(summary.get("predicted_cost", math.nan))
 
 
 def _mark_repeats(runs: list[Run]) -> None:

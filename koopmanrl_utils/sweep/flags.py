@@ -10,7 +10,9 @@ from koopmanrl.agents import find_agent
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import Field, fields_of
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.data.logs.settings import column_names
 from koopmanrl.environments import BENCHMARKS
+from koopmanrl.learning.settings import LogTaskSettings
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import Parser
 from koopmanrl_utils.sweep.campaign import setting_name
@@ -67,13 +69,22 @@ def output_folder(given: str | None) -> Path:
 
 def require_runnable(runs: Iterable[tuple[Agent, AgentSettings]], here: bool) -> None:
     """Meet the mistakes that show before any training. `here` is false if the runs are for other machines."""
+    from koopmanrl.data.logs.reading import read_logs
+    from koopmanrl.learning.log_goal import action_bounds, per_column
     from koopmanrl.runs.devices import numerical_state
     from koopmanrl.runs.training import simulator_for
 
-    seen = set()
+    seen: set[object] = set()
     for agent, settings in runs:
         if settings.logs:
-            raise InputError("a run on logs has no environment to be measured on. Start it alone, with koopmanrl skvi.")
+            agent.build(seeded(settings, settings.seed), None)
+            assert isinstance(settings, LogTaskSettings)
+            if here and (files := (settings.logs, *column_names(settings))) not in seen:
+                seen.add(files)
+                log = read_logs(settings.logs, settings)
+                per_column(settings, "target", log.state_names)
+                action_bounds(settings, log.action_names)
+            continue
         benchmark = settings.env_id in BENCHMARKS
         if settings.cuda and here:
             with numerical_state(settings):

@@ -93,6 +93,8 @@ def _train(job: Job) -> dict[str, Any]:
         return {"status": "lost", "message": "a signal stopped it"}
     if summary["status"] == "failed":
         return {"status": "diverged", "message": summary["failure"]}
+    if settings.logs:
+        return {"status": "finished", "score": summary["predicted_cost"] if job.score_on else None}
     try:
         return {"status": "finished", "score": _mean_cost(settings, folder, job.score_on) if job.score_on else None}
     except DivergedError as error:

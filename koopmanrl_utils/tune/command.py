@@ -15,6 +15,7 @@ from koopmanrl.agents import AGENTS
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.files import make_folder
+from koopmanrl.learning.settings import LOG_FIELDS, TensorSettings
 from koopmanrl.runs.cli import Parser, command_line, settings_from, spelled
 from koopmanrl.runs.config import as_config
 from koopmanrl.runs.display import progress, table
@@ -51,8 +52,10 @@ def main(argv: list[str]) -> int:
     flags.require_runnable([(study.agent, study.start)], here=options.scheduler is None)
     with open_pool(options, study.start.threads) as pool, held(make_folder(folder)):
         study = _opened(folder, asked, own_space)  # another process may have come and gone meanwhile
-        start = f"{study.agent.name.upper()} on {study.start.env_id}, preset {study.start.preset}"
+        start = f"{study.agent.name.upper()} on {study.start.source}, preset {study.start.preset}"
         print(f"{start}, seeds {spelled(study.seeds)}\nSearching {described(study.space)}")
+        if study.start.logs:
+            print("Each cost is a prediction of the model fitted to the logs.")
         with progress("Trials") as update:
 
             def watch() -> None:
@@ -103,6 +106,11 @@ def _read_flags(argv: list[str]) -> tuple[Study, bool, _Search, Path]:
     for name in space:
         if name in fixed:
             raise InputError(f"{name} is fixed by --{name}, so it cannot be searched as well.")
+        if start.logs and name in (*LOG_FIELDS, *fields_of(TensorSettings), "steady_action"):
+            raise InputError(
+                f"{name} changes the model or the cost that runs on logs are judged by, so a search would only find "
+                "the most flattering one. `koopmanrl sweep` can vary it."
+            )
     # Resolving a far corner of the space warns of any setting that would have no effect.
     corner = {name: ends[-1] if isinstance(ends, list) else ends["high"] for name, ends in space.items()}
     unseeded(agent, request.env_id, request.given | corner)

@@ -78,6 +78,12 @@ def _from_arrow(path: Path, name: str, column: pa.ChunkedArray) -> Array:
     """(rows, k)."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if isinstance(column.type, pa.BaseExtensionType):  # a tensor is stored as a flat list
+        column = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+    if pa.types.is_nested(column.type) and pa.types.is_nested(getattr(column.type, "value_type", column.type)):
+        raise InputError(
+            f"{path}: column {name!r} holds {column.type}. Save it as one flat list, or as several columns."
+        )
     if hasattr(column.type, "value_type"):
         lengths = pyarrow.compute.list_value_length(column).fill_null(0).to_numpy()
         width = max(1, int(lengths.max()))
@@ -117,7 +123,7 @@ def _labels(array: Array) -> Array:
     """A number for each distinct label, and NaN for a missing one."""
     if array.dtype.kind in "OUS":
         codes: dict[str, int] = {}
-        labels = (_text(cell).strip().casefold() for cell in array)
+        labels = (_text(cell).strip() for cell in array)
         return np.fromiter((codes.setdefault(label, len(codes)) if label else np.nan for label in labels), float)
     return np.where(array == array, np.unique(array, return_inverse=True)[1], np.nan)
 

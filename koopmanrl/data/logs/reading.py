@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,14 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import PathLike
+from koopmanrl.data.logs.bad_rows import doubled_rows, wild_cells
 from koopmanrl.data.logs.settings import LogSettings, column_names
 from koopmanrl.data.logs.table import Table, check_size
 from koopmanrl.data.logs.time_stamps import regular_steps
 
 _LARGEST = 1e100  # squares of larger numbers overflow, and loggers write such numbers for "no reading"
 _RATE_TOLERANCE = 1.1
+_NAMED = 5  # bad rows, in a message
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Log:
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     dt: float | None = None
+    loads: Array | None = None  # (rows,): the number of the constant load that each row was taken under
+
+    def rows(self, rows: Array, lengths: Array) -> "Log":
+        """These rows, as stretches of these lengths."""
+        loads = None if self.loads is None else self.loads[rows]
+        return replace(self, states=self.states[rows], actions=self.actions[rows], lengths=lengths, loads=loads)
 
     @property
     def starts(self) -> Array:
@@ -120,6 +128,12 @@ def _stretches(path: Path, table: Table, settings: LogSettings) -> Log:
     time = None if table.time is None else np.where(np.abs(table.time) < _LARGEST, table.time, np.nan)[order]
     if time is not None:
         first |= _restarts(table, settings, order, time, first)
+    doubled = doubled_rows(table.values[order], n, time, ~first[1:])
+    if doubled.any():
+        places = [table.place(row) for row in order[doubled][:_NAMED]]
+        warn(f"{'; '.join(places)}: a copy of the row before. {doubled.sum():,} such row(s) are left out.")
+        order, first, rows = order[~doubled], first[~doubled], rows - int(doubled.sum())
+        time = None if time is None else time[~doubled]
     starts = np.flatnonzero(first)
     lengths = np.diff(starts, append=rows)
     kept = np.arange(rows) - np.repeat(starts, lengths) >= settings.skip_rows
@@ -142,14 +156,35 @@ def _stretches(path: Path, table: Table, settings: LogSettings) -> Log:
     if not linked.any():
         raise InputError(f"{path} holds no step: no two rows in a row are complete and one time step apart.")
 
+    linked = _without_wild_values(table, order, linked)
     leaves, arrives = np.append(linked, False), np.insert(linked, 0, False)
     used = leaves | arrives
     lengths = np.diff(np.flatnonzero(~arrives[used]), append=used.sum())
     states, actions = table.values[order[used], :n], table.values[order[used], n:]
     ends = np.cumsum(lengths) - 1
     actions[ends] = actions[ends - 1]
+    if (lone := kept & first & np.append(first[1:], True)).any():
+        place = table.place(order[lone.argmax()])
+        warn(
+            f"{place}: this row is an episode by itself, which holds no step. {lone.sum():,} such row(s) are left out."
+        )
     dt = None if time is None else float(np.diff(time)[linked].mean())
     return Log(states, actions, lengths, table.state_names, table.action_names, dt)
+
+
+def _without_wild_values(table: Table, order: Array, linked: Array) -> Array:
+    n = len(table.state_names)
+    if not (cells := wild_cells(table.values[order], n, linked)):
+        return linked
+    names, linked = table.state_names + table.action_names, linked.copy()
+    places = [
+        f"{table.place(order[row])}: {names[column]!r} is {table.text(int(order[row]), column)}"
+        for row, column in cells[:_NAMED]
+    ]
+    warn(f"{'; '.join(places)}, which does not fit the rows around it. {len(cells):,} such wild row(s) are left out.")
+    for row, column in cells:
+        linked[max(0, row - 1) if column < n else row : row + 1] = False
+    return linked
 
 
 def _restarts(table: Table, settings: LogSettings, order: Array, time: Array, first: Array) -> Array:

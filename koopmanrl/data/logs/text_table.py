@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import open_text
 from koopmanrl.data.logs.cells import MISSING, number, seconds
 from koopmanrl.data.logs.settings import LogSettings
@@ -52,6 +52,8 @@ def read_text_table(path: Path, settings: LogSettings) -> Table:
     with open_text(path) as file:
         body = _Body(path, layout, settings)
         values, line_of = body.read(file)
+    if lines := body.commented:
+        warn(f"{path}, line {lines[0]}: # makes this row a comment. {len(lines):,} such row(s) are left out.")
 
     def text(row: int, column: int) -> str:
         with open_text(path) as file:
@@ -67,7 +69,7 @@ def read_text_table(path: Path, settings: LogSettings) -> Table:
         None if settings.episode is None else values[:, -1],
         lambda row: f"{path}, line {line_of[row]}",
         text,
-        np.searchsorted(line_of, body.repeated_headers),
+        np.searchsorted(line_of, body.repeated_headers + body.commented),
     )
 
 
@@ -100,6 +102,7 @@ class _Body:
         self._labels: dict[str, int] = {}
         self._captions = [_bare(cells) for cells in layout.captions]
         self.repeated_headers: list[int] = []
+        self.commented: list[int] = []
 
     def read(self, file: TextIO) -> tuple[Array, Array]:
         """The wanted columns (rows, columns), and the line of each row."""
@@ -119,7 +122,7 @@ class _Body:
         label = cell.replace("\x00", "").strip()  # fixed-width exports pad with NUL
         if math.isfinite(value := number(label, self._layout.decimal)) and value.is_integer() and abs(value) < 2**53:
             label = str(int(value))  # 1 and 1.0 are one episode
-        return self._labels.setdefault(label.casefold(), len(self._labels)) if label else math.nan
+        return self._labels.setdefault(label, len(self._labels)) if label else math.nan
 
     def _regular(self, block: str, before: int, count: int) -> tuple[Array, Array] | None:
         """None unless every line is a row of the header's width with plain numbers."""
@@ -162,7 +165,11 @@ class _Body:
                 if _bare(cells) in self._captions:
                     self.repeated_headers.append(line)
                     continue
-                if is_comment(cells):
+                # A label may begin with #. Elsewhere, such a row with numbers in it has been commented out.
+                labelled = self._labelled and layout.positions[-1] == 0 and math.isfinite(row[0])
+                if is_comment(cells) and not labelled:
+                    if any(map(math.isfinite, row)):
+                        self.commented.append(line)
                     continue
             if len(cells) > width and any(cell.strip() for cell in cells[width:]):
                 hint = "With decimal commas, separate cells by semicolons. " if layout.delimiter == "," else ""

@@ -1,0 +1,57 @@
+"""Write a run's deterministic policy as C99 that needs no heap and no library beyond libm."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.fields import setting
+from koopmanrl.core.files import make_folder, read_bytes, write_text
+from koopmanrl.runs.cli import Parser, settings_from
+from koopmanrl.runs.folder import MODEL, stored_summary
+
+_MARK = b"/* A controller written by koopmanrl"
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    output_dir: str | None = setting(None, "where the three files go (auto: `c` in the run's folder)")
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("export", __doc__)
+    parser.add_positional("run_dir", "a run folder, or a saved policy")
+    parser.add_settings(ExportSettings)
+    given = parser.read(argv)
+    place, settings = Path(given.pop("run_dir")), settings_from(ExportSettings, given)
+
+    from koopmanrl.export.files import c_files
+    from koopmanrl.policies.base import Policy
+    from koopmanrl.runs.loading import load_stored
+
+    if not isinstance(policy := load_stored(place), Policy):
+        raise InputError(f"{place} holds no policy. `koopmanrl mpc`, `sakc` and `skvi` make one.")
+    if place.is_dir():
+        summary = stored_summary(place) or {}
+        if summary.get("status") != "finished":
+            warn(f"{place} did not finish: this is its last saved policy.")
+        for message in summary.get("warnings", ()):
+            warn(f"from the run: {message}")
+    model = load_stored(place / MODEL) if (place / MODEL).exists() else None
+    known = (model.action_names[: len(policy.low)], model.dt) if model else ()
+    texts = c_files(policy, place.resolve().name, *known)
+
+    folder = Path(settings.output_dir or (place if place.is_dir() else place.parent) / "c")
+    header = folder / "controller.h"
+    ours = header.is_file() and read_bytes(header).startswith(_MARK)
+    if not ours and (taken := [name for name in texts if (folder / name).exists()]):
+        raise InputError(
+            f"{folder / taken[0]} was not written by koopmanrl, and stays as it is. Choose another folder."
+        )
+    example = folder / "example.c"
+    if example.is_file() and read_bytes(example) != texts["example.c"].encode():
+        warn(f"{example} differs from the one that would be written, and is kept. Delete it to get a new one.")
+        del texts["example.c"]
+    for name, text in texts.items():
+        write_text(make_folder(folder) / name, text)
+    print(f"Wrote {', '.join(texts)} in {folder}. The header names the inputs and outputs. To build the example there:")
+    print("  cc -std=c99 -O2 *.c -lm")

@@ -1,0 +1,86 @@
+"""Whether a log shows what its actions do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, standardise
+from koopmanrl.core.errors import warn
+from koopmanrl.data.delays import delay_rows, usable_rows
+from koopmanrl.data.logs.reading import Log
+
+_HISTORY = 3  # at least: a PID reads three errors, and a sinusoid follows from its last two values
+_LONG_HISTORY, _MOST_COLUMNS, _FEW_STRETCHES = 24, 150, 16
+_BY_THE_STATES = 5.0
+_CHECKED_ROWS = 20_000
+# Of an action's spread. A smooth signal is nearly a function of its own past and excites all the same.
+_OWN_SHARE, _OWN_SHARE_WITH_DELAYS = 2e-2, 1e-3
+
+
+def check_excitation(log: Log, history: int, names: Sequence[str] | None = None) -> None:
+    """Warn of each action whose effect the log cannot tell apart from that of the state or of the other actions."""
+    history = min(max(history, _HISTORY), int(log.lengths.max()) - 1)
+    rows, n = usable_rows(log, history), len(log.state_names)
+    rows = rows[:: 1 + len(rows) // _CHECKED_ROWS]
+    z, u = standardise(delay_rows(log, rows, history)), log.actions[rows]
+    x, constant = z[:, :n], np.ptp(log.actions, axis=0) == 0
+    curved = [x**3, *(x[:, i:] * x[:, i, None] for i in range(n if n <= 12 else 0))]
+    for index, name in enumerate(names or log.action_names):
+        own, others = u[:, index], standardise(np.delete(u, index, axis=1))
+        free = _free(own)
+        cause = "never changes" if constant[index] else None
+        for words, columns, least in (
+            ("follows from the other actions", [others], _OWN_SHARE),
+            ("follows from the state, as under feedback alone", [others, x, *curved], _OWN_SHARE),
+            ("follows from the last few states and actions", [others, z], _OWN_SHARE_WITH_DELAYS),
+        ):
+            if cause is None and _unexplained(own[free], np.hstack(columns)[free]) < least:
+                cause = words
+        if cause is None and _under_feedback(log, index):
+            cause = "follows from the past states, as in closed loop without a test signal"
+        if cause:
+            warn(
+                f"the actions do not excite the system: {name!r} {cause}, so the log does not show what other "
+                "actions would do. Record again with a random signal added to it."
+            )
+        elif 1 < len(log.lengths) <= _FEW_STRETCHES:
+            _check_stretches(log, index)
+
+
+def _check_stretches(log: Log, index: int) -> None:
+    for start, length in zip(log.starts, log.lengths, strict=True):
+        if _under_feedback(log.rows(start + np.arange(length), length[None]), index):
+            warn(
+                f"a log of {length:,} rows was taken in closed loop without enough excitation: there "
+                f"{log.action_names[index]!r} follows from the past states. It says little of what actions do."
+            )
+            return
+
+
+def _under_feedback(log: Log, index: int) -> bool:
+    """Whether the action follows from a long past, and far better than from its own past alone."""
+    history = min(
+        _LONG_HISTORY, int(log.lengths.max()) // 4, 1 + _MOST_COLUMNS // (log.states.shape[1] + log.actions.shape[1])
+    )
+    if history <= _HISTORY:
+        return False
+    rows = usable_rows(log, history)
+    rows = rows[:: 1 + len(rows) // _CHECKED_ROWS]
+    rows = rows[_free(log.actions[rows, index])]
+    z, own = standardise(delay_rows(log, rows, history)), log.actions[rows, index]
+    share = _unexplained(own, z)
+    return share < _OWN_SHARE and _BY_THE_STATES * share < _unexplained(own, z[:, history * log.states.shape[1] :])
+
+
+def _free(action: Array) -> Array:
+    """The rows within its limits, unless they are few. A saturated controller is as much a function of the state."""
+    free = (action > action.min()) & (action < action.max())
+    return np.asarray(free | (free.mean() < 0.2))
+
+
+def _unexplained(target: Array, columns: Array) -> float:
+    """The share of the target's spread that a linear function of the columns leaves. 1 if there is no telling."""
+    if len(target) < 3 * (columns.shape[1] + 1) or not np.ptp(target):
+        return 1.0
+    design, target = np.column_stack([np.ones(len(target)), columns]), standardise(target)
+    return float(np.std(target - design @ np.linalg.lstsq(design, target, rcond=1e-10)[0]))

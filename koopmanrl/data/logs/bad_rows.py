@@ -1,0 +1,138 @@
+"""Rows that cannot be what the system did: a wild value, or a row that was logged twice."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+
+_HISTORY, _FEWEST_PER_UNKNOWN, _ROWS, _BLOCK = 2, 8, 20_000, 1 << 18
+_GROSS = 10.0  # a value so many times the usual range beyond it is not fitted
+_USUAL, _SURPRISING = 0.9, 12.0  # a miss is a surprise at so many times this quantile of them...
+_AROUND, _ABOVE_THOSE = 8, 8.0  # ...and so many times the median of so many rows before it
+_RESOLVED = 1e-3  # of a state's range: a smaller miss is no surprise, however exact the rest
+_LONGEST_RUN, _RETURN = 5, 0.3  # after so many rows at most, the state is back within this share of the miss
+_MOST_SURPRISES = 20_000  # that are looked into
+_BEYOND_CHANCE = 3
+_MOVING = 5.0  # of a state's resolution: so fast, it does not stand still for one row
+
+
+def doubled_rows(values: Array, n: int, time: Array | None, linked: Array) -> Array:
+    """Which rows repeat the one before, stamp and all. `linked` says which rows may lead to the next."""
+    same = linked & (values[1:] == values[:-1]).all(axis=1)
+    if time is not None:
+        repeats = linked & (time[1:] == time[:-1])
+        same &= repeats
+        if same.sum() == repeats.sum():  # no other stamp repeats, so they are not merely rounded
+            return np.insert(same, 0, False)
+    if not same.any():
+        return np.insert(same, 0, False)
+    steps = np.abs(np.diff(values[:, :n], axis=0))
+    steps = (steps / np.where(steps > 0, steps, np.inf).min(axis=0)).max(axis=1)  # in each state's resolution
+    moving = np.zeros_like(same)
+    moving[1:-1] = (np.minimum(steps[:-2], steps[2:]) > _MOVING) & linked[:-2] & linked[2:]
+    # Rounded noise repeats a row now and then, but just as often it misses by one digit. And where every other row is
+    # a copy, the logger is simply quicker than the sensors.
+    near = moving & (steps > 0) & (steps < 1.5) & (values[1:, n:] == values[:-1, n:]).all(axis=1)
+    same &= moving
+    return np.insert(same & (_BEYOND_CHANCE * (near.sum() - 1) < same.sum() < len(values) / 4), 0, False)
+
+
+def wild_cells(values: Array, n: int, linked: Array) -> list[tuple[int, int]]:
+    """The row and the column of each value that a linear model of the rest cannot account for.
+
+    A real kick surprises the model too, but then the system goes on from it. After a wild value it is back on its way.
+    """
+    judge = _Judge(values, n, linked)
+    if not judge.fit():
+        return []
+    wild: list[tuple[int, int]] = []
+    for row in judge.surprises()[:_MOST_SURPRISES].tolist():
+        if not wild or row > wild[-1][0] + _HISTORY or not linked[wild[-1][0] : row].all():
+            wild += judge.culprits(row)
+    return wild
+
+
+class _Judge:
+    def __init__(self, values: Array, n: int, linked: Array) -> None:
+        self._values, self._n, self._linked = values, n, linked
+        whole = np.convolve(linked, np.ones(_HISTORY, int))[: len(linked)] == _HISTORY
+        self._rows = np.flatnonzero(whole) + 1  # those that can be predicted
+
+    def fit(self) -> bool:
+        """Whether there are rows enough."""
+        sample = self._rows[:: 1 + len(self._rows) // _ROWS]
+        fewest = _FEWEST_PER_UNKNOWN * (1 + _HISTORY * self._values.shape[1])
+        if len(sample) < fewest:
+            return False
+        low, self._centre, high = np.quantile(self._values[sample - 1], [0.05, 0.5, 0.95], axis=0)
+        self._range = np.where(high > low, high - low, np.ptp(self._values[sample - 1], axis=0) + 1e-300)
+        design, targets = self._design(sample), self._scaled(sample)[:, : self._n]
+        kept = (np.abs(np.hstack([design, targets])) < _GROSS).all(axis=1)
+        for _ in range(2):
+            if kept.sum() < fewest:
+                return False
+            self._weights = np.linalg.lstsq(design[kept], targets[kept], rcond=1e-8)[0]
+            misses = np.abs(design @ self._weights - targets)
+            # A state that is rounded, or mostly still, may move by its least step at any time.
+            steps = np.abs(np.diff(np.sort(targets, axis=0), axis=0))
+            resolution = np.where(steps > 0, steps, np.inf).min(axis=0).clip(max=1)
+            self._limit = np.maximum(
+                _SURPRISING * np.quantile(misses, _USUAL, axis=0), np.maximum(3 * resolution, _RESOLVED)
+            )
+            kept &= (misses < self._limit).all(axis=1)
+        return True
+
+    def _scaled(self, rows: Array) -> Array:
+        return np.asarray((self._values[rows] - self._centre) / self._range)
+
+    def _design(self, rows: Array) -> Array:
+        past = self._scaled(rows[:, None] + np.arange(-_HISTORY, 0))
+        return np.c_[np.ones(len(rows)), past.reshape(len(rows), _HISTORY * len(self._range))]
+
+    def _misses(self, rows: Array) -> Array:
+        """In limits."""
+        return np.asarray((self._scaled(rows)[:, : self._n] - self._design(rows) @ self._weights) / self._limit)
+
+    def surprises(self) -> Array:
+        blocks = np.split(self._rows, range(_BLOCK, len(self._rows), _BLOCK))
+        return np.concatenate([rows[(np.abs(self._misses(rows)) > 1).any(axis=1)] for rows in blocks])
+
+    def culprits(self, row: int) -> list[tuple[int, int]]:
+        """The wild cells behind the surprise at this row, if any are."""
+        n, misses = self._n, self._misses(np.array([row]))[0]
+        column, index = int(np.abs(misses).argmax()), int(np.searchsorted(self._rows, row))
+        first = row == _HISTORY or not self._linked[row - _HISTORY - 1]  # the rows before it were never predicted
+        around = self._rows[index + _HISTORY + 1 :][:_AROUND] if first else self._rows[max(0, index - _AROUND) : index]
+        if len(around) and abs(misses[column]) < _ABOVE_THOSE * np.median(np.abs(self._misses(around)[:, column])):
+            return []  # the model is poor hereabouts
+        ahead = int(np.append(self._linked[row : row + _LONGEST_RUN + 2], False).argmin())
+        window = self._scaled(np.arange(row - _HISTORY, row + ahead + 1))
+        if (
+            len(gross := np.argwhere(np.abs(window[: _HISTORY + 1]) > _GROSS))
+            and np.abs(window).min(axis=0)[gross[0, 1]] < _GROSS
+        ):
+            return self._gross_run(row - _HISTORY + int(gross[0, 0]), int(gross[0, 1]))
+        if not ahead:
+            return [(row, column)]
+        forecast = window.copy()
+        for t in range(_HISTORY, len(window)):
+            forecast[t, :n] = np.r_[1, forecast[t - _HISTORY : t].ravel()] @ self._weights
+        astray = np.abs(window - forecast)[_HISTORY:, column] > _RETURN * abs(misses[column]) * self._limit[column]
+        for run in range(1, min(_LONGEST_RUN, ahead) + 1):
+            returned = abs(self._misses(np.array([row + run]))[0, column]) > _RETURN * abs(misses[column])
+            if returned and astray[:run].all() and not astray[run : run + 2].any():
+                return [(row + k, column) for k in range(run)]
+        # One of the first rows is wild if the surprises end as soon as it is out of sight.
+        if first and ahead >= _HISTORY:
+            later = np.abs(self._misses(row + np.arange(1, _HISTORY + 1))[:, column]) > 1
+            if not later[-1]:
+                return [(row - _HISTORY + int(later.sum()), column)]
+        return []
+
+    def _gross_run(self, row: int, column: int) -> list[tuple[int, int]]:
+        """It lasts until the value is an ordinary one again. A long one that keeps changing may be the real thing."""
+        end = row + 1
+        while end < len(self._values) and self._linked[end - 1] and abs(self._scaled(np.array(end))[column]) > _GROSS:
+            end += 1
+        stuck = np.ptp(self._values[row:end, column]) == 0
+        returns = end < len(self._values) and self._linked[end - 1] and end - row <= _LONGEST_RUN
+        return [(each, column) for each in range(row, end)] if stuck or returns else []

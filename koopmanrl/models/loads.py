@@ -1,0 +1,48 @@
+"""Stretches that were logged under different constant loads. Each gets a constant of its own in the model's step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, standardise
+from koopmanrl.data.delays import delay_rows, usable_rows
+from koopmanrl.data.logs.reading import Log
+from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.models.held_out import FLOOR, some
+
+_FEWEST_ROWS, _MOST_LOADS = 100, 16
+_HISTORY, _ROWS, _PENALTY = 4, 6000, 1e-10
+_WORTH_A_SEARCH = 0.97  # of some state's squared one-step misses, that the loads must leave at most
+
+
+def long_stretches(log: Log) -> Array | None:
+    """For each row, the number of its stretch among the long ones, if there are a few. The rest go with the first."""
+    long = log.lengths >= _FEWEST_ROWS
+    return np.repeat((np.cumsum(long) - 1) * long, log.lengths) if 1 < long.sum() <= _MOST_LOADS else None
+
+
+def indicators(loads: Array | None, rows: Array) -> Array:
+    """(rows, loads − 1): under which load each row was taken, if not under the first."""
+    if loads is None:
+        return np.zeros((len(rows), 0))
+    return np.eye(int(loads.max()) + 1)[loads[rows], 1:]
+
+
+def loads_may_differ(log: Log) -> bool:
+    """Whether the `loads` explain steps that neither the past nor a curve in each present value does."""
+    if log.loads is None:
+        return False
+    rows = some(usable_rows(log, _HISTORY), _ROWS)
+    now = standardise(np.hstack([log.states[rows], log.actions[rows]]))
+    design = np.c_[np.ones(len(rows)), standardise(delay_rows(log, rows, _HISTORY)), now, now**2, now**3]
+    steps = standardise(log.states[rows + 1] - log.states[rows])
+
+    def squares(columns: Array) -> Array:
+        misses = columns @ ridge_solve(columns.T @ columns, columns.T @ steps, _PENALTY) - steps
+        return np.asarray(np.square(misses).mean(axis=0) + FLOOR**2)
+
+    return bool((squares(np.c_[design, indicators(log.loads, rows)]) < _WORTH_A_SEARCH * squares(design)).any())
+
+
+def under_one_load(log: Log) -> Log:
+    return replace(log, loads=None)

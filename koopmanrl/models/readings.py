@@ -1,0 +1,57 @@
+"""Ways to read a measured log: with this or that dead time, and under one load or several. Forecasts decide."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.logs.reading import Log
+from koopmanrl.models.candidates import Candidate
+from koopmanrl.models.dead_time import dead_times, moved_later
+from koopmanrl.models.held_out import MARGIN
+from koopmanrl.models.loads import loads_may_differ, under_one_load
+from koopmanrl.models.search import Progress, Search
+from koopmanrl.models.settings import Hints, ModelSettings
+
+_BRIEF = 8  # a longer history reads the load off the past, at the price of a wrong gain
+_LOADS_GAIN = 1.2  # constants of their own can also mimic a nonlinearity, so they have to gain clearly
+
+
+class Reading(NamedTuple):
+    search: Search
+    chosen: Candidate
+    dead_time: tuple[int, ...]
+
+    def beats(self, other: "Reading", margin: float) -> bool:
+        return other.chosen.errors.over(self.chosen.errors) > margin
+
+
+def best_reading(log: Log, settings: ModelSettings, hints: Hints, progress: Progress | None) -> Reading:
+    """The log's `loads` say where the load might change."""
+    first = _first_guess(log, settings, hints)
+
+    def read(log: Log, dead_time: tuple[int, ...], hints: Hints = hints) -> Reading:
+        # Each reading drops the same rows, so all make the same forecasts.
+        search = Search(moved_later(log, dead_time, max(first)), settings, hints)
+        return Reading(search, search.finish(search.best_forms(progress)), dead_time)
+
+    brief = replace(hints, longest_history=min(_BRIEF, hints.longest_history or _BRIEF))
+    may_differ = settings.horizon > 1 and loads_may_differ(moved_later(log, first))
+    if not (may_differ and read(log, first, brief).beats(read(under_one_load(log), first, brief), _LOADS_GAIN)):
+        log = under_one_load(log)
+    best = read(log, first)
+    # An action's first effect may be too faint for a linear model to see.
+    while settings.dead_time is None and any(best.dead_time) and not best.chosen.errors.exact:
+        sooner = read(log, tuple(max(0, dead - 1) for dead in best.dead_time))
+        if not sooner.beats(best, MARGIN):
+            break
+        best = sooner
+    return best
+
+
+def _first_guess(log: Log, settings: ModelSettings, hints: Hints) -> tuple[int, ...]:
+    m, found = log.actions.shape[1], settings.dead_time
+    if found is None:
+        found = dead_times(log) if settings.history is None and settings.horizon > 1 else (0,)
+    if len(found) not in (1, m):
+        raise InputError(f"dead_time has {len(found)} numbers, but the columns are {', '.join(log.action_names)}.")
+    return (min(found),) * m if hints.one_dead_time or len(found) == 1 else found

@@ -1,0 +1,22 @@
+"""The limits that the settings put on states and actions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.errors import InputError
+from koopmanrl.learning.log_goal import per_column
+from koopmanrl.mpc.settings import MpcSettings
+
+
+def scaled_limits(
+    settings: MpcSettings, states: Sequence[str], actions: Sequence[str], bounds: Array, units: Standardiser
+) -> tuple[Array, Array]:
+    """The `limits` and the `rate` of a design. `units` begin with those of the states and of the actions."""
+    low, high = per_column(settings, "state_low", states, -np.inf), per_column(settings, "state_high", states, np.inf)
+    if not (low < high).all():
+        raise InputError(f"state_low must be below state_high, not {low.tolist()} and {high.tolist()}.")
+    limits, n = np.hstack([[low, high], bounds]), len(states)
+    centre, scale = units.centre[: limits.shape[1]], units.scale[: limits.shape[1]]
+    return (limits - centre) / scale, per_column(settings, "action_rate", actions, np.inf) / scale[n:]

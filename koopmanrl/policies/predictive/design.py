@@ -1,0 +1,41 @@
+"""The numbers that define a predictive controller, in its predictor's units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Design:
+    """A step costs |stage·(y − r, u − s, u₋₁ − s)|², and the last state |final·(y − r)|².
+
+    r is the target, and s the action that would hold it.
+    """
+
+    rest: Array  # (columns,): the target, about its steady action, and the usual disturbances
+    limits: Array  # (2, n + m): soft for the states, hard for the actions
+    rate: Array  # (m,)
+    noise: Array  # (n,): the sensors' standard deviations
+    stage: Array  # (rank, n + 2·m)
+    final: Array  # (n, n)
+    horizon: int
+    knots: Array  # the steps at which a plan is free, from 0. It is a straight line between them, and then constant.
+    correction: Array  # (history + 1, n, n): of each remembered state and then of the bias, by a surprise
+
+    @property
+    def state_weights(self) -> Array:
+        return np.asarray(np.square(self.stage[:, : len(self.noise)]).sum(axis=0))
+
+    def row_limits(self, disturbances: Array) -> Array:
+        """(2, columns), of a row with these disturbances."""
+        return np.hstack([self.limits, [disturbances, disturbances]])
+
+
+def spread_knots(count: int, last: int) -> Array:
+    """Up to `count` steps from 0 to `last`, ever farther apart."""
+    growing = np.geomspace(4, last + 4, count) - 4
+    return np.unique(np.maximum(growing.round(), np.arange(count)).clip(max=last).astype(int))
