@@ -78,14 +78,14 @@ def write(path, log, names=("x", "v", "u")):
         (duffing, {"seen": 1}, Form(2, 3)),
         (duffing, {"episodes": 300, "length": 2}, Form(1, 3)),
         (lambda x, u: 0.8 * x + 0.1 * x * u[:, :1] + u[:, 1:], {"n": 1, "m": 2}, Form(1, products=True)),
-        (lambda x, u: np.column_stack([0.9 * x[:, 0] + x[:, 4], u, x[:, 1:4]]), {"n": 5, "seen": 1}, Form(5)),
+        (lambda x, u: np.column_stack([0.9 * x[:, 0] + x[:, 4], u, x[:, 1:4]]), {"n": 5, "seen": 1}, Form(1)),
         (lambda x, u: 1.05 * x + u, {"n": 1, "gain": [[0.5]]}, Form(1)),
     ],
     ids=["linear", "no velocity", "cubic", "cubic, no velocity", "single steps", "bilinear", "dead time", "unstable"],
 )
 def test_a_system_within_the_dictionary_is_recovered_in_its_simplest_form(step, options, form):
     model = fit_model(record(step, **options))
-    assert model.choice.form == form
+    assert model.choice.form == form and model.dead_time == ((4,) if options.get("n") == 5 else ())
     assert error(model, record(step, **options | {"length": 60}, seed=1)).max() < 1e-9
 
 
@@ -132,7 +132,7 @@ def test_the_refinement_has_the_true_derivative(form):
     size = features.unknowns
     law = StepLaw(features, 0.01 * rng.normal(size=(size, 2)))
     forecasts, change = _Forecasts(log, starts, form.history, 6, np.ones(2)), 1e-6 * rng.normal(size=(size, 2))
-    jacobian = forecasts.jacobian(law, forecasts.run(law)[0], forecasts.actions, np.eye(size))
+    jacobian = forecasts.jacobian(law, forecasts.run(law)[0], np.arange(len(forecasts.actions)), np.eye(size))
     ahead, behind = (forecasts.run(replace(law, weights=law.weights + sign * change))[1] for sign in (1, -1))
     np.testing.assert_allclose(jacobian @ change.T.ravel(), (ahead - behind) / 2, rtol=1e-4, atol=1e-10)
 
@@ -154,10 +154,8 @@ def test_the_linearisation_and_the_backward_pass_of_a_known_system():
 
 
 def test_an_earlier_form_is_kept_only_while_it_suits():
-    earlier = fit_model(record(spring, 20), ModelSettings(history=1, horizon=1))
-    same, other = (
-        fit_model(record(step, 30), ModelSettings(history=1, horizon=1), earlier) for step in (spring, duffing)
-    )
+    earlier = fit_model(delay_transitions(record(spring, 20), 1), settings := ModelSettings(history=1, horizon=1))
+    same, other = (fit_model(delay_transitions(record(step, 30), 1), settings, earlier) for step in (spring, duffing))
     assert same.choice == earlier.choice and other.choice.form == Form(1, 3)
 
 

@@ -239,7 +239,7 @@ def test_delay_coordinates_run_from_the_newest_state_to_the_oldest_action():
     assert data.x[0].tolist() == [2, 12, 1, 11, 0, 10, -1, 0]
     assert data.x_next[0].tolist() == data.x[1].tolist()
     assert (data.u[:, 0].tolist(), data.first.tolist()) == ([-2, -3, -7], [True, False, True])
-    assert delay_names(("a", "b"), ("u",), 2) == ("a", "b", "a[t-1]", "b[t-1]", "u[t-1]")
+    assert delay_names(("a", "b"), ("u",), 2, 2) == ("a", "b", "a[t-1]", "b[t-1]", "u[t-1]")
     with pytest.raises(InputError, match="needs 6 rows"):
         delay_transitions(log, 5)
 

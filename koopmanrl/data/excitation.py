@@ -11,7 +11,7 @@ from koopmanrl.data.logs.reading import Log
 
 _HISTORY = 3  # at least: a PID reads three errors, and a sinusoid follows from its last two values
 _LONG_HISTORY, _MOST_COLUMNS, _FEW_STRETCHES = 24, 150, 16
-_BY_THE_STATES = 5.0
+_OWN_SHARE_IN_A_LOOP, _COARSEST, _BY_THE_STATES = 4e-3, 0.05, 5.0
 _CHECKED_ROWS = 20_000
 # Of an action's spread. A smooth signal is nearly a function of its own past and excites all the same.
 _OWN_SHARE, _OWN_SHARE_WITH_DELAYS = 2e-2, 1e-3
@@ -69,7 +69,12 @@ def _under_feedback(log: Log, index: int) -> bool:
     rows = rows[_free(log.actions[rows, index])]
     z, own = standardise(delay_rows(log, rows, history)), log.actions[rows, index]
     share = _unexplained(own, z)
-    return share < _OWN_SHARE and _BY_THE_STATES * share < _unexplained(own, z[:, history * log.states.shape[1] :])
+    if share >= _COARSEST:
+        return False
+    rounding = np.diff(np.unique(own)).min() / own.std()  # which is no test signal
+    return share < _OWN_SHARE_IN_A_LOOP + rounding and _BY_THE_STATES * share < _unexplained(
+        own, z[:, history * log.states.shape[1] :]
+    )
 
 
 def _free(action: Array) -> Array:

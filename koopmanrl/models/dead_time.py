@@ -62,8 +62,8 @@ def dead_times(log: Log) -> tuple[int, ...]:
     found = []
     for columns in len(gram) - m * lags + np.arange(m * lags).reshape(m, lags):
         # Old values of a smooth signal can stand in for new ones. Then the new can stand in for the old as well.
-        dead = min(dispensable(columns), lags - 1 - dispensable(columns[::-1]))
-        found.append(dead if dead >= _SHORTEST else 0)
+        dead, oldest_needed = dispensable(columns), lags - 1 - dispensable(columns[::-1])
+        found.append(dead if _SHORTEST <= dead <= oldest_needed else 0)
     return tuple(found)
 
 

@@ -92,13 +92,15 @@ def _checked(model: Model, chosen: Candidate, law: StepLaw) -> Model:
     rows = split.starts[chosen.errors.known]
     z, u = delay_rows(log, rows, model.history), log.actions[rows]
     misses = model.step(z, u)[:, :n] + law.at(log, rows)(z, u) - law(z, u) - log.states[rows + 1]
-    steps = np.where(split.step > 0, split.step, 1.0)
+    steps = root_mean_square(log.states[rows + 1] - log.states[rows]) / split.scale
+    steps[steps == 0] = 1.0
     error = float(root_mean_square((bounded(misses, split.scale) / steps).ravel()))
-    if error < _WORSE * chosen.relative_error + FLOOR:
+    held_out = float(root_mean_square(chosen.errors.rms()[0] / steps))
+    if error < _WORSE * held_out + FLOOR:
         return model
     warn(
         f"the model's one-step error is {error:.2g} of a step when it is fitted on all rows, and was "
-        f"{chosen.relative_error:.2g} on a part of them, which the held-out forecasts come from. Some rows are unlike "
+        f"{held_out:.2g} on a part of them, which the held-out forecasts come from. Some rows are unlike "
         "the rest: look for faulty readings, or for restarts that --episode or --time does not mark."
     )
     return replace(model, error=error)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
@@ -61,6 +63,12 @@ class Predictor:
             self._phi.backward(z, phi, d_phi[i], slopes[i, :-inputs])
             self._psi.backward(u, psi, d_psi[i], slopes[i, -inputs:])
         return values - (slopes * points).sum(axis=1), slopes
+
+    def linearised(self, row: Array) -> Predictor:
+        """About having stayed at this row."""
+        other = copy(self)
+        vars(other).update(_linear=self.tangents(row[self.columns, None]))
+        return other
 
     def step(self, points: Array) -> Array:
         """(reads, batch) -> (n, batch)."""

@@ -13,7 +13,7 @@ from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
 _BRIEF = 8  # a longer history reads the load off the past, at the price of a wrong gain
-_LOADS_GAIN = 1.2  # constants of their own can also mimic a nonlinearity, so they have to gain clearly
+_LOADS_GAIN = 1.2  # constants of their own can also mimic a nonlinearity, so they must gain clearly, or save delays
 
 
 class Reading(NamedTuple):
@@ -35,9 +35,13 @@ def best_reading(log: Log, settings: ModelSettings, hints: Hints, progress: Prog
         return Reading(search, search.finish(search.best_forms(progress)), dead_time)
 
     brief = replace(hints, longest_history=min(_BRIEF, hints.longest_history or _BRIEF))
-    may_differ = settings.horizon > 1 and loads_may_differ(moved_later(log, first))
-    if not (may_differ and read(log, first, brief).beats(read(under_one_load(log), first, brief), _LOADS_GAIN)):
+    if settings.horizon == 1 or not loads_may_differ(moved_later(log, first)):
         log = under_one_load(log)
+    else:
+        several, one = read(log, first, brief), read(under_one_load(log), first, brief)
+        needs_less_past = several.chosen.form.history < one.chosen.form.history
+        if not several.beats(one, 1 / MARGIN if needs_less_past else _LOADS_GAIN):
+            log = under_one_load(log)
     best = read(log, first)
     # An action's first effect may be too faint for a linear model to see.
     while settings.dead_time is None and any(best.dead_time) and not best.chosen.errors.exact:

@@ -101,11 +101,16 @@ class Tuning:
         self._correction = cache(lambda drift: correction(predictor, self._middle, wishes.noise, drift))
 
     def best(self) -> Design:
+        # The way there is found on the linearised model, whose rehearsals are far quicker.
+        rough = self if self._predictor.linear else Tuning(self._predictor.linearised(self._middle), self._wishes)
+        powers = rough.search((0, 0, 0), _STRIDES)
+        return self._design(powers if rough is self else self.search(powers, _STRIDES[-1:]))
+
+    def search(self, powers: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
         given = self._wishes
-        powers: tuple[int, ...] = (0, 0, 0)
         fixed = (given.move_weights is not None, False, given.horizon is not None)
         score: Callable[[tuple[int, ...]], float] = cache(lambda powers: self._score(self._design(powers)))
-        for stride in _STRIDES:
+        for stride in strides:
             steps = [
                 np.multiply(step, (stride, stride, 1)) for step in _NEIGHBOURS if not np.any(np.multiply(step, fixed))
             ]
@@ -116,7 +121,7 @@ class Tuning:
                     break
                 powers = trials[better]
                 steps.insert(0, steps.pop(better))
-        return self._design(powers)
+        return powers
 
     def _design(self, powers: tuple[int, ...]) -> Design:
         given, (moving, drifting, shortening) = self._wishes, np.power(_FACTORS, powers)

@@ -169,7 +169,8 @@ class TrialLearner(Learner):
     ) -> dict[str, tuple[Policy, Act]]:
         """Each kind of policy, as its user meets it and as it acts in the model."""
         improver, linear, simulator = self._improver, self._linear, self._simulator
-        horizon = max(PLAN.horizon * simulator.episode_steps, PLAN.shortest_horizon)
+        share = PLAN.horizon[1] if dream.data.terminated.any() else PLAN.horizon[0]
+        horizon = max(share * simulator.episode_steps, PLAN.shortest_horizon)
         discount = min(vars(self._settings)["gamma"] or 1 - 1 / horizon, 1 - 0.1 / horizon) ** self._stride
         improver.improve(dream, chances, discount, max(1, round(updates)), progress, rng)
 

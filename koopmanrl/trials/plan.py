@@ -18,10 +18,10 @@ class Plan:
     noise: tuple[float, float] = (0.3, 0.03)  # on the actions, over their half range, at the start and at the end
     quiet: float = 0.25  # every other round has this share of it, since noise may topple a sound policy
     endings: int = 4  # where only terminations show the goal, novelty is sought until there are so many
-    horizon: float = 0.2  # of the discount, in episodes...
+    horizon: tuple[float, float] = (0.2, 0.5)  # of the discount, in episodes, without terminations and with them...
     shortest_horizon: int = 25  # ...and at least so many steps
     least_work: int = 4000  # a smaller budget is given as many updates as this one
-    generations: float = 0.1  # of the linear search, for each update of the networks
+    generations: float = 0.2  # of the linear search, for each update of the networks
     patience: float = 0.25  # a linear law that has not been picked for this share gets a fifth of its generations
     judged_starts: int = 24
     lost: float = 1e-4  # of the variance, by the leading directions of many states...

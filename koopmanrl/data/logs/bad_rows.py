@@ -11,7 +11,7 @@ _AROUND, _ABOVE_THOSE = 8, 8.0  # ...and so many times the median of so many row
 _RESOLVED = 1e-3  # of a state's range: a smaller miss is no surprise, however exact the rest
 _LONGEST_RUN, _RETURN = 5, 0.3  # after so many rows at most, the state is back within this share of the miss
 _MOST_SURPRISES = 20_000  # that are looked into
-_BEYOND_CHANCE = 3
+_ODD_STARTS = 0.05  # if more stretches than this share begin with a surprise, that is how they begin
 _MOVING = 5.0  # of a state's resolution: so fast, it does not stand still for one row
 
 
@@ -29,11 +29,10 @@ def doubled_rows(values: Array, n: int, time: Array | None, linked: Array) -> Ar
     steps = (steps / np.where(steps > 0, steps, np.inf).min(axis=0)).max(axis=1)  # in each state's resolution
     moving = np.zeros_like(same)
     moving[1:-1] = (np.minimum(steps[:-2], steps[2:]) > _MOVING) & linked[:-2] & linked[2:]
-    # Rounded noise repeats a row now and then, but just as often it misses by one digit. And where every other row is
-    # a copy, the logger is simply quicker than the sensors.
-    near = moving & (steps > 0) & (steps < 1.5) & (values[1:, n:] == values[:-1, n:]).all(axis=1)
-    same &= moving
-    return np.insert(same & (_BEYOND_CHANCE * (near.sum() - 1) < same.sum() < len(values) / 4), 0, False)
+    # Rounded noise repeats a row now and then, but more often it comes near to that. And where every other row is a
+    # copy, the logger is simply quicker than the sensors.
+    near, same = moving & (steps < 1.5) & ~same, moving & same
+    return np.insert(same & (near.sum() - 1 < same.sum() < len(values) / 4), 0, False)
 
 
 def wild_cells(values: Array, n: int, linked: Array) -> list[tuple[int, int]]:
@@ -41,26 +40,33 @@ def wild_cells(values: Array, n: int, linked: Array) -> list[tuple[int, int]]:
 
     A real kick surprises the model too, but then the system goes on from it. After a wild value it is back on its way.
     """
-    judge = _Judge(values, n, linked)
+    judge, wild = _Judge(values, n, linked, _HISTORY), list[tuple[int, int]]()
     if not judge.fit():
-        return []
-    wild: list[tuple[int, int]] = []
-    for row in judge.surprises()[:_MOST_SURPRISES].tolist():
+        return wild
+    for row in judge.surprises(judge.rows)[:_MOST_SURPRISES].tolist():
         if not wild or row > wild[-1][0] + _HISTORY or not linked[wild[-1][0] : row].all():
             wild += judge.culprits(row)
-    return wild
+    # Where one row says all, that model ignores the one before it, and so a stretch's first row needs another look.
+    seconds = np.flatnonzero(linked & ~np.insert(linked[:-1], 0, False)) + 1
+    known = [row for row, _ in wild]
+    seconds = seconds[~np.isin(seconds[:, None] + [-1, 0, 1], known).any(axis=1)]
+    if len(seconds) and (judge := _Judge(values, n, linked, 1)).fit():
+        surprises = judge.surprises(seconds)
+        if len(surprises) <= 1 + _ODD_STARTS * len(seconds):
+            wild += [cell for row in surprises.tolist() for cell in judge.culprits(row)]
+    return sorted(wild)
 
 
 class _Judge:
-    def __init__(self, values: Array, n: int, linked: Array) -> None:
-        self._values, self._n, self._linked = values, n, linked
-        whole = np.convolve(linked, np.ones(_HISTORY, int))[: len(linked)] == _HISTORY
-        self._rows = np.flatnonzero(whole) + 1  # those that can be predicted
+    def __init__(self, values: Array, n: int, linked: Array, history: int) -> None:
+        self._values, self._n, self._linked, self._history = values, n, linked, history
+        whole = np.convolve(linked, np.ones(history, int))[: len(linked)] == history
+        self.rows = np.flatnonzero(whole) + 1  # those that can be predicted
 
     def fit(self) -> bool:
         """Whether there are rows enough."""
-        sample = self._rows[:: 1 + len(self._rows) // _ROWS]
-        fewest = _FEWEST_PER_UNKNOWN * (1 + _HISTORY * self._values.shape[1])
+        sample = self.rows[:: 1 + len(self.rows) // _ROWS]
+        fewest = _FEWEST_PER_UNKNOWN * (1 + self._history * self._values.shape[1])
         if len(sample) < fewest:
             return False
         low, self._centre, high = np.quantile(self._values[sample - 1], [0.05, 0.5, 0.95], axis=0)
@@ -85,47 +91,53 @@ class _Judge:
         return np.asarray((self._values[rows] - self._centre) / self._range)
 
     def _design(self, rows: Array) -> Array:
-        past = self._scaled(rows[:, None] + np.arange(-_HISTORY, 0))
-        return np.c_[np.ones(len(rows)), past.reshape(len(rows), _HISTORY * len(self._range))]
+        past = self._scaled(rows[:, None] + np.arange(-self._history, 0))
+        return np.c_[np.ones(len(rows)), past.reshape(len(rows), self._history * len(self._range))]
 
     def _misses(self, rows: Array) -> Array:
         """In limits."""
         return np.asarray((self._scaled(rows)[:, : self._n] - self._design(rows) @ self._weights) / self._limit)
 
-    def surprises(self) -> Array:
-        blocks = np.split(self._rows, range(_BLOCK, len(self._rows), _BLOCK))
+    def surprises(self, among: Array) -> Array:
+        blocks = np.split(among, range(_BLOCK, len(among), _BLOCK))
         return np.concatenate([rows[(np.abs(self._misses(rows)) > 1).any(axis=1)] for rows in blocks])
 
     def culprits(self, row: int) -> list[tuple[int, int]]:
         """The wild cells behind the surprise at this row, if any are."""
         n, misses = self._n, self._misses(np.array([row]))[0]
-        column, index = int(np.abs(misses).argmax()), int(np.searchsorted(self._rows, row))
-        first = row == _HISTORY or not self._linked[row - _HISTORY - 1]  # the rows before it were never predicted
-        around = self._rows[index + _HISTORY + 1 :][:_AROUND] if first else self._rows[max(0, index - _AROUND) : index]
+        column, index = int(np.abs(misses).argmax()), int(np.searchsorted(self.rows, row))
+        first = (
+            row == self._history or not self._linked[row - self._history - 1]
+        )  # the rows before it were never predicted
+        around = (
+            self.rows[index + self._history + 1 :][:_AROUND] if first else self.rows[max(0, index - _AROUND) : index]
+        )
         if len(around) and abs(misses[column]) < _ABOVE_THOSE * np.median(np.abs(self._misses(around)[:, column])):
             return []  # the model is poor hereabouts
         ahead = int(np.append(self._linked[row : row + _LONGEST_RUN + 2], False).argmin())
-        window = self._scaled(np.arange(row - _HISTORY, row + ahead + 1))
+        window = self._scaled(np.arange(row - self._history, row + ahead + 1))
         if (
-            len(gross := np.argwhere(np.abs(window[: _HISTORY + 1]) > _GROSS))
+            len(gross := np.argwhere(np.abs(window[: self._history + 1]) > _GROSS))
             and np.abs(window).min(axis=0)[gross[0, 1]] < _GROSS
         ):
-            return self._gross_run(row - _HISTORY + int(gross[0, 0]), int(gross[0, 1]))
+            return self._gross_run(row - self._history + int(gross[0, 0]), int(gross[0, 1]))
         if not ahead:
             return [(row, column)]
         forecast = window.copy()
-        for t in range(_HISTORY, len(window)):
-            forecast[t, :n] = np.r_[1, forecast[t - _HISTORY : t].ravel()] @ self._weights
-        astray = np.abs(window - forecast)[_HISTORY:, column] > _RETURN * abs(misses[column]) * self._limit[column]
+        for t in range(self._history, len(window)):
+            forecast[t, :n] = np.r_[1, forecast[t - self._history : t].ravel()] @ self._weights
+        astray = (
+            np.abs(window - forecast)[self._history :, column] > _RETURN * abs(misses[column]) * self._limit[column]
+        )
         for run in range(1, min(_LONGEST_RUN, ahead) + 1):
             returned = abs(self._misses(np.array([row + run]))[0, column]) > _RETURN * abs(misses[column])
             if returned and astray[:run].all() and not astray[run : run + 2].any():
                 return [(row + k, column) for k in range(run)]
         # One of the first rows is wild if the surprises end as soon as it is out of sight.
-        if first and ahead >= _HISTORY:
-            later = np.abs(self._misses(row + np.arange(1, _HISTORY + 1))[:, column]) > 1
+        if first and ahead >= self._history:
+            later = np.abs(self._misses(row + np.arange(1, self._history + 1))[:, column]) > 1
             if not later[-1]:
-                return [(row - _HISTORY + int(later.sum()), column)]
+                return [(row - self._history + int(later.sum()), column)]
         return []
 
     def _gross_run(self, row: int, column: int) -> list[tuple[int, int]]:
