@@ -163,8 +163,9 @@ def test_a_wild_row_is_named_and_does_not_reach_the_model(tmp_path):
     rows[1234, 2] = 9999
     path = write(tmp_path / "log.csv", rows, "u,v,y")
     path.write_text(path.read_text().rpartition(",")[0] + ",-0.")  # the logger was stopped in the middle of a number
-    with pytest.warns(KoopmanWarning, match=r"log.csv, line 1236: 'y' is 9999.0; .*line 2001: 'y' is -0\.,.* 2 such"):
+    with pytest.warns(KoopmanWarning, match=r"line 1236: 'y' is 9999.0; .*line 2001: 'y' is -0\.,.* 2 such"):
         log = read_logs(path, columns)
+    assert read_logs(path, LogSettings(("y", "v"), ("u",), bad_rows="keep")).lengths.tolist() == [2000]
     assert log.lengths.tolist() == [1234, 764] and fit_model(log).error < 1e-5
 
 
@@ -214,7 +215,7 @@ def test_a_parquet_tensor_is_read_and_nested_lists_are_refused_for_what_they_are
     )
     assert np.array_equal(read_logs(path, COLUMNS).states, values.reshape(6, 4))
     pyarrow.parquet.write_table(pa.table({"y": values.tolist(), "u": range(6)}), path)
-    with pytest.raises(InputError, match="column 'y' holds list<.*list.*one flat list"):
+    with pytest.raises(InputError, match=r"column 'y' holds list<.*list.*one flat list"):
         read_logs(path, COLUMNS)
 
 

@@ -6,10 +6,11 @@ from koopmanrl.core.arrays import Array
 
 _HISTORY, _FEWEST_PER_UNKNOWN, _ROWS, _BLOCK = 2, 8, 20_000, 1 << 18
 _GROSS = 10.0  # a value so many times the usual range beyond it is not fitted
-_USUAL, _SURPRISING = 0.9, 12.0  # a miss is a surprise at so many times this quantile of them...
+_ROUNDS, _ALONE, _DEPENDENT = 3, 0.15, 1e-6  # of the fit; a row's leverage; a direction's size
+_USUAL, _SURPRISING = 0.9, 7.0  # a miss is a surprise at so many times this quantile of them...
 _AROUND, _ABOVE_THOSE = 8, 8.0  # ...and so many times the median of so many rows before it
 _RESOLVED = 1e-3  # of a state's range: a smaller miss is no surprise, however exact the rest
-_LONGEST_RUN, _RETURN = 5, 0.3  # after so many rows at most, the state is back within this share of the miss
+_LONGEST_RUN, _LEFT = 5, 0.25  # so many wild cells in a row at most, which explain all but this share of the misses
 _MOST_SURPRISES = 20_000  # that are looked into
 _ODD_STARTS = 0.05  # if more stretches than this share begin with a surprise, that is how they begin
 _MOVING = 5.0  # of a state's resolution: so fast, it does not stand still for one row
@@ -73,10 +74,14 @@ class _Judge:
         self._range = np.where(high > low, high - low, np.ptp(self._values[sample - 1], axis=0) + 1e-300)
         design, targets = self._design(sample), self._scaled(sample)[:, : self._n]
         kept = (np.abs(np.hstack([design, targets])) < _GROSS).all(axis=1)
-        for _ in range(2):
+        for _ in range(_ROUNDS):
             if kept.sum() < fewest:
                 return False
-            self._weights = np.linalg.lstsq(design[kept], targets[kept], rcond=1e-8)[0]
+            # A row that is alone in its direction would be fitted exactly, however wrong it is.
+            directions, sizes, _ = np.linalg.svd(np.hstack([design, targets])[kept], full_matrices=False)
+            leverage = np.square(directions[:, sizes > _DEPENDENT * sizes[0]]).sum(axis=1)
+            kept[kept] = leverage < max(_ALONE, 3 * leverage.mean())
+            self._weights = np.linalg.lstsq(design[kept], targets[kept], rcond=_DEPENDENT)[0]
             misses = np.abs(design @ self._weights - targets)
             # A state that is rounded, or mostly still, may move by its least step at any time.
             steps = np.abs(np.diff(np.sort(targets, axis=0), axis=0))
@@ -114,31 +119,32 @@ class _Judge:
         )
         if len(around) and abs(misses[column]) < _ABOVE_THOSE * np.median(np.abs(self._misses(around)[:, column])):
             return []  # the model is poor hereabouts
-        ahead = int(np.append(self._linked[row : row + _LONGEST_RUN + 2], False).argmin())
-        window = self._scaled(np.arange(row - self._history, row + ahead + 1))
-        if (
-            len(gross := np.argwhere(np.abs(window[: self._history + 1]) > _GROSS))
-            and np.abs(window).min(axis=0)[gross[0, 1]] < _GROSS
-        ):
+        past = np.abs(self._scaled(np.arange(row - self._history, row + 1)))
+        if len(gross := np.argwhere((past > _GROSS) & (past.min(axis=0) < _GROSS))):
             return self._gross_run(row - self._history + int(gross[0, 0]), int(gross[0, 1]))
+        ahead = int(np.append(self._linked[row : row + _LONGEST_RUN + self._history], False).argmin())
         if not ahead:
             return [(row, column)]
-        forecast = window.copy()
-        for t in range(self._history, len(window)):
-            forecast[t, :n] = np.r_[1, forecast[t - self._history : t].ravel()] @ self._weights
-        astray = (
-            np.abs(window - forecast)[self._history :, column] > _RETURN * abs(misses[column]) * self._limit[column]
-        )
-        for run in range(1, min(_LONGEST_RUN, ahead) + 1):
-            returned = abs(self._misses(np.array([row + run]))[0, column]) > _RETURN * abs(misses[column])
-            if returned and astray[:run].all() and not astray[run : run + 2].any():
-                return [(row + k, column) for k in range(run)]
-        # One of the first rows is wild if the surprises end as soon as it is out of sight.
-        if first and ahead >= self._history:
-            later = np.abs(self._misses(row + np.arange(1, self._history + 1))[:, column]) > 1
-            if not later[-1]:
-                return [(row - self._history + int(later.sum()), column)]
-        return []
+
+        # Which cells, were they wrong, would explain the misses? A kick would explain the first alone.
+        seen = self._misses(row + np.arange(ahead + 1))
+
+        def unexplained(cells: list[tuple[int, int]]) -> float:
+            effects = np.column_stack([self._effect(each - row, state, len(seen)) for each, state in cells])
+            left = seen.ravel() - effects @ np.linalg.lstsq(effects, seen.ravel())[0]
+            return float(np.linalg.norm(left) / np.linalg.norm(seen[1:] if cells[0][0] == row else seen).clip(1e-300))
+
+        earliest = row - self._history if first else row
+        suspects = [[(each, state)] for each in range(earliest, row + 1) for state in range(n)]
+        runs = [[(row + k, column) for k in range(run)] for run in range(2, min(_LONGEST_RUN, ahead) + 1)]
+        return next((cells for cells in [min(suspects, key=unexplained), *runs] if unexplained(cells) < _LEFT), [])
+
+    def _effect(self, row: int, state: int, count: int) -> Array:
+        """On the misses of the rows 0 to `count` − 1, flat, of an error of 1 in one cell."""
+        errors = np.zeros((self._history + count, len(self._range)))
+        errors[self._history + row, state] = 1
+        past = errors[np.arange(count)[:, None] + np.arange(self._history)].reshape(count, -1)
+        return np.ravel((errors[self._history :, : self._n] - past @ self._weights[1:]) / self._limit)
 
     def _gross_run(self, row: int, column: int) -> list[tuple[int, int]]:
         """It lasts until the value is an ordinary one again. A long one that keeps changing may be the real thing."""

@@ -128,8 +128,8 @@ def _stretches(path: Path, table: Table, settings: LogSettings) -> Log:
     time = None if table.time is None else np.where(np.abs(table.time) < _LARGEST, table.time, np.nan)[order]
     if time is not None:
         first |= _restarts(table, settings, order, time, first)
-    doubled = doubled_rows(table.values[order], n, time, ~first[1:])
-    if doubled.any():
+    dropping = settings.bad_rows == "drop"
+    if dropping and (doubled := doubled_rows(table.values[order], n, time, ~first[1:])).any():
         places = [table.place(row) for row in order[doubled][:_NAMED]]
         warn(f"{'; '.join(places)}: a copy of the row before. {doubled.sum():,} such row(s) are left out.")
         order, first, rows = order[~doubled], first[~doubled], rows - int(doubled.sum())
@@ -156,7 +156,8 @@ def _stretches(path: Path, table: Table, settings: LogSettings) -> Log:
     if not linked.any():
         raise InputError(f"{path} holds no step: no two rows in a row are complete and one time step apart.")
 
-    linked = _without_wild_values(table, order, linked)
+    if dropping:
+        linked = _without_wild_values(table, order, linked)
     leaves, arrives = np.append(linked, False), np.insert(linked, 0, False)
     used = leaves | arrives
     lengths = np.diff(np.flatnonzero(~arrives[used]), append=used.sum())
@@ -181,7 +182,10 @@ def _without_wild_values(table: Table, order: Array, linked: Array) -> Array:
         f"{table.place(order[row])}: {names[column]!r} is {table.text(int(order[row]), column)}"
         for row, column in cells[:_NAMED]
     ]
-    warn(f"{'; '.join(places)}, which does not fit the rows around it. {len(cells):,} such wild row(s) are left out.")
+    warn(
+        f"{'; '.join(places)}, which does not fit the rows around it. "
+        f"{len(cells):,} such wild row(s) are left out. If they are real, pass --bad_rows keep."
+    )
     for row, column in cells:
         linked[max(0, row - 1) if column < n else row : row + 1] = False
     return linked

@@ -14,6 +14,7 @@ class LogSettings:
     time: str | None = setting(None, "its column of time stamps, to find gaps and restarts (auto: evenly spaced rows)")
     skip_rows: int = setting(0, "data rows to drop at the start of each episode", least=0, most=10**9)
     gaps: str = setting("refuse", "at an empty cell, refuse the log or split the episode", choices=("refuse", "split"))
+    bad_rows: str = setting("drop", "leave out wild and doubled rows, or keep them", choices=("drop", "keep"))
     decimal: str | None = setting(
         None, "the decimal mark of a text log (auto: from its numbers)", choices=("point", "comma")
     )
