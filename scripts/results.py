@@ -37,6 +37,7 @@ LQR_IN_A_WELL = Variant("lqr", "default", (("linearize_at", (1.0, 0.0)),))
 HEADLINE = {
     SAKC: "SAKC, default",
     SKVI: "SKVI, default",
+    Variant("mpc", "default"): "Predictive control",
     Variant("sakc", "paper"): "SAKC as published (one seed)",
     Variant("skvi", "paper"): "SKVI as published",
     LQR: "LQR on the true model",

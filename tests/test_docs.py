@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,12 +20,13 @@ def test_the_page_runs(page, spawn, tmp_path):
         elif language == "python":
             script += code
         else:
-            commands += [
-                words[1:] if words[0] == "python" else ["-m", *words] for words in map(shlex.split, code.splitlines())
-            ]
+            commands += map(shlex.split, code.splitlines())
     assert "assert" in script
-    for words in [*commands, ["-c", script]]:
-        process = spawn(*words)
+    for words in [*commands, ["python", "-c", script]]:
+        if words[0] == "cc":
+            subprocess.run(words, cwd=tmp_path, check=True)
+            continue
+        process = spawn(*words[1:]) if words[0] == "python" else spawn("-m", *words)
         output = process.communicate()
         assert process.returncode == 0, output
 
