@@ -169,8 +169,8 @@ class TrialLearner(Learner):
     ) -> dict[str, tuple[Policy, Act]]:
         """Each kind of policy, as its user meets it and as it acts in the model."""
         improver, linear, simulator = self._improver, self._linear, self._simulator
-        share = PLAN.horizon[1] if dream.data.terminated.any() else PLAN.horizon[0]
-        horizon = max(share * simulator.episode_steps, PLAN.shortest_horizon)
+        ending = int(dream.data.terminated.any())
+        horizon = max(PLAN.horizon[ending] * simulator.episode_steps, PLAN.shortest_horizon)
         discount = min(vars(self._settings)["gamma"] or 1 - 1 / horizon, 1 - 0.1 / horizon) ** self._stride
         improver.improve(dream, chances, discount, max(1, round(updates)), progress, rng)
 
@@ -182,7 +182,7 @@ class TrialLearner(Learner):
         features, value = features_of(improver.actor, dream.states), improver.value.stored(dream.states)
         contenders = {NETWORK: (policy(features, improver.actor.weights.last, value), improver.imagined())}
         if self._settings.linear_start and not self._known["searched"]:
-            generations = PLAN.generations * updates
+            generations = PLAN.generations[ending] * updates
             if progress - self._known["linear_picked"] < PLAN.patience:
                 linear.consider_regulators(dream, rng)
             else:

@@ -21,7 +21,9 @@ class Plan:
     horizon: tuple[float, float] = (0.2, 0.5)  # of the discount, in episodes, without terminations and with them...
     shortest_horizon: int = 25  # ...and at least so many steps
     least_work: int = 4000  # a smaller budget is given as many updates as this one
-    generations: float = 0.2  # of the linear search, for each update of the networks
+    # Of the linear search, for each update of the networks, without terminations and with them. Without them, a
+    # longer search gave worse laws on real episodes.
+    generations: tuple[float, float] = (0.1, 0.2)
     patience: float = 0.25  # a linear law that has not been picked for this share gets a fifth of its generations
     judged_starts: int = 24
     lost: float = 1e-4  # of the variance, by the leading directions of many states...
