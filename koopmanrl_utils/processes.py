@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import queue
+import select
 import subprocess
 import sys
 import threading
@@ -17,6 +18,7 @@ T = TypeVar("T")
 # Ctrl-C reaches the whole process group. A run under way answers it with a checkpoint; otherwise it is for the parent.
 _PROGRAM = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from {__name__} import serve; serve()"
 _SECONDS_TO_SAVE = 10.0  # after which a process that was asked to stop is killed
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class WorkerLost(Exception):
@@ -40,6 +42,7 @@ class Worker:
             try:
                 pickle.dump(request, process.stdin)
                 process.stdin.flush()
+                _await_reply(process)
                 result, error = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
                 status = self._reap()
@@ -92,6 +95,14 @@ class Worker:
                 self._busy.release()
             elif process := self._process:
                 process.kill()
+
+
+def _await_reply(process: subprocess.Popen[bytes]) -> None:
+    """A helper that the process has forked keeps the pipe open, so its end cannot be told from the pipe alone."""
+    assert process.stdout
+    while hasattr(os, "fork") and not select.select([process.stdout], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+        if process.poll() is not None:
+            raise EOFError
 
 
 class ProcessPool:

@@ -27,12 +27,11 @@ def results(folder):
 
 
 def interrupting(times):
-    """A watcher that presses Ctrl-C after each of the first pieces of work."""
-    presses = [signal.SIGINT] * times
+    """A watcher that presses Ctrl-C so many times after a piece of work."""
 
     def watch(*_):
-        if presses:
-            signal.raise_signal(presses.pop())
+        for _ in range(times):
+            signal.raise_signal(signal.SIGINT)
 
     return watch
 
@@ -65,7 +64,7 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
     start_run(agent, settings, tmp_path / "whole")
 
     outcome = start_run(agent, settings, tmp_path / "broken", interrupting(1))
-    assert name == "lqr" or outcome.signal == signal.SIGINT
+    assert outcome.signal == signal.SIGINT
     while outcome.summary is None:
         outcome = resume_run(agent, tmp_path / "broken", interrupting(1))
     assert results(tmp_path / "broken") == results(tmp_path / "whole")
@@ -88,9 +87,9 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
 def test_a_second_signal_acts_at_once_unless_it_is_an_echo(tmp_path, monkeypatch):
     agent = find_agent("reinforce")
     settings = resolve(agent, QUICK["reinforce"])
-    monkeypatch.setattr("koopmanrl.runs.recording.monotonic", lambda: 0.0)
+    monkeypatch.setattr("koopmanrl.core.signals.monotonic", lambda: 0.0)
     assert start_run(agent, settings, tmp_path / "echo", interrupting(2)).signal == signal.SIGINT
-    monkeypatch.setattr("koopmanrl.runs.recording.monotonic", itertools.count().__next__)
+    monkeypatch.setattr("koopmanrl.core.signals.monotonic", itertools.count().__next__)
     with pytest.raises(KeyboardInterrupt):
         start_run(agent, settings, tmp_path / "twice", interrupting(2))
 
@@ -185,7 +184,7 @@ def test_threads_and_torch_flags(deterministic):
     assert (settings.seed == 42) == deterministic and settings.system_seed == settings.seed >= 0
     with numerical_state(settings):
         assert {pool["num_threads"] for pool in threadpool_info()} == {torch.get_num_threads()} == {2}
-        assert torch.backends.cudnn.benchmark != deterministic
+        assert not torch.backends.cudnn.benchmark
         assert torch.backends.cudnn.deterministic == torch.are_deterministic_algorithms_enabled() == deterministic
         assert (os.environ.get("CUBLAS_WORKSPACE_CONFIG") == ":4096:8") == deterministic
     assert "torch" in sys.modules and not torch.are_deterministic_algorithms_enabled()

@@ -62,12 +62,12 @@ class Reinforce(Learner):
 
     def advance(self) -> Report:
         settings, policy, rng = self._settings, self.policy(), stream(self._settings.seed, "actions", self.done)
-        states, draws, rewards, ended = [], [], [], None
-        while not ended and self.done < self.total:
+        states, draws, rewards, over, ended = [], [], [], False, None
+        while not over and self.done < self.total:
             states.append(self._episodes.x)
             draws.append(policy.before_squashing(states[-1], rng))
             require_finite("the actor's action", draws[-1])
-            _, reward, _, ended = self._episodes.step(policy.units.undo(np.tanh(draws[-1])))
+            _, reward, _, _, over, ended = self._episodes.step(policy.units.undo(np.tanh(draws[-1])))
             rewards.append(reward)
             self.done = self.env_steps = self.done + 1
         if not ended:

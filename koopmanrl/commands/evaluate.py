@@ -9,7 +9,7 @@ from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
 from koopmanrl.core.threads import threads
 from koopmanrl.runs.cli import Parser, settings_from
-from koopmanrl.runs.display import table
+from koopmanrl.runs.display import progress, table
 from koopmanrl.runs.folder import stored_summary
 
 _RATIOS = ("cost ratio", "no control", "LQR", "ratio to")
@@ -48,7 +48,11 @@ def main(argv: list[str]) -> None:
             run.check_fits(simulator, env_id)
             if simulator.system and "episodes" in given:
                 warn(f"episodes has no effect on {env_id}, which is evaluated from its fixed starts.")
-            result = asdict(evaluate(run.policy, simulator, settings.episodes))
+            simulator.screen.finds_wild = run.settings.screen_readings
+            with progress("Evaluating") as update:
+                result = asdict(evaluate(run.policy, simulator, settings.episodes, progress=update))
+            if remark := simulator.screen.remark():
+                warn(remark)
         results.append({"run": str(run.folder), "algorithm": run.algorithm, "env_id": env_id, **result})
         row = {"agent": run.label, "environment": env_id, "seed": run.settings.seed, "mean cost": mean_cost(result)}
         if result["reference"]:

@@ -76,9 +76,15 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ):
         fit = f"{cost['form']}, off by {cost['relative_error']:.2%} of its spread"
         rows.append(("Cost model", f"fitted to the environment's {cost['source']}: {fit}"))
+    if not logs and "all_steps" in summary:
+        counts = f"{summary['all_steps']:,} steps and {summary['all_resets']:,} resets"
+        rows.append(("In all", f"{counts}, with those that nothing was learnt from"))
     if not (evaluation := summary["evaluation"]):
-        return rows
-    rows.append(("Mean cost", f"{mean_cost(evaluation)} over {evaluation['episodes']} starts, deterministic policy"))
+        return rows + [("Mean cost", "not measured")] * (not logs)
+    cut = f", cut at {evaluation['cut_at']:,} steps" if evaluation.get("cut_at") else ""
+    rows.append(
+        ("Mean cost", f"{mean_cost(evaluation)} over {evaluation['episodes']} starts{cut}, deterministic policy")
+    )
     if evaluation["reference"]:
         ratio, idle, lqr = cost_ratios(evaluation)
         rows.append(("Cost ratio", f"{ratio} of {evaluation['reference']} (no control {idle}, LQR {lqr})"))

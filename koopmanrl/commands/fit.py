@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import csv
 import io
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from koopmanrl.core.errors import noting
 from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.signals import unbroken
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.core.threads import threads
 from koopmanrl.core.version import VERSION
@@ -67,8 +69,10 @@ def main(argv: list[str]) -> None:
     forecasts = model.forecasts
     assert forecasts is not None
     source = Path(paths[0]).stem
-    folder = new_folder("fit", AgentSettings(exp_name="model"), source) if run_dir is None else make_folder(run_dir)
-    with held(folder):
+    with ExitStack() as stack:
+        stack.enter_context(unbroken())
+        folder = new_folder("fit", AgentSettings(exp_name="model"), source) if run_dir is None else make_folder(run_dir)
+        stack.enter_context(held(folder))
         require_free(folder)  # another command may have taken it during the fit
         model.save(folder / MODEL)
         write_text(folder / _ERRORS, _errors_csv(model, forecasts))

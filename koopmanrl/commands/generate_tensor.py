@@ -3,11 +3,12 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder, write_json
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import MAX_SEED, AgentSettings
+from koopmanrl.core.signals import unbroken
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.core.threads import threads
 from koopmanrl.environments.making import full_id, make_env
@@ -62,15 +63,17 @@ def main(argv: list[str]) -> None:
         paths = min(max(2, settings.num_paths // 4), 100)
         held_out = simulator.random_paths(paths, settings.num_steps_per_path, stream(settings.seed, "held out"))
         errors = one_step_errors(tensor, held_out, simulator.system)
+        if remark := simulator.screen.remark():
+            warn(remark)
     if not all(error < float("inf") for error in errors.values()):
         raise InputError("the features overflow on held-out paths. Lower state_order.")
 
     names = AgentSettings(seed=settings.seed, exp_name="tensor")
-    folder: Path = new_folder("tensor", names, settings.env_id) if run_dir is None else make_folder(run_dir)
-    tensor.save(folder / TENSOR)
-    write_json(
-        folder / SUMMARY, {"format_version": FORMAT_VERSION, "settings": asdict(settings), "one_step_error": errors}
-    )
+    with unbroken():
+        folder: Path = new_folder("tensor", names, settings.env_id) if run_dir is None else make_folder(run_dir)
+        tensor.save(folder / TENSOR)
+        summary = {"format_version": FORMAT_VERSION, "settings": asdict(settings), "one_step_error": errors}
+        write_json(folder / SUMMARY, summary)
     print(f"{tensor!r} of shape {tensor.K.shape}, from {len(data):,} transitions of {settings.env_id}\n")
     rows = [(name, f"{errors[name]:.3g}", f"{errors[f'{name}_no_change']:.3g}") for name in ("features", "state")]
     print(table(("held-out one-step error", "tensor", "no change"), rows))

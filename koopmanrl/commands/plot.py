@@ -126,8 +126,9 @@ def _scene(run: StoredRun, settings: PlotSettings) -> Scene | None:
     else:
         with simulator_for(run.settings) as simulator:
             run.check_fits(simulator, run.settings.env_id)
+            steps = min(settings.steps or simulator.episode_steps, simulator.episode_steps)
             runs = [
-                [simulator.episodes(controller, 1, stream(0, "plot", i)) for i in range(settings.paths)]
+                [simulator.episodes(controller, 1, stream(0, "plot", i), steps) for i in range(settings.paths)]
                 for controller in (policy.controller(), no_control(policy.low, policy.high))
             ]
             paths = [[(path.x, path.u) for path in group] for group in runs]

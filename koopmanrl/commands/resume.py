@@ -1,5 +1,6 @@
-"""Go on with an interrupted run from its last checkpoint. It ends with the same bits as an undisturbed one."""
+"""Go on with an interrupted run without asking again for the steps that it has taken, or repair a finished one."""
 
+from functools import partial
 from pathlib import Path
 
 from koopmanrl.agents import find_agent
@@ -16,4 +17,4 @@ def main(argv: list[str]) -> int:
     from koopmanrl.commands.watching import watched
     from koopmanrl.runs.recording import resume_run, stored_settings
 
-    return watched(agent, stored_settings(agent, folder), lambda watch: resume_run(agent, folder, watch))
+    return watched(agent, stored_settings(agent, folder), partial(resume_run, agent, folder))

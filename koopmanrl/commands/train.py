@@ -1,5 +1,7 @@
 """`koopmanrl sakc`, and the same for every other agent."""
 
+from functools import partial
+
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.settings import PRESETS, AgentSettings
 from koopmanrl.runs.agent import Agent
@@ -38,4 +40,4 @@ def main(agent: Agent, argv: list[str]) -> int:
     from koopmanrl.commands.watching import watched
     from koopmanrl.runs.recording import start_run
 
-    return watched(agent, settings, lambda watch: start_run(agent, settings, run_dir, watch))
+    return watched(agent, settings, partial(start_run, agent, settings, run_dir))

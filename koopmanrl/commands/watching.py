@@ -3,6 +3,8 @@
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from koopmanrl.commands.findings import findings
@@ -11,13 +13,13 @@ from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
-from koopmanrl.runs.display import duration, progress
-from koopmanrl.runs.folder import POLICY, SUMMARY
+from koopmanrl.runs.display import Update, duration, progress
+from koopmanrl.runs.folder import POLICY, STEPS, SUMMARY
 from koopmanrl.runs.recording import Outcome, Watcher
 from koopmanrl.runs.training import Training
 
 
-def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outcome]) -> int:
+def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher, Update], Outcome]) -> int:
     """Run, and return the exit status."""
     changes = spelled_settings(algorithm_changes(agent, settings))
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
@@ -25,7 +27,13 @@ def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outc
     if isinstance(settings, TensorSettings):
         note_driver(settings.lstsq_driver)
     announced = False
-    with progress(agent.name.upper()) as update:
+    with ExitStack() as stack:
+        update = stack.enter_context(progress(agent.name.upper()))
+
+        @cache
+        def second_bar() -> Update:
+            stack.close()
+            return stack.enter_context(progress("Evaluating"))
 
         def watch(training: Training, folder: Path) -> None:
             nonlocal announced
@@ -35,18 +43,20 @@ def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher], Outc
             latest = f", last return {training.episodes[-1].episodic_return:,.1f}" if training.episodes else ""
             update(training.learner.done, training.learner.total, f"{training.learner.unit}{latest}")
 
-        outcome = run(watch)
+        outcome = run(watch, lambda *state: second_bar()(*state))
     return _close(outcome)
 
 
 def _close(outcome: Outcome) -> int:
     folder, summary = outcome.folder, outcome.summary
     if summary is None:
-        print(f"Stopped, with a checkpoint. To go on:\n  {command_line('resume', folder)}")
+        print(f"Stopped, and nothing is lost. To go on:\n  {command_line('resume', folder)}")
         return 128 + (outcome.signal or 0)
     if summary["status"] == "failed":
         kept = "Its last good policy is" if (folder / POLICY).exists() else "It had no policy yet. Its settings are"
-        print(f"error: the run diverged: {summary['failure']}. {kept} in {folder}.", file=sys.stderr)
+        print(f"error: the run failed: {summary['failure']}. {kept} in {folder}.", file=sys.stderr)
+        if (folder / STEPS).exists() and "environment's" in summary["failure"]:
+            print(f"Once the environment is mended: {command_line('resume', folder)}", file=sys.stderr)
         return 1
     logs = summary.get("logs")
     data = f"{logs['rows']:,} logged rows" if logs else f"{summary['env_steps']:,} simulator steps"

@@ -1,6 +1,7 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -13,10 +14,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk where there is a place for it."""
     import numba
 
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:  # no folder that numba may write to
-        return numba.njit(function, **_OPTIONS)
+    from koopmanrl.core.kernel_cache import CheckedCache
+
+    compiled = numba.njit(function, **_OPTIONS)
+    with suppress(RuntimeError):  # no folder that numba may write to
+        compiled._cache = CheckedCache(function)  # noqa: SLF001  (what cache=True does, with numba's own class)
+    return compiled
 
 
 def lazy_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,6 +21,19 @@ class KoopmanWarning(UserWarning):
     """The result stands, but should be read with care."""
 
 
+_ITS_OWN = "This error came from the environment."
+
+
+def blame_the_environment(error: Exception) -> None:
+    """Commands then show its traceback, whatever its class."""
+    if not isinstance(error, InputError) and not is_the_environments(error):
+        error.add_note(_ITS_OWN)
+
+
+def is_the_environments(error: BaseException) -> bool:
+    return _ITS_OWN in getattr(error, "__notes__", ())
+
+
 _NOTED: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 
 

@@ -20,8 +20,19 @@ class AgentSettings:
     seed: int = setting(1, "fixes everything; -1 draws one (42 with torch_deterministic)", least=-1, most=MAX_SEED)
     system_seed: int | None = setting(None, "draws the linear system's A (auto: the seed)", least=0, most=MAX_SEED)
     total_timesteps: int = setting(
-        50_000, "logged steps; for an agent that learns in rounds, the cap on all simulator steps", least=1, most=10**9
+        50_000,
+        "the most steps to learn from; the published agents identify their tensor from more. See eval_episodes",
+        least=1,
+        most=10**9,
     )
+    eval_episodes: int | None = setting(
+        None,
+        "episodes that measure the final policy, and as many without control; with 0 there is no monitoring either "
+        "(auto: in proportion to the steps learnt from)",
+        least=0,
+        most=10**6,
+    )
+    screen_readings: bool = setting(True, "leave out an isolated observation or reward that is far beyond all others")
     exp_name: str | None = setting(None, "part of the run folder's name (auto: the algorithm)")
     threads: int = setting(1, "size of every numerical thread pool", least=1, most=256)
     cuda: bool = setting(False, "train the networks on the GPU; least squares stays on the CPU")

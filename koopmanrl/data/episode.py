@@ -1,50 +1,75 @@
 """Step-by-step interaction that can be saved in the middle of an episode."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.walk import BLIND_STEPS, lost
+
+
+class Step(NamedTuple):
+    x_next: Array
+    reward: float
+    terminated: bool
+    sound: bool  # or else a reading that was not finite has been replaced by the one before it
+    over: bool  # the next step begins an episode
+    whole: tuple[int, float] | None = None  # the length and the return of an episode that has run to its end
 
 
 class EpisodeStream:
-    """One episode after another.
-
-    An environment's state cannot be saved in general, so each reset seed is derived from the run's seed, and the
-    episode under way is stored as its actions and replayed.
-    """
+    """One episode after another. Each reset seed is derived from the run's seed."""
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
         self._simulator, self._seed, self._limit = simulator, seed, simulator.episode_steps
         self._begin(0)
 
     def _begin(self, number: int) -> None:
-        self._number, self._return = number, 0.0
-        self._actions: list[Array] = []
-        self.x = self._simulator.reset(draw_seed(stream(self._seed, "episode", number)))
+        self._number, self._length, self._return = number, 0, 0.0
+        self._x: Array | None = None
+        self._reward, self._blind = 0.0, 0  # the last sound reward, and the steps since
 
-    def step(self, u: Array) -> tuple[Array, float, bool, tuple[int, float] | None]:
-        """The next state, the reward, whether it terminated, and the episode's length and return if it ended."""
-        x_next, reward, terminated, truncated = self._simulator.step(u)
-        self._actions.append(u)
-        self._return += reward
-        self.x, ended = x_next, None
-        if terminated or truncated or len(self._actions) == self._limit:
-            ended = (len(self._actions), self._return)
+    @property
+    def x(self) -> Array:
+        if self._x is None:
+            self._x = self._simulator.start(draw_seed(stream(self._seed, "episode", self._number)))
+        return self._x
+
+    def step(self, u: Array) -> Step:
+        x, link, screen = self.x, self._simulator.link, self._simulator.screen
+        if (answer := link.step(u)) is None:
             self._begin(self._number + 1)
-        return x_next, reward, terminated, ended
+            return Step(x, 0.0, False, sound=False, over=True)
+        finite = bool(np.isfinite(answer.x_next).all() and np.isfinite(answer.reward))
+        sound, self._blind = finite and not self._blind, 0 if finite else self._blind + 1
+        screen.not_finite += not finite
+        if finite:
+            self._x, self._reward = answer.x_next, answer.reward
+        if link.live:
+            if self._blind == BLIND_STEPS:
+                raise lost()
+            screen.require_few(not finite, 1)
+        self._length, self._return = self._length + 1, self._return + self._reward
+        whole = answer.terminated or answer.truncated or self._length == self._limit
+        over = whole or self._blind == BLIND_STEPS
+        step = Step(
+            self.x, self._reward, answer.terminated, sound, over, (self._length, self._return) if whole else None
+        )
+        if over:
+            self._begin(self._number + 1)
+        return step
 
     def state(self) -> State:
-        return {"number": self._number, "actions": np.array(self._actions), "x": self.x}
+        progress = [self._length, self._return, self._reward, self._blind]
+        return {"number": self._number, "x": self._x, "progress": progress}
 
     def restore(self, state: State) -> None:
         self._begin(state["number"])
-        for u in state["actions"]:
-            self.step(u)
-        if not np.array_equal(self.x, state["x"]):
-            warn(
-                "replaying the interrupted episode led to another state, so this run will differ from an undisturbed "
-                "one. An environment repeats only if it draws all its randomness from self.np_random."
-            )
+        if "actions" in state:  # release 0.1.0 kept no journal, but the actions of the episode under way
+            for u in state["actions"]:
+                self.step(u)
+        else:
+            self._x, (self._length, self._return, self._reward, self._blind) = state["x"], state["progress"]

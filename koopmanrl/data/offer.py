@@ -91,5 +91,6 @@ class Priced(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         cost = finite_cost(self.cost, self._x, as_floats("the action", action).reshape(1, -1))
         observation, _, terminated, truncated, info = self.env.step(action)
-        self._x = self._row(observation)
+        if np.isfinite(x := self._row(observation)).all():  # or else the step that follows is left out anyway
+            self._x = x
         return observation, -cost.item(), terminated, truncated, info

@@ -1,8 +1,9 @@
 """Any Gymnasium environment with Boxes for spaces, as flat float64 arrays and whole paths."""
 
-import pickle
+import inspect
+import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -10,12 +11,16 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
 
 from koopmanrl.core.arrays import Array, as_floats, require_finite
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import DivergedError, InputError
 from koopmanrl.core.seeds import draw_seed, stream
+from koopmanrl.core.storage import State
 from koopmanrl.data.exploration import wandering
-from koopmanrl.data.observations import boxes, flattened, layout_of
+from koopmanrl.data.link import Answer, Link
+from koopmanrl.data.observations import boxes, layout_of
 from koopmanrl.data.offer import Offer
+from koopmanrl.data.screening import Screen
 from koopmanrl.data.transitions import Transitions
+from koopmanrl.data.walk import BLIND_STEPS, Walk, lost
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.base import System
 
@@ -24,6 +29,7 @@ Controller = Callable[[Array, int], Array]
 
 _TRANSPARENT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit)
 _LONGEST_PROBE, _USUAL_LIMIT = 5000, 1000  # steps, for an environment that declares no time limit
+_ALIKE = 10  # resets that all give the same state, after which no more are asked for
 
 
 class Simulator:
@@ -51,23 +57,34 @@ class Simulator:
         pristine = not self.wrapped and type(inner) in BENCHMARKS.values()
         self.system = inner if pristine and isinstance(inner, System) else None
         self.offer = _outermost_offer(env)
-        self.draws_noise = self.system is not None and self.system.noise_size > 0  # or has been seen to, in a step
-        self.steps_taken = 0  # through `step`
+        self.link, self.screen = Link(env, self._actions, self.state_size), Screen(self.state_size)
+        self.link.draws_noise = self.system is not None and self.system.noise_size > 0
+        self.wasted = 0  # steps that were taken to be learnt from, and have left no sound row
+        self.longest_probe = _LONGEST_PROBE
         self.probe: Transitions | None = None  # the episode that showed the time limit, where none is declared
+        self._limit = _time_limit(env)
 
-    @cached_property
+    @property
+    def draws_noise(self) -> bool:
+        """Whether its steps are known, or have been seen, to draw from its generator."""
+        return self.link.draws_noise
+
+    @property
     def episode_steps(self) -> int:
-        if limit := _time_limit(self.env):
-            return limit
-        rng = stream(0, "probe")
-        self.probe = self.path(self.following(wandering(_LONGEST_PROBE, self.action_size, rng)), _LONGEST_PROBE, rng)
-        if len(self.probe) == _LONGEST_PROBE and not self.ended:
+        self._limit = self._limit or self._probed_limit()
+        return self._limit
+
+    def _probed_limit(self) -> int:
+        rng, steps = stream(0, "probe"), min(self.longest_probe, _LONGEST_PROBE)
+        walk = self._unbroken(self.following(wandering(steps, self.action_size, rng)), steps, rng, count=True)
+        if not walk.ended:
             raise InputError(
-                f"the environment has no time limit, and its episode did not end within {_LONGEST_PROBE:,} steps. "
+                f"the environment has no time limit, and its episode did not end within {steps:,} steps. "
                 "Register it with max_episode_steps=N, or wrap it in gymnasium.wrappers.TimeLimit(env, N)."
             )
+        self.probe = self.keep(walk)
         # A termination says nothing of how long a better controller may go on.
-        return max(len(self.probe), _USUAL_LIMIT) if self.probe.terminated[-1] else len(self.probe)
+        return max(len(walk.steps), _USUAL_LIMIT) if walk.steps.terminated[-1] else len(walk.steps)
 
     def following(self, actions: Array, policy: Controller | None = None) -> Controller:
         """The actions (steps, m) in turn, in units of the half range, about the middle or about a policy's own."""
@@ -89,37 +106,26 @@ class Simulator:
             raise InputError(f"the environment's dt must be one positive number, not {dt!r}.")
         return float(dt)
 
-    def reset(self, seed: int, state: Array | None = None) -> Array:
-        observation, _ = (
-            self.env.reset(seed=seed) if state is None else self.env.reset(seed=seed, options={"state": state})
-        )
-        return self._observed(observation)
-
-    def step(self, u: Array) -> tuple[Array, float, bool, bool]:
-        """The next state, the reward, and whether the episode was terminated or truncated."""
-        action = u.astype(self._actions.dtype).reshape(self._actions.shape)
-        if len(outcome := self.env.step(action)) != 5:
-            raise InputError("the environment's step must return (observation, reward, terminated, truncated, info).")
-        observation, reward, terminated, truncated, _ = outcome
-        self.steps_taken += 1
-        reward = np.asarray(reward, np.float64).item()
-        require_finite("the environment's reward", reward)
-        return self._observed(observation), reward, bool(terminated), bool(truncated)
-
-    def _observed(self, observation: Any) -> Array:
-        if self.layout:
-            observation = flattened(observation, self.layout)
-        x = np.array(observation, np.float64).ravel()  # a copy: the environment may reuse its array
-        if len(x) != self.state_size:
-            raise InputError(f"the environment gave {len(x)} observations, but its space has {self.state_size}.")
-        require_finite("the environment's state", x)
+    def start(self, seed: int) -> Array:
+        """Reset until that gives a finite state."""
+        for attempt in itertools.count(1):
+            if np.isfinite(x := self.link.reset(seed + attempt - 1)).all():
+                break
+            self.screen.not_finite += 1
+            if attempt >= BLIND_STEPS and self.link.live:
+                raise DivergedError(f"the environment's state was not finite after each of {attempt} resets")
         return x
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
-        """First states of `count` episodes, none of which takes a step."""
+        """First states of `count` episodes, none of which takes a step. Any that is wild is left out."""
         if self.system is not None:
+            self.link.count(resets=count)
             return rng.uniform(self.system.start_low, self.system.start_high, (count, self.state_size))
-        return np.array([self.reset(draw_seed(rng)) for _ in range(count)])
+        x = np.empty((count, self.state_size))
+        for row in range(count):
+            alike = row >= _ALIKE and (x[:_ALIKE] == x[0]).all()
+            x[row] = x[0] if alike else self.start(draw_seed(rng))
+        return x[self.screen.states(x)]
 
     def random_paths(self, paths: int, steps: int, rng: np.random.Generator) -> Transitions:
         """`paths` × `steps` transitions under uniformly random actions."""
@@ -128,46 +134,80 @@ class Simulator:
         )
 
     def collect(self, controller: Controller, paths: int, steps: int, rng: np.random.Generator) -> Transitions:
-        """Exactly `paths` × `steps` transitions in paths of at most `steps`, more paths if some end early."""
+        """The sound rows of exactly `paths` × `steps` steps, in paths of at most `steps`: more, if some end early."""
         if self.system is not None:
-            return run_side_by_side(self.system, controller, self.starts(paths, rng), steps, rng)
+            return self.side_by_side(controller, self.starts(paths, rng), steps, rng)
         parts, left = [], paths * steps
-        while left:
-            parts.append(self.path(controller, min(steps, left), rng))
-            left -= len(parts[-1])
+        while left > 0:
+            walk = self.walk(controller, min(steps, left), rng)
+            parts.append(self.keep(walk))
+            left -= walk.asked
         return Transitions.join(parts)
 
-    def episodes(self, controller: Controller, count: int, rng: np.random.Generator) -> Transitions:
-        """`count` whole episodes."""
-        if self.system is not None:
-            return self.collect(controller, count, self.episode_steps, rng)
-        return Transitions.join([self.path(controller, self.episode_steps, rng) for _ in range(count)])
+    def keep(self, walk: Walk) -> Transitions:
+        """The rows to learn from."""
+        self.wasted += walk.asked - int(walk.sound.sum())
+        return walk.data
 
-    def path(
+    def episodes(self, controller: Controller, count: int, rng: np.random.Generator, steps: int = 0) -> Transitions:
+        """`count` whole episodes, or their first `steps`, to be looked at and not learnt from."""
+        steps = steps or self.episode_steps
+        if self.system is not None:
+            return self.collect(controller, count, steps, rng)
+        return Transitions.join([self._unbroken(controller, steps, rng).steps for _ in range(count)])
+
+    def side_by_side(self, controller: Controller, starts: Array, steps: int, rng: np.random.Generator) -> Transitions:
+        assert self.system is not None
+        self.link.count(steps=len(starts) * steps)
+        return run_side_by_side(self.system, controller, starts, steps, rng)
+
+    def _unbroken(self, controller: Controller, steps: int, rng: np.random.Generator, count: bool = False) -> Walk:
+        seed = draw_seed(rng)
+        while (walk := self._walk(controller, steps, seed, {})).broken:
+            self.wasted += walk.asked * count
+        return walk
+
+    def walk(
         self, controller: Controller, steps: int, rng: np.random.Generator, limits: Mapping[int, float] | None = None
-    ) -> Transitions:
-        """From a reset, for at most `steps`. Afterwards `ended` says whether the environment ended the episode.
+    ) -> Walk:
+        """From a reset, for at most `steps`.
 
         `limits` cuts it after any of those numbers of steps, if minus its return so far is not below that limit.
         """
-        x, rows, cost, limits = self.reset(draw_seed(rng)), [], 0.0, limits or {}
-        drawn = self._drawn()
+        return self._walk(controller, steps, draw_seed(rng), limits or {})
+
+    def _walk(self, controller: Controller, steps: int, seed: int, limits: Mapping[int, float]) -> Walk:
+        link, screen, bad = self.link, self.screen, self.screen.not_finite + self.screen.wild
+        x = start = self.start(seed)
+        answers, asked, cost, blind = list[Answer](), link.asked, 0.0, 0
         for step in range(steps):
             u = np.clip(controller(x[None], step)[0], self.low, self.high)
             require_finite("the policy's action", u)
-            u = u.astype(self._actions.dtype).astype(np.float64)  # what the environment really receives
-            x_next, reward, terminated, truncated = self.step(u)
-            rows.append((x, u, x_next, -reward, terminated, step == 0))
-            x, cost = x_next, cost - reward
-            self.ended = terminated or truncated
-            if self.ended or cost >= limits.get(step + 1, np.inf):
+            if (answer := link.step(u)) is None:
                 break
-        self.draws_noise |= self._drawn() != drawn
-        return Transitions(*(np.array(column) for column in zip(*rows, strict=True)))
+            answers.append(answer)
+            blind += 1
+            if math.isfinite(answer.reward) and np.isfinite(answer.x_next).all():
+                x, cost, blind = answer.x_next, cost - answer.reward, 0
+            if answer.terminated or answer.truncated or blind == BLIND_STEPS or cost >= limits.get(step + 1, np.inf):
+                break
+        link.look_for_noise()
+        if blind == BLIND_STEPS and link.live:
+            raise lost()
+        walk = Walk.of(
+            start, answers, self.action_size, link.asked - asked, answer is None or blind == BLIND_STEPS, screen
+        )
+        if link.live:
+            screen.require_few(screen.not_finite + screen.wild - bad, len(answers) + 1)
+        return walk
 
-    def _drawn(self) -> bytes:
-        """The state of the environment's own generator, whichever kind that is."""
-        return pickle.dumps(self.env.unwrapped.np_random)
+    def state(self) -> State:
+        return {"link": self.link.state(), "screen": self.screen.state(), "wasted": self.wasted}
+
+    def restore(self, state: State) -> None:
+        self.link.restore(state["link"])
+        self.screen.restore(state["screen"])
+        self.wasted = state["wasted"]
 
 
 def run_side_by_side(
@@ -203,9 +243,20 @@ def _may_alter(layer: gymnasium.Env) -> bool:
 def _outermost_offer(env: gymnasium.Env) -> Offer | None:
     layers = [*_wrappers(env), env.unwrapped]
     for depth, layer in enumerate(layers):
-        if callable(getattr(layer, "cost", None)):
+        if _takes_two(getattr(layer, "cost", None)):
             return Offer(layer, hidden=any(map(_may_alter, layers[:depth])))
     return None
+
+
+def _takes_two(function: Any) -> bool:
+    """An environment may have a `cost` of its own that is not a cost(x, u)."""
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function does not tell
+        pass
+    return True
 
 
 def _action_box(space: gymnasium.Space) -> gymnasium.spaces.Box:

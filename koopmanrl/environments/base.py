@@ -35,7 +35,10 @@ class System(gymnasium.Env[Array, Array]):
     action_weight: ClassVar[float] = 1.0
     noise_size: ClassVar[int] = 0
 
-    def __init__(self, dt: float = 0.01) -> None:
+    def __init__(self, dt: float = 0.01, render_mode: str | None = None) -> None:
+        if render_mode is not None:
+            # Libraries that ask for a mode on speculation try again without one after this error.
+            raise TypeError(f"{type(self).__name__} cannot render, so it takes no render_mode {render_mode!r}.")
         if not 0 < dt < np.inf:
             raise InputError(f"dt must be positive and finite, not {dt}.")
         self.dt = float(dt)

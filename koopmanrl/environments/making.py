@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from koopmanrl.core.errors import InputError, unknown
+from koopmanrl.core.errors import InputError, blame_the_environment, unknown
 from koopmanrl.environments import BENCHMARKS, LinearSystem
 
 
@@ -43,6 +43,9 @@ def make_env(env_id: str, system_seed: int = 1, dt: float | None = None) -> gymn
         return gymnasium.make(name, disable_env_checker=True, **arguments)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"cannot make the environment {env_id}: {error}") from None
+    except Exception as error:
+        blame_the_environment(error)
+        raise
 
 
 def _import_from_working_folder(module: str) -> None:

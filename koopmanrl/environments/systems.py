@@ -20,8 +20,8 @@ class LinearSystem(System):
     start_low, start_high = (-25.0, -25.0, -25.0), (25.0, 25.0, 25.0)
     action_bound = 10.0
 
-    def __init__(self, system_seed: int = 1) -> None:
-        super().__init__(dt=1.0)
+    def __init__(self, system_seed: int = 1, render_mode: str | None = None) -> None:
+        super().__init__(1.0, render_mode)
         if not isinstance(system_seed, int | np.integer) or not 0 <= system_seed < 2**32:
             raise InputError(f"system_seed must be a whole number from 0 to 2**32 - 1, not {system_seed!r}.")
         self.system_seed = int(system_seed)
@@ -65,8 +65,8 @@ class Lorenz(System):
     action_bound = 75.0
     action_weight = 0.001
 
-    def __init__(self, dt: float = 0.01) -> None:
-        super().__init__(dt)
+    def __init__(self, dt: float = 0.01, render_mode: str | None = None) -> None:
+        super().__init__(dt, render_mode)
         self.reference_point = np.array([math.sqrt(72), math.sqrt(72), 27.0])
 
     @staticmethod

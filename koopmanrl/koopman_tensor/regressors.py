@@ -12,6 +12,8 @@ from koopmanrl.core.errors import InputError, warn
 from koopmanrl.koopman_tensor.huber import huber_coefficients
 from koopmanrl.koopman_tensor.least_squares import RCOND, Factorisation, Problem, factorise, lapack_solve, solve
 
+_AGREEING = 1e-6  # of the largest prediction
+
 
 class Regression:
     """A problem with the columns of Z and Y scaled to unit RMS, reduced to |R·M − P| with RᵀR = ZᵀZ/N."""
@@ -145,6 +147,31 @@ def _huber(regression: Regression, _: None) -> Array:
     return least + to_solution @ huber_coefficients(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
+def _affine_form(fitted: Any, design: Array) -> tuple[Array, Array]:
+    """Slopes (features, outputs) and an intercept: the estimator's own, if they are what it predicts by."""
+    inner = getattr(fitted, "estimator_", fitted)
+    if not hasattr(inner, "coef_"):
+        raise InputError(f"regressor must be linear, but {type(fitted).__name__} has no coef_ once fitted.")
+    slopes, intercept = np.atleast_2d(inner.coef_).T, np.ravel(getattr(inner, "intercept_", 0.0))
+    if not hasattr(fitted, "predict"):
+        return slopes, intercept
+
+    def predict(rows: Array) -> Array:
+        return np.reshape(fitted.predict(rows), (len(rows), -1))
+
+    def agrees() -> bool:
+        return len(slopes) == size and np.abs(rows @ slopes + intercept - expected).max() <= allowed
+
+    rows, size = design[:: max(1, len(design) // 1000)], design.shape[1]
+    allowed = _AGREEING * np.abs(expected := predict(rows)).max()
+    if not agrees():
+        intercept = predict(np.zeros((1, size)))[0]
+        slopes = predict(np.eye(size)) - intercept
+    if not agrees():
+        raise InputError(f"regressor must be linear, but the predictions of {type(fitted).__name__} are not.")
+    return slopes, intercept
+
+
 def _estimator(regression: Regression, estimator: Any) -> Array:
     from sklearn.base import clone
 
@@ -155,13 +182,13 @@ def _estimator(regression: Regression, estimator: Any) -> Array:
         # One output at a time suits every linear regressor but the multi-task ones, which want a matrix.
         wants_matrix = type(estimator).__name__.startswith("MultiTask")
         fitted = clone(estimator).fit(design, targets if wants_matrix else targets[:, output])
-        fitted = getattr(fitted, "estimator_", fitted)
-        if not hasattr(fitted, "coef_"):
-            raise InputError(f"regressor must be linear, but {type(estimator).__name__} has no coef_ once fitted.")
+        slopes, intercept = _affine_form(fitted, design)
         outputs = slice(None) if wants_matrix else slice(output, output + 1)
-        solution[:, outputs] = np.atleast_2d(fitted.coef_).T
+        solution[:, outputs] = slopes
         if len(constant):
-            solution[constant[0], outputs] += np.ravel(getattr(fitted, "intercept_", 0.0)) / design[0, constant[0]]
+            solution[constant[0], outputs] += intercept / design[0, constant[0]]
+        elif np.abs(intercept).max() > _AGREEING * np.abs(targets).max():
+            warn(f"the intercept of {type(estimator).__name__} is lost, since the dictionaries have no constant.")
         if wants_matrix:
             break
     return solution

@@ -1,5 +1,6 @@
 """The cost of a deterministic policy, beside the references that exist for its system."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,8 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import DivergedError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.offer import UnpricedState
-from koopmanrl.data.simulator import Controller, Simulator, run_side_by_side
+from koopmanrl.data.screening import BadReadings
+from koopmanrl.data.simulator import Controller, Simulator
 from koopmanrl.environments import LinearSystem
 from koopmanrl.environments.references import benchmark_starts, shipped_costs
 from koopmanrl.policies.base import Policy
@@ -16,6 +18,9 @@ from koopmanrl.policies.linear import lqr_on_true_model
 
 _NOISY_REPEATS, _NOISE_SEED = 16, 8
 _EVALUATED_STEPS, _EPISODES = 5000, (5, 20)  # at the end of a run, so that long episodes do not take longer than it did
+_LEAST_ALLOWANCE = 600
+
+Progress = Callable[[int, int, str], None]  # steps taken, the most that will be, and a remark
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Evaluation:
     reference_cost: float | None = None
     cost_ratio: float | None = None
     mean_steps: float | None = None  # of an episode, where there is no reference
+    cut_at: int | None = None  # steps, where whole episodes would have been out of proportion
 
 
 def known_costs(simulator: Simulator) -> dict[str, float] | None:
@@ -45,18 +51,22 @@ def no_control(low: Array, high: Array) -> Controller:
     return lambda x, _: np.tile(action, (len(x), 1))
 
 
-def episode_costs(controller: Controller, simulator: Simulator, episodes: int, starts: Array | None = None) -> Array:
+def episode_costs(
+    controller: Controller, simulator: Simulator, episodes: int, starts: Array | None = None, steps: int = 0
+) -> Array:
     """The cost from each start: a benchmark's shipped ones or `starts`, else those of `episodes` seeded resets."""
     try:
         if (system := simulator.system) is None:
-            runs = (simulator.episodes(controller, 1, stream(0, "evaluation", i)) for i in range(episodes))
+            runs = (simulator.episodes(controller, 1, stream(0, "evaluation", i), steps) for i in range(episodes))
             return np.array([run.cost.sum() for run in runs])
         starts = benchmark_starts(system) if starts is None else starts
         repeated = np.repeat(starts, _NOISY_REPEATS if system.noise_size else 1, axis=0)
-        paths = run_side_by_side(
-            system, controller, repeated, simulator.episode_steps, np.random.default_rng(_NOISE_SEED)
+        paths = simulator.side_by_side(
+            controller, repeated, simulator.episode_steps, np.random.default_rng(_NOISE_SEED)
         )
         return paths.cost.reshape(len(repeated), -1).sum(axis=1).reshape(len(starts), -1).mean(axis=1)
+    except BadReadings:
+        raise
     except (DivergedError, UnpricedState):
         return np.full(episodes if starts is None else len(starts), np.inf)
 
@@ -65,16 +75,37 @@ def _mean(costs: Array) -> float | None:
     return float(costs.mean()) if np.isfinite(costs).all() else None
 
 
-def default_episodes(simulator: Simulator) -> int:
-    return int(np.clip(_EVALUATED_STEPS // simulator.episode_steps, *_EPISODES))
+def allowance(learnt_from: int) -> int:
+    """The steps that monitoring may take, and the evaluation of a policy, and that of no control."""
+    return max(learnt_from, _LEAST_ALLOWANCE)
 
 
-def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evaluation:
+def default_size(simulator: Simulator, learnt_from: int) -> tuple[int, int]:
+    """The episodes at the end of a run, and the steps at which they are cut, or 0."""
+    limit, allowed = simulator.episode_steps, allowance(learnt_from)
+    episodes = min(int(np.clip(_EVALUATED_STEPS // limit, *_EPISODES)), max(2, allowed // limit))
+    return episodes, allowed // 2 if limit > allowed and simulator.system is None else 0
+
+
+def evaluate(
+    policy: Policy, simulator: Simulator, episodes: int = 20, cut_at: int = 0, progress: Progress | None = None
+) -> Evaluation:
     from scipy.special import stdtrit
 
-    limit, before = simulator.episode_steps, simulator.steps_taken
-    costs = episode_costs(policy.controller(), simulator, episodes)
-    steps = (simulator.steps_taken - before) / len(costs) or limit
+    limit, before, begun = cut_at or simulator.episode_steps, simulator.link.asked, 0
+
+    def shown(controller: Controller, remark: str) -> Controller:
+        def act(x: Array, step: int) -> Array:
+            nonlocal begun
+            begun += step == 0
+            if progress and simulator.system is None:
+                progress(min((begun - 1) * limit + step + 1, 2 * episodes * limit), 2 * episodes * limit, remark)
+            return controller(x, step)
+
+        return act
+
+    costs = episode_costs(shown(policy.controller(), "steps, with the policy"), simulator, episodes, steps=cut_at)
+    steps = (simulator.link.asked - before) / len(costs) or limit
     mean, interval = _mean(costs), None
     if mean is not None and len(costs) > 1:
         half = float(stdtrit(len(costs) - 1, 0.975) * costs.std(ddof=1) / np.sqrt(len(costs)))
@@ -82,8 +113,9 @@ def evaluate(policy: Policy, simulator: Simulator, episodes: int = 20) -> Evalua
     if known := known_costs(simulator):
         references = (known["no_control"], known["lqr"], "best known", known["best_known"])
         return Evaluation(len(costs), mean, interval, *references, mean and mean / known["best_known"])
-    uncontrolled = _mean(episode_costs(no_control(simulator.low, simulator.high), simulator, episodes))
+    idle = shown(no_control(simulator.low, simulator.high), "steps, without control")
+    uncontrolled = _mean(episode_costs(idle, simulator, episodes, steps=cut_at))
     if not isinstance(simulator.system, LinearSystem):
-        return Evaluation(len(costs), mean, interval, uncontrolled, mean_steps=steps)
+        return Evaluation(len(costs), mean, interval, uncontrolled, mean_steps=steps, cut_at=cut_at or None)
     lqr = float(episode_costs(lqr_on_true_model(simulator).controller(), simulator, episodes).mean())
     return Evaluation(len(costs), mean, interval, uncontrolled, lqr, "LQR", lqr, mean and mean / lqr)

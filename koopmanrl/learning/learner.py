@@ -73,12 +73,16 @@ def log_episodes(simulator: Simulator, policy: Policy, seed: int, logged: int, t
 
     Nothing is learnt from them, so a benchmark's run side by side. One that would end after `total` is not logged.
     """
-    count = 1
-    if simulator.system is not None:
+    count, limit = 1, simulator.episode_steps
+    if simulator.system is None:
+        limit = min(limit, total - logged + 1)  # one step more tells a cut episode from a whole one
+    else:
         count = max(1, min(total - logged, _STEPS_SIDE_BY_SIDE) // simulator.episode_steps)
     controller = policy.controller(stream(seed, "logged actions", logged))
     episodes = []
-    for length, episodic_return in simulator.episodes(controller, count, stream(seed, "logged", logged)).episodes():
+    for length, episodic_return in simulator.episodes(
+        controller, count, stream(seed, "logged", logged), limit
+    ).episodes():
         logged += length
         if logged <= total:
             episodes.append(Episode(logged, episodic_return, length))

@@ -17,7 +17,7 @@ from koopmanrl.data.logs.settings import column_names
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
 from koopmanrl.learning.log_goal import LogGoal
-from koopmanrl.learning.settings import LogControlSettings, UserCode
+from koopmanrl.learning.settings import MOST_STARTS, LogControlSettings, UserCode
 from koopmanrl.learning.sources import Source
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.dead_time import moved_later
@@ -90,7 +90,10 @@ class LogSource(Source):
         if len(log.lengths) >= _MANY_EPISODES:
             age = rows - np.repeat(log.starts, log.lengths)[rows]
             rows = rows[age < history - 1 + _EARLY_ROWS]
-        chosen = stream(self._settings.seed, "starts").permutation(rows)[: max(1, self._settings.num_starts)]
+        count = self._settings.num_starts
+        chosen = stream(self._settings.seed, "starts").permutation(rows)[
+            : MOST_STARTS if count is None else max(1, count)
+        ]
         return delay_rows(log, np.sort(chosen), history)
 
     def _read_goal(self, state_names: tuple[str, ...], action_names: tuple[str, ...]) -> None:

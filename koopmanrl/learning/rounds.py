@@ -127,7 +127,7 @@ class RoundLearner(Learner):
         }
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = self.done == self.total or steps_before < self.env_steps < settings.total_timesteps
-        episodes = self._source.monitor(self._best, self.env_steps) if monitored else []
+        episodes = self._source.monitor(self._best, self.env_steps, self.done == self.total) if monitored else []
         losses |= {"model_error": world.model.error or 0.0, "predicted_cost": whole.cost}
         return Report(self.env_steps if self._source.counted else number, episodes, losses)
 
@@ -170,7 +170,7 @@ class RoundLearner(Learner):
         elif new := self._source.more_data(self._best, self.env_steps, number, self._accurate):
             old, self._data = self._data, Transitions.join([self._data, new])
             surprise = np.inf if _outruns(new, np.vstack([old.x_next, self._starts])) else self._error_on(new)
-        self.env_steps = len(self._data) if self._source.counted else 0
+        self.env_steps = self._source.steps(self._data)
         return surprise
 
     def _error_on(self, new: Transitions) -> float:

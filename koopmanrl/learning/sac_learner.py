@@ -70,12 +70,13 @@ class SacLearner(Learner):
             x, learning = self._episodes.x, step >= settings.learning_starts
             u = self._actor.action(x, rng) if learning else rng.uniform(simulator.low, simulator.high)
             require_finite("the actor's action", u)
-            x_next, reward, terminated, ended = self._episodes.step(u)
-            self._replay.add(x, u, reward, terminated, *self._value_inputs(x, u, x_next))
+            x_next, reward, terminated, sound, _, whole = self._episodes.step(u)
+            if sound:
+                self._replay.add(x, u, reward, terminated, *self._value_inputs(x, u, x_next))
             self.done, self.env_steps = self.done + 1, self.env_steps + 1
-            if ended:
-                report.episodes.append(Episode(self.done, ended[1], ended[0]))
-            if learning:
+            if whole:
+                report.episodes.append(Episode(self.done, whole[1], whole[0]))
+            if learning and sound:
                 actor_updates = 0 if step % settings.policy_frequency else settings.policy_frequency
                 noise = rng.standard_normal(
                     (1 + 2 * actor_updates, settings.batch_size, len(u)), self._model.target.dtype

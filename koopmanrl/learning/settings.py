@@ -35,6 +35,7 @@ class TensorSettings:
     lstsq_driver: str = setting("gelsd", "LAPACK's least-squares driver", choices=DRIVERS)
 
 
+MOST_STARTS = 1000  # unless more are asked for
 _IMAGINED = ("critic or backup", "imagined")
 
 
@@ -47,8 +48,12 @@ class ImaginationSettings(TensorSettings):
     tolerance: float = setting(
         1e-4, "stop once a round gains less than this share of the cost", least=0, only=_IMAGINED
     )
-    num_starts: int = setting(
-        1000, "resets, with no step, that show where episodes begin", least=0, most=10**5, only=_IMAGINED
+    num_starts: int | None = setting(
+        MOST_STARTS,
+        "resets, with no step, that show where episodes begin (auto: in proportion to the steps)",
+        least=0,
+        most=10**5,
+        only=_IMAGINED,
     )
     scale_states: bool = setting(True, "centre states on the cheapest one, and scale them", only=_IMAGINED)
     on_policy_data: bool = setting(True, "refit the tensor on the policy's own paths", only=_IMAGINED)

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import DivergedError, InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
+from koopmanrl.data.offer import UnpricedState
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Dictionary
+from koopmanrl.learning.evaluation import allowance
 from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, model_settings
 from koopmanrl.learning.learner import Episode
 from koopmanrl.learning.outgrowing import beyond_a_fitted_cost, stays_far_from_the_goal
-from koopmanrl.learning.settings import RoundSettings
+from koopmanrl.learning.settings import MOST_STARTS, RoundSettings
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.model import Model
@@ -32,11 +34,21 @@ _LONGEST_PATH = 250  # a policy that has come to rest shows nothing new
 _EXPLORATION = (0.05, 0.25)  # of the actions' range: the least and the greatest amplitude of the noise on a path
 _FAILED = 0.1  # of a step: a model with a larger error has failed, unless that is noise
 _WORTH_TRIALS = 500  # steps that must be left for them
+_STARTS = 200
 _REACH = 16  # states dearer than so many times the dearest start are left out of the fit
 
 
 class Outgrown(Exception):
     """The task needs more than fixed features and a policy that the model chooses. The message says why."""
+
+
+def extra_resets(settings: RoundSettings, simulator: Simulator, by_trials: bool = False) -> int:
+    """Those that only show where episodes begin. A benchmark's cost nothing."""
+    if settings.num_starts is not None:
+        return settings.num_starts
+    return (
+        MOST_STARTS if simulator.system else min(settings.total_timesteps // 10, MOST_STARTS if by_trials else _STARTS)
+    )
 
 
 class Source(ABC):
@@ -74,7 +86,11 @@ class Source(ABC):
         """Whether the model's error may be noise."""
         return model.noise is not None
 
-    def monitor(self, policy: Policy, step: int) -> list[Episode]:
+    def steps(self, data: Transitions) -> int:
+        """The simulator steps that went into all this data."""
+        return 0
+
+    def monitor(self, policy: Policy, step: int, last: bool) -> list[Episode]:
         return []
 
     def stored(self, model: Model) -> Model | None:
@@ -103,6 +119,7 @@ class SimulatorSource(Source):
     def __init__(self, settings: RoundSettings, simulator: Simulator, dictionary: Dictionary | None) -> None:
         self._settings, self._simulator, self._dictionary = settings, simulator, dictionary
         self.low, self.high, self.episode_steps = simulator.low, simulator.high, simulator.episode_steps
+        self._resets, self._monitored = extra_resets(settings, simulator), 0
         self._steps = min(settings.num_steps_per_path, settings.total_timesteps)
         self._paths = min(settings.num_paths, settings.total_timesteps // self._steps)
         transitions = self._paths * self._steps
@@ -115,11 +132,15 @@ class SimulatorSource(Source):
 
     def first_data(self) -> tuple[Transitions, Array]:
         seed, simulator = self._settings.seed, self._simulator
-        data = simulator.random_paths(self._paths, self._steps, stream(seed, "identification"))
-        if simulator.probe:
-            data = Transitions.join([data, simulator.probe])
-        resets = simulator.starts(self._settings.num_starts, stream(seed, "starts"))
-        return data, np.vstack([data.x[data.first], resets.reshape(-1, simulator.state_size)])
+        parts = [simulator.probe] if simulator.probe else []
+        left = self._settings.total_timesteps - sum(map(len, parts)) - simulator.wasted
+        if paths := max(0, min(self._paths, left // self._steps)):
+            parts.insert(0, simulator.random_paths(paths, self._steps, stream(seed, "identification")))
+        data = Transitions.join(parts)
+        return data, np.vstack([data.x[data.first], simulator.starts(self._resets, stream(seed, "starts"))])
+
+    def steps(self, data: Transitions) -> int:
+        return len(data) + self._simulator.wasted
 
     def more_data(self, policy: Policy, used: int, number: int, accurate: bool) -> Transitions | None:
         settings, simulator, rng = self._settings, self._simulator, stream(self._settings.seed, "collection", number)
@@ -183,19 +204,26 @@ class SimulatorSource(Source):
         free = data[off_the_walls(data.x_next, limits)]
         return fit_model(free, model_settings(self._settings, history=1, horizon=1), previous, hints)
 
-    def monitor(self, policy: Policy, step: int) -> list[Episode]:
+    def monitor(self, policy: Policy, step: int, last: bool) -> list[Episode]:
         """One episode of the deterministic policy, always from the same start. Nothing is learnt or chosen from it."""
-        run = self._simulator.episodes(policy.controller(), 1, stream(self._settings.seed, "monitoring"))
+        simulator, needed = self._simulator, self.episode_steps + (0 if last else self._monitored)
+        if self._settings.eval_episodes == 0 or (simulator.system is None and needed > allowance(step)):
+            return []
+        try:
+            run = simulator.episodes(policy.controller(), 1, stream(self._settings.seed, "monitoring"))
+        except (DivergedError, UnpricedState):  # the final evaluation says so, if it lasts
+            return []
+        self._monitored += len(run)
         return [Episode(step, episodic_return, length) for length, episodic_return in run.episodes()]
 
     def review(self, world: World, act: Act) -> None:
         warn_if_poor(world.task.cost)
 
     def facts(self) -> dict[str, Any]:
-        return {"extra_resets": self._settings.num_starts}
+        return {"extra_resets": self._resets}
 
     def state(self) -> State:
-        return {"draws_noise": self._simulator.draws_noise}
+        return {"monitored": self._monitored}
 
     def restore(self, state: State) -> None:
-        self._simulator.draws_noise |= state.get("draws_noise", False)
+        self._monitored = state.get("monitored", 0)

@@ -52,6 +52,7 @@ class SimulatorMpc(Learner):
             "total_timesteps",
             "num_rounds",
             "num_starts",
+            "eval_episodes",
             *(field.name for field in fields(TensorSettings)),
         )
         rounds = RoundSettings(**{name: getattr(settings, name) for name in shared}, prune_terms=True)
@@ -79,9 +80,9 @@ class SimulatorMpc(Learner):
         units = state_units(task, data, scaled=True)
         model = self._model = source.fit(data, units, self._model)
         accurate = max(model.error or 0.0, task.cost.error) < ACCURATE
-        last = (accurate and self._accurate) or len(self._data) >= self._settings.total_timesteps
+        last = (accurate and self._accurate) or source.steps(self._data) >= self._settings.total_timesteps
         self.done, self._accurate = self.total if last else self.done + 1, accurate
-        self.env_steps, self.tensor = len(self._data), model.tensor
+        self.env_steps, self.tensor = source.steps(self._data), model.tensor
 
         world = World(model, task, data, units, _DISCOUNT, "float64")
         policy = self._policy = self._best(world, data, final=self.done == self.total)
@@ -90,7 +91,7 @@ class SimulatorMpc(Learner):
         self._facts = {"model": about, "cost": task.cost.describe(), "mpc": plan, **source.facts()}
         if self.done == self.total:
             warn_if_poor(task.cost)
-        episodes = source.monitor(policy, self.env_steps) if self.env_steps > before else []
+        episodes = source.monitor(policy, self.env_steps, self.done == self.total) if self.env_steps > before else []
         return Report(self.env_steps, episodes, {"model_error": model.error or 0.0})
 
     def _best(self, world: World, data: Transitions, final: bool) -> PredictivePolicy:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from koopmanrl.core.arrays import Array, as_floats
+from koopmanrl.core.arrays import Array, as_floats, require_finite
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.linearising import differentiate, half_hessian, riccati
 from koopmanrl.core.storage import State
@@ -72,11 +72,14 @@ def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | No
 def _true_step(simulator: Simulator, x: Array, u: Array) -> tuple[Array, float]:
     if simulator.system is not None:
         return simulator.system.dynamics(x, u), float(simulator.system.cost(x, u))
-    # The same seed each time, so that noise cancels in the differences.
-    if not np.allclose(simulator.reset(0, x), x, rtol=1e-6, atol=1e-9):
-        raise InputError(
-            "LQR needs the true model: the environment must start where it is told, by reset(options={'state': x}). "
-            "SKVI and SAKC learn from data and need no such thing."
-        )
-    x_next, reward, _, _ = simulator.step(u)
-    return x_next, -reward
+    answer = None
+    while answer is None:
+        # The same seed each time, so that noise cancels in the differences.
+        if not np.allclose(simulator.link.reset(0, x), x, rtol=1e-6, atol=1e-9):
+            raise InputError(
+                "LQR needs the true model: the environment must start where it is told, by "
+                "reset(options={'state': x}). SKVI and SAKC learn from data and need no such thing."
+            )
+        answer = simulator.link.step(u)
+    require_finite("the environment's state or reward", answer.x_next, answer.reward)
+    return answer.x_next, -answer.reward

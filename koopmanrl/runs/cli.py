@@ -1,16 +1,22 @@
 """What all commands share: flags from settings classes, and errors as one message and an exit status."""
 
 import argparse
+import errno
+import io
 import os
 import re
 import shlex
+import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any, NoReturn, TextIO, TypeVar
 
-from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning, unknown
+from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning, is_the_environments, unknown
 from koopmanrl.core.fields import checked, fields_of
+from koopmanrl.core.signals import Stopped, unwinding
 
 T = TypeVar("T")
 
@@ -69,7 +75,7 @@ def settings_from(settings_class: Callable[..., T], values: Mapping[str, Any]) -
 
 def command_line(*words: object) -> str:
     """A command as this user would type it."""
-    return shlex.join([*shlex.split(os.environ.get("KOOPMANRL_COMMAND", "koopmanrl")), *map(str, words)])
+    return shlex.join([os.environ.get("KOOPMANRL_COMMAND", "koopmanrl"), *map(str, words)])
 
 
 def note_driver(driver: str) -> None:
@@ -95,16 +101,47 @@ def run_command(main: Callable[[list[str]], int | None], argv: list[str]) -> int
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace", line_buffering=True)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show_plainly
-            return main(argv) or 0
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (InputError, DivergedError, OSError, MemoryError) as error:
-        print(f"error: {error or 'out of memory'}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    with redirect_stdout(_Forgiving(sys.stdout)), redirect_stderr(_Forgiving(sys.stderr)):
+        try:
+            with warnings.catch_warnings(), unwinding():
+                warnings.showwarning = show_plainly
+                return main(argv) or 0
+        except (KeyboardInterrupt, Stopped) as stop:
+            print("interrupted", file=sys.stderr)
+            return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
+        except Exception as error:
+            return _reported(error)
+
+
+def _reported(error: Exception) -> int:
+    of_a_file = isinstance(error, OSError) and error.filename is not None
+    if is_the_environments(error) or not (of_a_file or isinstance(error, InputError | DivergedError | MemoryError)):
+        traceback.print_exception(error)
+        return 1
+    print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+    return 2 if isinstance(error, InputError) else 1
+
+
+class _Forgiving:
+    """A stream whose reader may go away, as under `| head` or when a terminal is closed. The work goes on."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str, /) -> int:
+        self._try(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try(self._stream.flush)
+
+    def _try(self, method: Callable[..., object], *arguments: str) -> None:
+        try:
+            method(*arguments)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO, errno.EINVAL):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())

@@ -1,6 +1,5 @@
 """Threads and CUDA for the length of a run. torch is imported only when a flag concerns it."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -16,7 +15,7 @@ def numerical_state(settings: AgentSettings) -> Iterator[None]:
     with ExitStack() as stack:
         if settings.torch_deterministic:
             stack.enter_context(environment(CUBLAS_WORKSPACE_CONFIG=":4096:8"))  # read when CUDA starts
-        if settings.cuda or settings.torch_deterministic or "torch" in sys.modules:
+        if settings.cuda or settings.torch_deterministic:
             stack.enter_context(_torch_state(settings))
         stack.enter_context(threads(settings.threads))
         # Learners check their own numbers, and say which diverged.
@@ -32,13 +31,19 @@ def _torch_state(settings: AgentSettings) -> Iterator[None]:
         raise InputError(f"--cuda needs a GPU, and torch {torch.__version__} finds none. Leave it out to use the CPU.")
     cudnn = torch.backends.cudnn
 
-    def apply(benchmark: bool, deterministic: bool, algorithms: bool) -> None:
+    def apply(benchmark: bool, deterministic: bool, algorithms: tuple[bool, bool]) -> None:
         cudnn.benchmark, cudnn.deterministic = benchmark, deterministic
-        if algorithms != torch.are_deterministic_algorithms_enabled():  # the call costs seconds of imports
-            torch.use_deterministic_algorithms(algorithms)
+        if algorithms != enforced():  # the call costs seconds of imports
+            torch.use_deterministic_algorithms(algorithms[0], warn_only=algorithms[1])
 
-    before = (cudnn.benchmark, cudnn.deterministic, torch.are_deterministic_algorithms_enabled())
-    apply(not settings.torch_deterministic, settings.torch_deterministic, settings.torch_deterministic)
+    def enforced() -> tuple[bool, bool]:
+        return torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+
+    before = (cudnn.benchmark, cudnn.deterministic, enforced())
+    if settings.torch_deterministic:
+        apply(False, True, (True, False))
+    elif not (cudnn.deterministic or enforced()[0]):  # a caller's wish for determinism stands
+        cudnn.benchmark = True
     try:
         yield
     finally:

@@ -33,9 +33,11 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
     # A regulator of many states is linear on purpose, and need hold only near its target.
     if (model := summary.get("model")) and (summary.get("by_trials") or not summary.get("trial")):
         yield from _of_the_model(model, data, by_trials=bool(summary.get("by_trials")))
+    evaluation = summary["evaluation"]
     if data is not None and limit is not None:
-        yield from _of_the_policy(policy, data, summary["evaluation"]["mean_steps"] or limit, limit)
-    if evaluation := summary["evaluation"]:
+        steps = evaluation and not evaluation["cut_at"] and evaluation["mean_steps"]
+        yield from _of_the_policy(policy, data, steps or limit, limit)
+    if evaluation:
         yield from _of_the_cost(evaluation, summary.get("predicted_cost"), summary.get("trial"))
 
 
@@ -100,7 +102,7 @@ def _of_the_cost(evaluation: dict[str, Any], predicted: float | None, trial: dic
             f"this policy does {verdict} no control: it costs {cost:.4g} against {idle:.4g}. Unless there is nothing "
             f"to gain, it had too few steps or found a poor local optimum. {_MORE}"
         )
-    if (expected := trial["cost"] if trial else predicted) is None:
+    if (expected := trial["cost"] if trial else predicted) is None or evaluation["cut_at"]:
         return
     low, high = evaluation["interval"] or (cost, cost)
     gap = max(low - expected, 0 if trial else expected - high)

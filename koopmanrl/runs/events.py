@@ -14,15 +14,15 @@ from koopmanrl.learning.learner import Report
 class EventLog:
     """One file for each sitting of a run."""
 
-    def __init__(self, folder: Path, resumed_after: int | None = None) -> None:
+    def __init__(self, folder: Path, after: int) -> None:
+        self.step = after  # the last that has been logged
         sitting = len(list(folder.glob("events.out.tfevents.*")))
         self._writer = RecordWriter(
             (folder / f"events.out.tfevents.{int(time.time())}.{sitting:03}.{os.getpid()}").open("xb")
         )
         self._write(Event(file_version="brain.Event:2"))
         # At a second start, TensorBoard drops what was logged after the checkpoint and will be logged again.
-        step = 0 if resumed_after is None else resumed_after + 1
-        self._write(Event(step=step, session_log=SessionLog(status=SessionLog.START)))
+        self._write(Event(step=after + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def _write(self, event: Event) -> None:
         event.wall_time = time.time()
@@ -36,8 +36,10 @@ class EventLog:
         for step, value, length in report.episodes:
             charts = {"episodic_return": value, "episodic_length": length, "SPS": step / seconds}
             self._scalars(step, {f"charts/{name}": number for name, number in charts.items()})
+        # Rounds that take no new steps would be drawn over one another, so each moves on by one.
+        self.step = max(report.step, self.step + bool(report.losses))
         if report.losses:
-            self._scalars(report.step, {f"losses/{name}": loss for name, loss in report.losses.items()})
+            self._scalars(self.step, {f"losses/{name}": loss for name, loss in report.losses.items()})
         self._writer.flush()
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from koopmanrl.core.storage import check_version
 
 CONFIG, RETURNS, SUMMARY = "config.json", "returns.csv", "summary.json"
 POLICY, TENSOR, CHECKPOINT, MODEL = (f"{name}.safetensors" for name in ("policy", "tensor", "checkpoint", "model"))
+STEPS, LOGS = "steps.bin", "logs.json"
 _LOCK = ".lock"
 
 
@@ -30,7 +31,7 @@ def require_free(path: PathLike) -> None:
     if not existing.is_dir():
         raise InputError(f"cannot make the folder {path}: {existing} is a file.")
     if existing == path and any(not _is_scratch(entry) for entry in path.iterdir()):
-        hint = f", or go on with that run: koopmanrl resume {path}" if (path / CHECKPOINT).exists() else ""
+        hint = f", or go on with that run: koopmanrl resume {path}" if (path / CONFIG).exists() else ""
         raise InputError(f"{path} is not empty, and nothing is written over. Choose another folder{hint}.")
 
 
@@ -38,11 +39,15 @@ def _is_scratch(path: Path) -> bool:
     return path.name == _LOCK or (path.name.startswith(".") and path.suffix == ".partial")
 
 
+def default_parent(algorithm: str) -> Path:
+    return Path("runs") / algorithm.upper()
+
+
 def new_folder(algorithm: str, settings: AgentSettings, source: str) -> Path:
     """runs/<ALGORITHM>/<source>__<exp_name>__<seed>__<time>, with a number added if that is taken."""
     parts = (source.rpartition(":")[2], settings.exp_name, settings.seed, time.strftime("%Y%m%d-%H%M%S"))
     name = "__".join(re.sub(r"[^\w.+-]+", "-", str(part))[:50] for part in parts)
-    parent = make_folder(Path("runs") / algorithm.upper())
+    parent = make_folder(default_parent(algorithm))
     for attempt in itertools.count(1):
         try:
             (path := parent / (name if attempt == 1 else f"{name}-{attempt}")).mkdir()
@@ -91,7 +96,20 @@ def stored_summary(folder: PathLike) -> dict[str, Any] | None:
     if summary.get("status") not in ("finished", "failed"):
         raise InputError(f"{path} was not written by a koopmanrl run: it has no status.")
     check_version(path, summary.get("format_version"))
-    return summary
+    return _Summary(summary, path)
+
+
+class _Summary(dict[str, Any]):
+    """Whatever is asked of it and is not there, at any depth, is reported as damage to the file."""
+
+    def __init__(self, content: dict[str, Any], path: Path) -> None:
+        super().__init__(
+            {key: _Summary(value, path) if isinstance(value, dict) else value for key, value in content.items()}
+        )
+        self._path = path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise InputError(f"{self._path} lacks {key!r}. Delete it, and `koopmanrl resume` writes it again.")
 
 
 def stored_returns(folder: PathLike) -> Array:

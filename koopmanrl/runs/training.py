@@ -6,10 +6,11 @@ import copy
 import dataclasses
 import platform
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -21,11 +22,12 @@ from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, State
 from koopmanrl.core.version import VERSION
 from koopmanrl.data.offer import Priced
+from koopmanrl.data.screening import BadReadings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
-from koopmanrl.learning.evaluation import default_episodes, evaluate
+from koopmanrl.learning.evaluation import Progress, default_size, evaluate
 from koopmanrl.learning.learner import Episode, Report
 from koopmanrl.learning.settings import TensorSettings, UserCode
 from koopmanrl.policies.base import Policy
@@ -55,6 +57,8 @@ class Training:
         self.warnings: list[str] = []
         with noting(self.warnings):
             self.learner = agent.build(settings, simulator, code)
+            # Finding it may take an episode, and every sitting must ask the journal for that first.
+            self._limit = simulator.episode_steps if simulator else None
         self.episodes: list[Episode] = []
         self.policy: Policy | None = None
         self.failure: str | None = None
@@ -82,12 +86,26 @@ class Training:
                     self.policy.observation_shape = shape
             yield report
 
-    def summary(self) -> dict[str, Any]:
-        """Evaluates the policy, if the run went well, and warns of any sign that it has failed."""
-        evaluation = None
-        if self.policy is not None and self.simulator is not None and not self.failure:
-            evaluation = dataclasses.asdict(evaluate(self.policy, self.simulator, default_episodes(self.simulator)))
+    def _evaluation(self, progress: Progress | None) -> dict[str, Any] | None:
+        simulator, episodes = self.simulator, self.settings.eval_episodes
+        if self.policy is None or simulator is None or self.failure or episodes == 0:
+            return None
+        size = (episodes, 0) if episodes else default_size(simulator, self.learner.env_steps or self.learner.total)
+        try:
+            return dataclasses.asdict(evaluate(self.policy, simulator, *size, progress))
+        except BadReadings as error:
+            warn(f"the policy could not be evaluated: {error}.")
+            return None
+        finally:
             self.policy.reset()
+
+    def summary(self, progress: Progress | None = None) -> dict[str, Any]:
+        """Evaluates the policy, if the run went well, and warns of any sign that it has failed."""
+        simulator = self.simulator
+        with noting(self.warnings):
+            evaluation = self._evaluation(progress)
+            if simulator and (remark := simulator.screen.remark()):
+                warn(remark)
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
         summary = {
             "format_version": FORMAT_VERSION,
@@ -98,6 +116,9 @@ class Training:
             "env_id": self.settings.source,
             "seed": self.settings.seed,
             "env_steps": self.learner.env_steps,
+            "all_steps": simulator.link.steps if simulator else 0,
+            "all_resets": simulator.link.resets if simulator else 0,
+            "bad_readings": simulator.screen.not_finite + simulator.screen.wild if simulator else 0,
             "episodes": len(self.episodes),
             **(self.learner.facts() if self.policy is not None else {}),
             "evaluation": evaluation,
@@ -105,9 +126,8 @@ class Training:
             "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
         }
         if self.policy is not None and not self.failure:
-            data, limit = self.learner.seen_data(), self.simulator.episode_steps if self.simulator else None
             with noting(self.warnings):
-                for message in diagnose(summary, self.policy, data, limit):
+                for message in diagnose(summary, self.policy, self.learner.seen_data(), self._limit):
                     warn(message)
         return summary | {"warnings": list(self.warnings)}
 
@@ -116,6 +136,7 @@ class Training:
         episodes = np.array(self.episodes, np.float64).reshape(-1, 3)
         return {
             "learner": self.learner.state(),
+            "simulator": self.simulator and self.simulator.state(),
             "episodes": episodes,
             "policy": self.policy.to_state(),
             "seconds": self.seconds,
@@ -123,7 +144,11 @@ class Training:
         }
 
     def restore(self, state: State) -> None:
+        if self.simulator and "simulator" in state:
+            self.simulator.restore(state["simulator"])
         self.learner.restore(state["learner"])
+        if self.simulator and "simulator" not in state:  # release 0.1.0 counted only the steps that it learnt from
+            self.simulator.link.count(steps=self.learner.env_steps)
         self.episodes = [Episode(int(step), value, int(length)) for step, value, length in state["episodes"].tolist()]
         self.policy = policy_from_state(state["policy"])
         self._started -= state["seconds"]
@@ -140,9 +165,14 @@ def simulator_for(settings: AgentSettings) -> Iterator[Simulator]:
 
 @contextmanager
 def prepared(
-    agent: Agent, settings: AgentSettings, env: gymnasium.Env | None = None, code: UserCode | None = None
+    agent: Agent,
+    settings: AgentSettings,
+    env: gymnasium.Env | None = None,
+    code: UserCode | None = None,
+    journal: Path | None = None,
+    signals: Sequence[int] = (),
 ) -> Iterator[Training]:
-    """A training that is ready to run, on `env` or on what the settings name."""
+    """A training that is ready to run, on `env` or on what the settings name. It stops once there are `signals`."""
     if settings.logs and env is not None:
         raise InputError("give an environment or data, not both.")
     with numerical_state(settings), ExitStack() as stack:
@@ -151,6 +181,11 @@ def prepared(
             simulator = stack.enter_context(simulator_for(settings)) if env is None else Simulator(env)
             if code and code.cost:
                 simulator = Simulator(Priced(simulator.env, code.cost))
+            simulator.link.signals, simulator.screen.finds_wild = signals, settings.screen_readings
+            if settings.eval_episodes == 0:
+                simulator.link.may_repeat, simulator.longest_probe = False, settings.total_timesteps
+            if journal:
+                stack.enter_context(closing(simulator.link.write_to(journal)))
         yield Training(agent, settings, simulator, code)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.data.exploration import coloured, wandering
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
@@ -19,7 +20,7 @@ class Experience:
     """All that a run has seen. `data.cost` is what the agent minimises: the offered cost, or minus the reward."""
 
     def __init__(self, simulator: Simulator, budget: int, data: Transitions | None, starts: Array) -> None:
-        self.simulator, self.budget, self.starts = simulator, budget, starts
+        self.simulator, self.budget, self.known_starts = simulator, budget, starts
         self._parts = [] if data is None else [data]
 
     @property
@@ -29,19 +30,38 @@ class Experience:
         return self._parts[0]
 
     @property
+    def starts(self) -> Array:
+        """Where no reset was spent on them, they are those of the paths."""
+        return self.known_starts if len(self.known_starts) else self.data.x[self.data.first]
+
+    def add_starts(self, count: int, seed: int, taken: int = 0) -> None:
+        """Reset until there have been `count` resets."""
+        if count > taken:
+            rng = stream(seed, "starts")
+            for _ in range(taken):
+                draw_seed(rng)
+            self.known_starts = np.vstack([self.known_starts, self.simulator.starts(count - taken, rng)])
+
+    @property
     def used(self) -> int:
         return sum(map(len, self._parts))
 
     @property
+    def spent(self) -> int:
+        """The rows that are used, and the steps that gave none."""
+        return self.used + self.simulator.wasted
+
+    @property
     def left(self) -> int:
-        return max(0, self.budget - self.used)
+        return max(0, self.budget - self.spent)
 
     def wander(self, until: int, path_steps: int, rng: np.random.Generator) -> None:
         """Take random actions, until so many steps have been used."""
         simulator = self.simulator
-        while (left := min(until, self.budget) - self.used) > 0:
+        while (left := min(until - self.used, self.left)) > 0:
             steps = min(left, path_steps, simulator.episode_steps)
-            self.add(simulator.path(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng))
+            controller = simulator.following(wandering(steps, simulator.action_size, rng))
+            self.add(simulator.keep(simulator.walk(controller, steps, rng)))
 
     def follow(
         self,
@@ -55,16 +75,17 @@ class Experience:
         """One path with this much noise, over the actions' half range, and whether it is a whole episode.
 
         Each draw of the noise is held for `hold` steps. The path's costs are minus the rewards, and so are
-        the `limits` of `Simulator.path`.
+        the `limits` of `Simulator.walk`.
         """
         simulator, steps = self.simulator, min(steps, self.left, self.simulator.episode_steps)
         actions = noise * coloured(steps, simulator.action_size, _MEMORY, rng, hold)
-        path = simulator.path(simulator.following(actions, policy.controller()), steps, rng, limits)
-        self.add(path)
-        return path, simulator.ended or len(path) == simulator.episode_steps
+        walk = simulator.walk(simulator.following(actions, policy.controller()), steps, rng, limits)
+        self.add(simulator.keep(walk))
+        return walk.steps, bool(walk.sound.any()) and (walk.ended or len(walk.steps) == simulator.episode_steps)
 
     def add(self, path: Transitions) -> None:
-        self._parts.append(replace(path, cost=offered_costs(self.simulator, path)))
+        if len(path):
+            self._parts.append(replace(path, cost=offered_costs(self.simulator, path)))
 
     def since(self, used: int) -> Transitions:
         return self.data[used:]

@@ -136,8 +136,8 @@ class TrialLearner(Learner):
         self._facts["cost"] = {"source": OFFERED if offered else "rewards", **(_AS_GIVEN if given else form)}
         # What is left may be too little for a whole episode, and then nothing more could be chosen.
         over = self._contest.champion is not None and experience.left < self._contest.about["episode_steps"]
-        self.env_steps = experience.used
-        self.done = self.total if over else self.env_steps
+        self.env_steps = experience.spent
+        self.done = self.total if over else min(self.env_steps, self.total)
         losses = {"model_error": self._facts["model"]["relative_error"], "predicted_cost": predicted[kind].mean()}
         return Report(self.env_steps, trial.episodes, losses)
 

@@ -76,7 +76,7 @@ class ManyStateLearner(Learner):
             self._explore(policy, min(fitted + share - experience.used, experience.left), rng)
 
         self.done = self.total if (accurate and self.done > 0) or not experience.left else self.done + 1
-        self.env_steps = experience.used
+        self.env_steps = experience.spent
         about = {"dictionary": "Monomials(1) plus Monomials(1) of the action", "relative_error": error}
         source = OFFERED if offered_function(simulator, experience.data) else "rewards"
         self._facts = {
@@ -91,16 +91,21 @@ class ManyStateLearner(Learner):
 
     def _explore(self, policy: Policy, steps: int, rng: np.random.Generator) -> None:
         until = self._experience.used + steps
-        while (left := until - self._experience.used) > 0:
+        while (left := min(until - self._experience.used, self._experience.left)) > 0:
             self._experience.follow(policy, np.exp(rng.uniform(*np.log(_NOISES))), min(left, _PATHS), rng)
 
     def _try(self, policy: Policy, count: int) -> list[Episode]:
-        experience, episodes, used = self._experience, [], self._experience.used
+        experience, episodes, costs = self._experience, [], []
         for number in range(count):
-            path, _ = experience.follow(policy, 0.0, experience.left, stream(self._settings.seed, "trial", number))
-            episodes.append(Episode(experience.used, -float(path.cost.sum()), len(path)))
-        about = {"kind": "linear", "episodes": count, "episode_steps": episodes[-1].length, "at_step": experience.used}
-        self._contest.challenge(policy, float(experience.since(used).cost.sum()) / count, about)
+            used = experience.used
+            path, whole = experience.follow(policy, 0.0, experience.left, stream(self._settings.seed, "trial", number))
+            if whole:
+                episodes.append(Episode(experience.spent, -float(path.cost.sum()), len(path)))
+                costs.append(float(experience.since(used).cost.mean()) * len(path))
+        if episodes:
+            about = {"kind": "linear", "episodes": len(costs), "episode_steps": episodes[-1].length}
+            self._contest.challenge(policy, sum(costs) / len(costs), about | {"at_step": experience.spent})
+        self._contest.champion = self._contest.champion or policy
         return episodes
 
     def _solve(self, data: Transitions) -> tuple[Policy, QuadraticCost, Directions]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
@@ -16,7 +15,7 @@ from koopmanrl.learning.identification import is_small
 from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.learning.rounds import RoundLearner
 from koopmanrl.learning.settings import RoundSettings
-from koopmanrl.learning.sources import Outgrown
+from koopmanrl.learning.sources import Outgrown, extra_resets
 from koopmanrl.policies.base import Policy
 from koopmanrl.tasks.environment_cost import offered_costs
 from koopmanrl.trials.gathering import Experience
@@ -40,13 +39,16 @@ class Stages(Learner):
         self._settings, self._simulator, self._dictionary, self._improver = settings, simulator, dictionary, improver
         self._experience: Experience | None = None
         self._reason: str | None = None
+        self._resets = extra_resets(settings, simulator, by_trials=True)
         small = is_small(simulator.state_size, simulator.action_size)
         self.current: Learner
         if settings.trials is False or (small and not settings.trials):
             self.current = by_rounds()
         else:
             _check_size(settings, simulator)
-            self._experience = Experience(simulator, settings.total_timesteps, None, np.empty(0))
+            self._experience = Experience(
+                simulator, settings.total_timesteps, None, np.empty((0, simulator.state_size))
+            )
             if settings.trials or dictionary is not None or settings.state_order is not None:
                 self._go_on_by_trials("as asked")
             else:
@@ -66,9 +68,9 @@ class Stages(Learner):
     def advance(self) -> Report:
         settings, simulator, earlier = self._settings, self._simulator, self.current
         if (experience := self._experience) and not experience.used:
-            experience.starts = simulator.starts(max(1, settings.num_starts), stream(settings.seed, "starts"))
             if simulator.episode_steps and simulator.probe:
                 experience.add(simulator.probe)
+            experience.add_starts(self._resets, settings.seed)
         try:
             report = earlier.advance()
         except Outgrown as error:
@@ -76,6 +78,7 @@ class Stages(Learner):
                 data, starts = earlier.seen()
                 data = replace(data, cost=offered_costs(simulator, data))
                 self._experience = Experience(simulator, settings.total_timesteps, data, starts)
+                self._experience.add_starts(self._resets, settings.seed, taken=extra_resets(settings, simulator))
             self._go_on_by_trials(str(error)).incumbent = earlier.policy() if earlier.done else None
             report = self.current.advance()
         self._follow()
@@ -90,18 +93,18 @@ class Stages(Learner):
         return self._experience.data if self._experience else self.current.seen_data()
 
     def facts(self) -> dict[str, Any]:
-        more = {"extra_resets": self._settings.num_starts, "by_trials": self._reason}
-        return self.current.facts() | more
+        more = {"extra_resets": self._resets} if self._experience else {}
+        return self.current.facts() | more | {"by_trials": self._reason}
 
     def state(self) -> State:
         if (experience := self._experience) is None:
             return self.current.state()
-        seen = {"data": vars(experience.data), "starts": experience.starts, "noise": self._simulator.draws_noise}
+        seen = {"data": vars(experience.data), "starts": experience.known_starts}
         return self.current.state() | {"experience": seen, "by_trials": self._reason}
 
     def restore(self, state: State) -> None:
         if seen := state.get("experience"):
-            data, self._simulator.draws_noise = Transitions(**seen["data"]), seen["noise"]
+            data = Transitions(**seen["data"])
             self._experience = Experience(self._simulator, self._settings.total_timesteps, data, seen["starts"])
             if state["by_trials"]:
                 self._go_on_by_trials(state["by_trials"])

@@ -33,7 +33,7 @@ class Trial:
         experience, used = self._experience, self._experience.used
         path, whole = experience.follow(self._policy, self._noise, steps, self._rng, self._hold, limits)
         if whole:
-            self.episodes.append(Episode(experience.used, -float(path.cost.sum()), len(path)))
+            self.episodes.append(Episode(experience.spent, -float(path.cost.sum()), len(path)))
             self._paths.append(experience.since(used))
             self._pace = path.cost.cumsum()
 
@@ -54,7 +54,7 @@ class Trial:
             self._follow(experience.simulator.episode_steps)
             cost = estimate(record())
         about = {"kind": kind, "episodes": len(paths), "episode_steps": max(map(len, paths))}
-        contest.challenge(self._policy, cost, about | {"at_step": experience.used}, record())
+        contest.challenge(self._policy, cost, about | {"at_step": experience.spent}, record())
         return cost
 
     def longest_paths(self) -> Transitions | None:

@@ -1,0 +1,74 @@
+"""A file that gains a row for each call of an environment, as soon as it is made."""
+
+import os
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.files import naming
+
+# The columns of a row of little-endian doubles. The action follows them, and then the observation.
+CALL, OUTCOME, VALUE, TERMINATED, TRUNCATED, ACTION = range(6)  # the value is a step's reward or a reset's seed
+_DOUBLE = np.dtype("<f8")
+
+
+class Call(IntEnum):
+    RESET = 1
+    STEP = 2
+    NOISE = 3  # no call: the environment was first seen to draw from its generator in a step
+
+
+class Outcome(IntEnum):
+    ANSWERED = 0
+    FAILED = 1
+    REPEATED = 2  # to bring the environment back to where an interrupted episode stood
+
+
+def read_journal(path: Path) -> Array | None:
+    """The file's first number is the width of a row."""
+    numbers = np.fromfile(path, _DOUBLE) if path.exists() else np.empty(0)
+    if not len(numbers) or not ACTION < numbers[0] < len(numbers):
+        return None
+    width = int(numbers[0])
+    rows = numbers[1 : 1 + (len(numbers) - 1) // width * width].reshape(-1, width)
+    return rows[np.logical_and.accumulate(np.isin(rows[:, CALL], list(Call)))]  # a power cut may leave zeros
+
+
+def holds_steps(path: Path) -> bool:
+    rows = read_journal(path)
+    return rows is not None and bool(((rows[:, CALL] == Call.STEP) & (rows[:, OUTCOME] == Outcome.ANSWERED)).any())
+
+
+class Journal:
+    """`past` holds the rows of earlier sittings. The file is made with its first row."""
+
+    def __init__(self, path: Path, width: int) -> None:
+        self._path, self._file = path, -1
+        self.past = np.empty((0, width)) if (rows := read_journal(path)) is None else rows
+        if self.past.shape[1] != width:
+            raise InputError(f"{path} holds steps of an environment with other numbers of observations or actions.")
+
+    def add(self, row: Array) -> None:
+        with naming(self._path):
+            if self._file < 0:
+                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+                self._write(np.array([len(row)]))
+                os.ftruncate(self._file, os.lseek(self._file, self.past.nbytes, os.SEEK_CUR))
+            self._write(row)
+
+    def _write(self, numbers: Array) -> None:
+        content = numbers.astype(_DOUBLE, copy=False).tobytes()
+        while content:
+            content = content[os.write(self._file, content) :]
+
+    def sync(self) -> None:
+        if self._file >= 0:
+            with naming(self._path):
+                os.fsync(self._file)
+
+    def close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
