@@ -8,10 +8,10 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.learning.world import Act, World
 from koopmanrl.tasks.cost import Cost
-from koopmanrl.tasks.environment_cost import POOR_FIT
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 _FLAT = 1e-4  # of the costs' spread
+_ROUGH = 0.05  # likewise: a fit that misses more blurs the goal, as it does the point of a distance
 _COVERED = 0.5  # the starts' costs must spread over this share of the data's
 _PATHS, _STEPS = 32, 1000
 _FAR = 0.5  # of the starts' excess over the least cost
@@ -33,7 +33,7 @@ def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | 
         return "the rewards show no goal yet"
     if cost.exact:
         return None
-    if cost.error > POOR_FIT:
+    if cost.error > _ROUGH:
         return "the rewards are far from quadratic"
     usual = data.u.mean(axis=0)
     first, seen = (cost(x, np.tile(usual, (len(x), 1))) for x in (starts, data.x))

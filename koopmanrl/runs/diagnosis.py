@@ -11,16 +11,17 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.policies.base import Policy
 
-_GAIN = 0.01  # of the cost of no control: a smaller gain is none, unless the cost is as near to the best known
+_GAIN = 0.01  # of the cost of no control, or of all that might be gained: less is none, unless that is near the best
 _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
 _POOR_BY_TRIALS = 0.5  # likewise, but its median, where real episodes chose
 _HISTORY, _MUCH_BETTER, _LIKE_LINEAR = 3, 0.3, (0.7, 2.0)  # observations; and ratios of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
 _FAR_FROM_IDLE = 0.2  # ...this share of what control gains
+_LUCKY = 0.35  # in place of _FAR, for a trial
 _AT_ONCE = 5, 0.02  # steps, or this share of the time limit
 _ROWS = 5000
-_MORE = "Try a larger total_timesteps, or another seed."
+_MORE = "Try three times the total_timesteps, or another seed."
 
 
 def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, limit: int | None) -> Iterator[str]:
@@ -38,12 +39,15 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
         steps = evaluation and not evaluation["cut_at"] and evaluation["mean_steps"]
         yield from _of_the_policy(policy, data, steps or limit, limit)
     if evaluation:
-        yield from _of_the_cost(evaluation, summary.get("predicted_cost"), summary.get("trial"))
+        # As if every step were as cheap as the cheapest one seen.
+        steps = evaluation["cut_at"] or limit or 0
+        least = None if data is None or data.terminated.any() else steps * float(data.cost.min())
+        yield from _of_the_cost(evaluation, summary.get("predicted_cost"), summary.get("trial"), least)
 
 
 def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bool) -> Iterator[str]:
     error = model.get("median_error", model["relative_error"]) or 0.0
-    if error <= _POOR:
+    if error <= (_POOR_BY_TRIALS if by_trials else _POOR):
         return
     plain, delayed = (np.inf if data is None else _linear_error(data, history) for history in (1, _HISTORY))
     # Delays help on any smooth system. They point to a hidden state where nonlinear features have not helped.
@@ -53,7 +57,7 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
             f"has {delayed:.0%}. The observation may hide part of the state, such as a velocity: add that, or wrap the "
             f"environment in gymnasium.wrappers.FrameStackObservation(env, {_HISTORY})."
         )
-    elif not model["noisy"] and error > (_POOR_BY_TRIALS if by_trials else _POOR):
+    elif not model["noisy"]:
         advice = _MORE if by_trials else "Leave the orders and the regressor automatic, or try trials=true."
         yield (
             f"the model is poor: its held-out error is {error:.0%} of a step, and the environment draws no noise from "
@@ -90,14 +94,17 @@ def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) 
         yield f"episodes end at once, after {steps:.1f} of {limit:,} steps. {cause}"
 
 
-def _of_the_cost(evaluation: dict[str, Any], predicted: float | None, trial: dict[str, Any] | None) -> Iterator[str]:
+def _of_the_cost(
+    evaluation: dict[str, Any], predicted: float | None, trial: dict[str, Any] | None, least: float | None
+) -> Iterator[str]:
     cost, idle = evaluation["mean_cost"], evaluation["no_control_cost"]
     if cost is None:
         yield f"the system diverged under this policy. It goes where the model does not hold. {_MORE}"
         return
     near_the_best = (evaluation["cost_ratio"] or np.inf) < 1 + _GAIN
-    if idle is not None and cost >= idle - _GAIN * abs(idle) and not near_the_best:
-        verdict = "worse than" if cost > idle + 2 * _GAIN * abs(idle) else "no better than"
+    margin = _GAIN * max(abs(idle or 0), 0 if least is None or idle is None else idle - least)
+    if idle is not None and cost >= idle - margin and not near_the_best:
+        verdict = "worse than" if cost > idle + 2 * margin else "no better than"
         yield (
             f"this policy does {verdict} no control: it costs {cost:.4g} against {idle:.4g}. Unless there is nothing "
             f"to gain, it had too few steps or found a poor local optimum. {_MORE}"
@@ -105,12 +112,12 @@ def _of_the_cost(evaluation: dict[str, Any], predicted: float | None, trial: dic
     if (expected := trial["cost"] if trial else predicted) is None or evaluation["cut_at"]:
         return
     low, high = evaluation["interval"] or (cost, cost)
-    gap = max(low - expected, 0 if trial else expected - high)
-    if gap > max(_FAR * max(abs(cost), abs(expected)), _FAR_FROM_IDLE * abs((idle or 0) - cost)):
+    gap = cost - expected if trial else max(low - expected, expected - high)
+    if gap > max((_LUCKY if trial else _FAR) * max(abs(cost), abs(expected)), _FAR_FROM_IDLE * abs((idle or 0) - cost)):
         if trial:
             yield (
-                f"the policy cost {expected:.4g} in the trial that chose it, but {cost:.4g} in the evaluation. That "
-                f"trial was lucky, or leaned on its added noise. {_MORE}"
+                f"the policy cost {expected:.4g} in the trial that chose it, but {cost:.4g} in the evaluation. It may "
+                f"succeed from only some starts, or have leaned on the trial's added noise. {_MORE}"
             )
         else:
             yield (

@@ -121,7 +121,7 @@ class ManyStateLearner(Learner):
         form = change.T @ form @ change
         curvatures, vectors = np.linalg.eigh(form[1:, 1:])
         if curvatures.min() < -_CONCAVE * curvatures.max():
-            raise Outgrown("the cost has no least point")
+            raise Outgrown("the cost is not a bowl around one goal")
         form[1:, 1:] = vectors * np.maximum(curvatures, _LEAST_CURVATURE * curvatures.max()) @ vectors.T
 
         e, a = units(y), self._actions(data.u)
