@@ -11,6 +11,10 @@ from quick import QUICK, words
 
 import koopmanrl
 from koopmanrl import KoopmanWarning
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.learning.outgrowing import beyond_a_fitted_cost
+from koopmanrl.runs.diagnosis import _of_the_cost
+from koopmanrl.tasks.kinds import fit_cost
 
 
 def warnings_of(env, agent="sakc", **changes):
@@ -77,3 +81,20 @@ def test_rewards_that_show_no_goal():
 def test_true_noise_is_called_so_and_is_no_failure():
     summary = koopmanrl.train("sakc", "VanDerPol-v0", **QUICK["sakc default"]).summary
     assert summary["model"]["noisy"] and summary["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("cost", "idle", "trial", "expected"),
+    [(-2.4, -1.7, -3, "no better than"), (-170, 0, -1000, "only some starts"), (-800, -1.7, -850, "")],
+)
+def test_sparse_rewards_are_judged_by_what_could_be_gained(cost, idle, trial, expected):
+    evaluation = {"mean_cost": cost, "no_control_cost": idle, "cost_ratio": None, "cut_at": None}
+    said = " ".join(_of_the_cost(evaluation | {"interval": (cost - 900, cost + 900)}, None, {"cost": trial}, -1000))
+    assert expected in said and bool(said) == bool(expected)
+
+
+def test_a_distance_for_a_reward_is_left_to_trials():
+    rng = np.random.default_rng(0)
+    x, u, flags = rng.uniform(-1, 1, (500, 4)), rng.uniform(-1, 1, (500, 1)), np.zeros(500, bool)
+    data = Transitions(x, u, x, np.linalg.norm(x[:, :2] - x[:, 2:], axis=1), flags, flags)
+    assert "far from quadratic" in beyond_a_fitted_cost(fit_cost(x, u, data.cost, "rewards"), data, x)

@@ -150,6 +150,19 @@ def test_a_missing_reading_gives_a_safe_action_and_spoils_nothing(bad):
     assert len(caught) == 1 and np.abs(rows - run(()))[25:].max() < 0.02
 
 
+def test_one_wild_reading_is_passed_over_and_a_lasting_jump_is_believed():
+    def run(shifted):
+        policy, steps = mixer_policy(), iter(range(150))
+        return closed_loop(
+            Mixer(), lambda y: policy.act(y + np.r_[2.0 * (next(steps) in shifted), 0], target=[1, 0]), 150
+        )
+
+    with pytest.warns(KoopmanWarning, match="'x_0' jumped"):
+        assert np.abs(run([40]) - run([])).max() < 0.01
+    with pytest.warns(KoopmanWarning, match="'x_0' jumped"):
+        assert run(range(40, 150))[-1, 0] == pytest.approx(-1, abs=0.05)
+
+
 def test_the_units_of_a_column_do_not_matter():
     plain, other = mixer_policy(), mixer_policy(scale=1000.0)
     rows = closed_loop(Mixer(), lambda y: plain.act(y, target=[0.5, 0.2]), 40)
@@ -171,11 +184,13 @@ def test_rows_of_a_batch_are_separate_loops_and_a_saved_policy_acts_alike(tmp_pa
 
 
 @pytest.mark.parametrize("env_id", ["LinearSystem-v0", "TwoActions-v0"])
-def test_on_a_linear_environment_it_is_lqr(env_id):
+def test_near_the_resting_point_of_an_environment_it_is_lqr(env_id):
     env = gym.make(env_id, max_episode_steps=10)
     policy, lqr = koopmanrl.train("mpc", env).policy, lqr_on_true_model(Simulator(env))
     x = 0.01 * np.random.default_rng(0).normal(size=(5, policy.state_size))
-    assert policy.act(x) == pytest.approx(lqr.act(x), rel=0.02, abs=1e-4)
+    at_rest, *actions = policy.act(np.vstack([0 * x[0], x]))
+    assert np.abs(at_rest).max() < 1e-3  # the nonlinear system's model is not exact
+    assert actions - at_rest == pytest.approx(lqr.act(x), rel=0.02, abs=1e-4)
 
 
 def test_the_commands_take_its_runs(cli, tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import Lasso, LinearRegression, MultiTaskLasso, Ridge
 from sklearn.tree import DecisionTreeRegressor
 
@@ -182,7 +183,22 @@ def test_an_action_that_never_changes_is_survived(linear, name):
     np.testing.assert_allclose(tensor.predict(x, u), x @ A.T, atol=1e-4)
 
 
-@pytest.mark.parametrize("estimator", [LinearRegression(), MultiTaskLasso(1e-9, tol=1e-12)], ids=["plain", "multitask"])
+def test_an_estimator_that_has_coefficients_but_is_not_linear_is_refused(linear):
+    x, u, x_next = linear[:3]
+
+    class Squashing(LinearRegression):
+        def predict(self, rows):
+            return np.tanh(super().predict(rows))
+
+    with pytest.raises(InputError, match="predictions of Squashing are not"):
+        KoopmanTensor(Monomials(1), Monomials(1), Squashing()).fit(x, u, x_next)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LinearRegression(), MultiTaskLasso(1e-9, tol=1e-12), PLSRegression(5)],
+    ids=["plain", "multitask", "centring"],
+)
 def test_a_scikit_learn_regressor_with_an_intercept(linear, estimator):
     x, u, x_next = linear
     tensor = KoopmanTensor(Monomials(1), Monomials(1), estimator).fit(x, u, x_next + 2)

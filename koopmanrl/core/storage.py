@@ -36,6 +36,7 @@ def save(path: PathLike, kind: str, state: State) -> None:
 
     tree = flatten(state, kind)
     header = {"kind": kind, "format_version": FORMAT_VERSION, "checksum": _checksum(tree, arrays), "tree": tree}
+    header["layout_checksum"] = _layout_checksum(arrays)
     write_bytes(path, safetensors.numpy.save(arrays, {"koopmanrl": json.dumps(header, sort_keys=True)}))
 
 
@@ -52,7 +53,8 @@ def load(path: PathLike, builders: Mapping[str, Callable[[State], T]]) -> T:
     check_version(path, version)
     if kind not in builders:
         raise InputError(f"{path} holds a {kind}, not a {' or '.join(builders)}.")
-    if checksum != _checksum(tree, arrays):
+    layout = _layout_checksum(arrays)  # which release 0.1.0 did not store
+    if checksum != _checksum(tree, arrays) or header.get("layout_checksum", layout) != layout:
         raise InputError(f"{path} is damaged: its checksum does not match its content.")
 
     def rebuild(node: Any) -> Any:
@@ -80,3 +82,8 @@ def _checksum(tree: Any, arrays: dict[str, Array]) -> int:
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
     return checksum
+
+
+def _layout_checksum(arrays: dict[str, Array]) -> int:
+    layout = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+    return zlib.crc32(json.dumps(layout, sort_keys=True).encode())

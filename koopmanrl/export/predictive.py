@@ -24,7 +24,7 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
         **{"FIRST_ROUNDS": loop.FIRST_ROUNDS, "MOST_ACTIVE": active, "MOST_PASSES": _PASSES * unknowns},
     }
     reals = {"DAMPING": DAMPING, "STIFFNESS": program.stiffness, "ABSURD": ABSURD}
-    reals |= {"WEAK": loop.WEAK, "LONGEST_ROUND": loop.LONGEST_ROUND}
+    reals |= {"WEAK": loop.WEAK, "LONGEST_ROUND": loop.LONGEST_ROUND, "CALM": loop.CALM}
     source.add(
         "\n".join(
             f"#define {name} {value}" for name, value in (sizes | {k: number(v) for k, v in reals.items()}).items()
@@ -33,6 +33,7 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
     constants = {
         **{"centres": predictor.units.centre, "scales": predictor.units.scale, "columns": predictor.columns},
         **{"lowest": design.limits[0], "highest": design.limits[1], "reach": loop.INSIDE * design.rate},
+        "glitch_sizes": loop.glitch_sizes(design.noise),
         **{name: getattr(design, name) for name in ("rest", "stage", "final", "correction")},
         **{name: getattr(program, name) for name in ("reads", "priced", "basis", "paced", "paces")},
         **{name: getattr(program, name) for name in ("guarded", "signs", "slacks", "walls", "origins", "shares")},
@@ -42,7 +43,7 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
 
     line = program.rows * program.width
     fields = {
-        **{"target": n, "inputs": program.width - n, "bias": n, "line": line, "before": line, "free": line},
+        **{"target": n, "inputs": program.width - n, "bias": n, "calm": n, "line": line, "before": line, "free": line},
         **{"effects": (design.horizon + 1) * program.width * program.moves, "reference": n + 2 * m},
         **{"point": reads, "offsets": n, "slopes": n * reads},
         **{"curvature": unknowns**2, "slope": unknowns, "solution": unknowns},

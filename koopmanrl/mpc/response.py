@@ -14,6 +14,7 @@ from koopmanrl.policies.predictive.policy import PredictivePolicy
 _STEP = 1.0  # of the states' spread, from the side of the data's middle
 _BAND = 0.05  # of the step, or of the greatest error under the load
 _SPANS = (2, 8, 32)  # horizons for which each part is run, until it settles
+_PASSING = 4, 0.02  # a limit is passed by more than so many deviations of the noise, and this share of a spread
 _LONGEST, _AT_REST = 3000, 5
 
 
@@ -87,6 +88,14 @@ def describe(policy: PredictivePolicy, response: Response) -> dict[str, Any]:
 
 
 def warn_of_response(policy: PredictivePolicy, response: Response) -> None:
+    n, (low, high) = policy.state_size, policy.design.limits[:, : policy.state_size]
+    excess = np.maximum(response.rows[:, :n] - high, low - response.rows[:, :n]).max(axis=0)
+    for state in np.flatnonzero(excess > np.maximum(_PASSING[0] * policy.design.noise, _PASSING[1])):
+        warn(
+            f"in its own model, {policy.names[state]!r} passes its limit by "
+            f"{excess[state] * policy.states.scale[state]:.3g} after a step in the target or in the load. If such a "
+            "load can occur, keep the target farther from that limit. `koopmanrl plot` shows it."
+        )
     for what, errors in zip(("a step to its target", "a load"), response.errors(), strict=True):
         if _settling(errors) is None:
             warn(

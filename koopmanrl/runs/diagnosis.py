@@ -8,6 +8,7 @@ import numpy as np
 from koopmanrl.core.arrays import Standardiser, root_mean_square
 from koopmanrl.data.delays import as_log, delay_rows, usable_rows
 from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.policies.base import Policy
 
@@ -15,7 +16,7 @@ _GAIN = 0.01  # of the cost of no control, or of all that might be gained: less 
 _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
 _POOR_BY_TRIALS = 0.5  # likewise, but its median, where real episodes chose
-_HISTORY, _MUCH_BETTER, _LIKE_LINEAR = 3, 0.3, (0.7, 2.0)  # observations; and ratios of errors
+_HISTORY, _MUCH_BETTER = 3, 0.3  # observations; and a ratio of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
 _FAR_FROM_IDLE = 0.2  # ...this share of what control gains
 _LUCKY = 0.35  # in place of _FAR, for a trial
@@ -49,9 +50,9 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
     error = model.get("median_error", model["relative_error"]) or 0.0
     if error <= (_POOR_BY_TRIALS if by_trials else _POOR):
         return
-    plain, delayed = (np.inf if data is None else _linear_error(data, history) for history in (1, _HISTORY))
-    # Delays help on any smooth system. They point to a hidden state where nonlinear features have not helped.
-    if delayed < _MUCH_BETTER * error and _LIKE_LINEAR[0] * plain < error < _LIKE_LINEAR[1] * plain:
+    delayed = np.inf if data is None else _fit_error(data, _HISTORY, 1)
+    # Delays help on any smooth system. They point to a hidden state where nonlinear features do not help.
+    if data is not None and delayed < _MUCH_BETTER * min(error, _fit_error(data, 1, 1), _fit_error(data, 1, 2)):
         yield (
             f"the model's error is {error:.0%} of a step, but with the last {_HISTORY} observations even a linear one "
             f"has {delayed:.0%}. The observation may hide part of the state, such as a velocity: add that, or wrap the "
@@ -65,14 +66,14 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
         )
 
 
-def _linear_error(data: Transitions, history: int) -> float:
-    """The median error, relative to a step, of a linear model that reads so many observations."""
-    log = as_log(data[-_ROWS:])
+def _fit_error(data: Transitions, history: int, degree: int) -> float:
+    """The median error, relative to a step, of a polynomial model that reads so many observations."""
+    log, features = as_log(data[-_ROWS:]), Monomials(degree)
     rows = usable_rows(log, history)
-    if len(rows) < 4 * history * (data.x.shape[1] + data.u.shape[1]):
+    if len(rows) < 4 * features.size(history * (data.x.shape[1] + data.u.shape[1])):
         return np.inf
     inputs = np.hstack([delay_rows(log, rows, history), log.actions[rows]])
-    design, steps = np.c_[np.ones(len(rows)), Standardiser.of_spread(inputs)(inputs)], np.diff(log.states, axis=0)[rows]
+    design, steps = features(Standardiser.of_spread(inputs)(inputs)), np.diff(log.states, axis=0)[rows]
     size = root_mean_square(steps)
     misses = design @ ridge_solve(design.T @ design, design.T @ steps, 1e-10) - steps
     return float(np.median(root_mean_square((misses / np.where(size > 0, size, 1)).T)))

@@ -46,7 +46,7 @@ def require_same_logs(folder: Path) -> None:
 def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State | None) -> str | None:
     """What is wrong with the files of a finished run."""
     names = [folders.POLICY, *[folders.MODEL] * bool(settings.logs)]
-    names += [folders.TENSOR] * bool(saved and saved["training"]["learner"]["tensor"])
+    names += [folders.TENSOR] * bool(saved and saved["training"]["learner"].get("tensor", settings.logs))
     try:
         for name in names:
             load_stored(folder / name)

@@ -37,19 +37,26 @@ static void begin(controller *c, const double *measured)
     memcpy(c->inputs, rest + STATES, ACTIONS * sizeof(double));
 }
 
-static void correct(controller *c, const double *measured)
+/* A reading that jumps far from the forecast after a calm one is passed over. */
+static int correct(controller *c, const double *measured)
 {
     double surprise[STATES];
+    int status = CONTROLLER_OK;
     for (int j = 0; j < READS; j++) c->point[j] = c->line[START - WIDTH + reads[j]];
     tangent(c);
     for (int i = 0; i < STATES; i++) {
         c->line[START + i] = c->offsets[i] + dot(READS, c->slopes + i * READS, c->point) + c->bias[i];
-        surprise[i] = isnan(measured[i]) ? 0 : measured[i] - c->line[START + i];
+        const double size = fabs(measured[i] - c->line[START + i]) / glitch_sizes[i];
+        const int glitch = c->calm[i] > 0 && size > 1;
+        c->calm[i] = size < CALM;
+        surprise[i] = isnan(measured[i]) || glitch ? 0 : measured[i] - c->line[START + i];
+        if (glitch) status = CONTROLLER_BAD_INPUT;
     }
     for (int lag = 0; lag <= HISTORY; lag++) {
         double *states = lag < HISTORY ? c->line + START - lag * WIDTH : c->bias;
         for (int i = 0; i < STATES; i++) states[i] += dot(STATES, correction + (lag * STATES + i) * STATES, surprise);
     }
+    return status;
 }
 
 /* Scale the numbers from this column on. One that is missing, or not below `limit`, leaves its place as it was. */
@@ -58,7 +65,7 @@ static int take(int size, int column, const double *given, double limit, double 
     int status = CONTROLLER_OK;
     for (int i = 0; given && i < size; i++) {
         const double value = (given[i] - centres[column + i]) / scales[column + i];
-        if (fabs(value) < limit) scaled[i] = value;
+        if (fabs(value) < limit) scaled[i] = clip(value, -ABSURD, ABSURD);
         else status = CONTROLLER_BAD_INPUT;
     }
     return status;
@@ -86,7 +93,7 @@ int controller_step(controller *c, const double *observation, const double *targ
     for (int row = c->begun ? NOW - 1 : 0; row < NOW; row++)
         status |= take(ACTIONS, STATES, applied, ABSURD, c->line + row * WIDTH + STATES);
     memcpy(c->before, c->line, sizeof c->before);
-    if (c->begun) correct(c, measured);
+    if (c->begun) status |= correct(c, measured);
     c->begun = 1;
 
     for (int i = 0; i < STATES; i++) c->reference[i] = clip(c->target[i], lowest[i], highest[i]);

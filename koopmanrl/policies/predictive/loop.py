@@ -9,7 +9,14 @@ from koopmanrl.policies.predictive.program import Program
 FIRST_ROUNDS = 8  # towards the action that holds the first measurement
 LONGEST_ROUND = 0.5  # of the steady action, in each unit
 WEAK = 1e-6  # of the actions' squared effect, in directions where they have none
+# A reading that misses the forecast by a whole unit, and by so many deviations of the noise, is passed over once, if
+# the one before missed by less than this share of that.
+_GLITCH, CALM = 20, 0.1
 INSIDE = 1 - 1e-9  # of the rate, so that rounding does not pass it
+
+
+def glitch_sizes(noise: Array) -> Array:
+    return np.maximum(1.0, _GLITCH * noise)
 
 
 class Loop:
@@ -27,7 +34,8 @@ class Loop:
         starts = np.arange(program.now - 1, program.rows - 1) * program.width
         self._points = np.c_[program.reads[:, None] + starts, program.rows * program.width + predictor.columns]
         self._of_actions = np.eye(program.width)[predictor.columns, self._actions]
-        self._begun = False
+        self._begun, self._glitch_sizes = False, glitch_sizes(self._design.noise)
+        self._calm, self.glitches = np.zeros(n, bool), np.zeros(n, bool)
 
     def step(self, measured: Array, applied: Array | None = None) -> Array:
         """NaN marks what is not known. Set `target` and `disturbances` first."""
@@ -51,7 +59,9 @@ class Loop:
         if not first:
             rows[now, :n] = offsets[:, 0] + slopes[:, :, 0] @ points[:, 0] + self.bias
             surprise = measured - rows[now, :n]
-            change = design.correction @ np.where(np.isnan(surprise), 0, surprise)
+            size = np.abs(surprise) / self._glitch_sizes
+            self.glitches, self._calm = self._calm & (size > 1), size < CALM
+            change = design.correction @ np.where(np.isnan(surprise) | self.glitches, 0, surprise)
             rows[now + 2 - len(change) : now + 1, :n] += change[-2::-1]
             self.bias += change[-1]
         if program.prices_actions:

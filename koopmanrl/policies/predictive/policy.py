@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from koopmanrl.policies.predictive.program import Program
 
 ABSURD = 100.0  # units from the data's middle: such a number is no reading
 _NOISES, _NEAR = 3.0, 0.02  # a state is on target within so many standard deviations, or this share of a unit
+_BEYOND = 0.5  # of the range that the data covers
 _HELD = 0.01  # of the greatest weight: a state with less is not held to its target
 
 
@@ -44,6 +46,8 @@ class PredictivePolicy(Policy):
             np.split(part, [state_size, state_size + len(low)]) for part in vars(predictor.units).values()
         )
         self.states, self.actions, self.disturbances = map(Standardiser, centres, scales)
+        box = predictor.box[:, :state_size]
+        self._middle, self._far = box.mean(axis=0), (0.5 + _BEYOND) * np.ptp(box, axis=0)
         self.reset()
 
     def reset(self) -> None:
@@ -97,7 +101,7 @@ class PredictivePolicy(Policy):
         applied = None if applied is None else self._readings(applied, n)
         for i, loop in enumerate(self._loops):
             if target is not None:
-                loop.target = target[i]
+                loop.target = np.minimum(np.maximum(target[i], -ABSURD), ABSURD)
             if disturbance is not None:
                 loop.disturbances = np.where(np.isnan(disturbance[i]), loop.disturbances, disturbance[i])
             actions[i] = loop.step(measured[i], None if applied is None else applied[i])
@@ -107,13 +111,21 @@ class PredictivePolicy(Policy):
         """With NaN for what cannot be a reading. `first` is the column that they begin at."""
         if (sound := np.abs(rows) < ABSURD).all():
             return rows
-        name = self.names[first + int(sound.all(axis=0).argmin())]
-        self._warn_once(name, f"{name!r} is missing or absurd. While it is, the controller goes on by its model.")
+        for name in (self.names[first + column] for column in np.flatnonzero(~sound.all(axis=0))):
+            self._warn_once(name, f"{name!r} is missing or absurd. While it is, the controller goes on by its model.")
         return np.where(sound, rows, np.nan)
 
     def _watch(self, loop: Loop) -> None:
         if not loop.solved:
             self._warn_once("\0solver", "the solver failed at a step, so the controller followed its previous plan.")
+        for name in compress(self.names, loop.glitches):
+            self._warn_once(
+                f"\0jump {name}", f"{name!r} jumped, far from its forecast. One such reading is passed over."
+            )
+        if not self.predictor.linear and "\0reach" not in self._warned:
+            far = np.abs(loop.rows[self.program.now, : self.state_size] - self._middle) > self._far
+            for name in compress(self.names, far):
+                self._warn_once(f"\0far {name}", f"{name!r} is far outside the data that the model was fitted to.")
         # Finding the nearest steady state takes many steps' time, so it is done rarely, and only if a plan ends astray.
         if self._next_check <= 0 and "\0reach" not in self._warned and self.misses(loop.rows[-1], loop.target):
             self._next_check = self.design.horizon
@@ -141,7 +153,8 @@ class PredictivePolicy(Policy):
         wanted, nearest = (
             ", ".join(f"{v:.5g}" for v in self.states.undo(row[: len(target)])) for row in (target, rest)
         )
-        return f"the target {wanted} cannot be held within the limits. The nearest steady state is about {nearest}."
+        which = f"the target {wanted}" if np.abs(target).max() < ABSURD else "so distant a target"
+        return f"{which} cannot be held within the limits. The nearest steady state is about {nearest}."
 
     def arguments(self) -> State:
         return {"predictor": self.predictor.to_state(), "design": vars(self.design), "names": self.names}
