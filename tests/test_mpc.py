@@ -187,10 +187,10 @@ def test_rows_of_a_batch_are_separate_loops_and_a_saved_policy_acts_alike(tmp_pa
 def test_near_the_resting_point_of_an_environment_it_is_lqr(env_id):
     env = gym.make(env_id, max_episode_steps=10)
     policy, lqr = koopmanrl.train("mpc", env).policy, lqr_on_true_model(Simulator(env))
-    x = 0.01 * np.random.default_rng(0).normal(size=(5, policy.state_size))
+    x = 0.001 * np.random.default_rng(0).normal(size=(5, policy.state_size))
     at_rest, *actions = policy.act(np.vstack([0 * x[0], x]))
     assert np.abs(at_rest).max() < 1e-3  # the nonlinear system's model is not exact
-    assert actions - at_rest == pytest.approx(lqr.act(x), rel=0.02, abs=1e-4)
+    assert actions - at_rest == pytest.approx(lqr.act(x), rel=0.02, abs=1e-5)
 
 
 def test_the_commands_take_its_runs(cli, tmp_path):

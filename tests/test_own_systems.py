@@ -156,7 +156,7 @@ def log_flags(name, measured=None, paths=100, steps=30, agent="skvi"):
 @pytest.mark.parametrize(("agent", "name"), [("sakc", "TwoActions"), ("skvi", "Tanks"), ("skvi", "Upright")])
 def test_a_controller_from_logs(agent, name, cli):
     status, out, _ = cli(*log_flags(name, agent=agent))
-    assert status == 0 and "prediction of the model" in out
+    assert status == 0 and "predictions of the model" in out
     assert against_lqr(koopmanrl.load("run"), name) < 1.03
     assert json.loads(Path("run/summary.json").read_text())["env_steps"] == 0
 

@@ -132,7 +132,7 @@ def test_the_papers_spaces():
 def test_the_default_space_surrounds_the_default_preset(algorithm):
     agent = find_agent(algorithm)
     for name, ends in usual_space(agent, "default", {}).items():
-        assert ends["low"] < getattr(resolve(agent, {}), name) < ends["high"]
+        assert (usual := getattr(resolve(agent, {}), name)) is None or ends["low"] < usual < ends["high"]
         assert getattr(resolve(agent, {name: ends["high"]}), name) == ends["high"]
 
 

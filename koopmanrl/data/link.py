@@ -129,8 +129,8 @@ class Link:
         return row
 
     def _write(self, row: Array) -> None:
-        self._position += 1
         if self._journal:
+            self._position += 1
             self._journal.add(row)
 
     def _ask(self, call: Call, outcome: Outcome, seed: int, given: Array | None) -> Array:
