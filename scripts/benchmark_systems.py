@@ -55,7 +55,7 @@ def many_states(name: str, seeds: tuple[int, ...]) -> None:
     """Both agents give the same policy here."""
     simulator = Simulator(gymnasium.make(f"systems:{name}-v0"))
     lqr = episode_costs(import_module("systems").lqr_of(simulator.env).controller(), simulator, 20).mean()
-    summaries = [koopmanrl.train("sakc", simulator.env, seed=seed).summary for seed in seeds]
+    summaries = [koopmanrl.train("sakc", simulator.env, seed=seed, eval_episodes=20).summary for seed in seeds]
     ratios, idle = ([each["evaluation"][key] / lqr for each in summaries] for key in ("mean_cost", "no_control_cost"))
     steps, seconds = (max(each[key] for each in summaries) for key in ("env_steps", "seconds"))
     row(f"{name}: no control {idle[0]:.1f}, {steps:,} steps, {seconds:.0f} s", [ratios], 3)
@@ -76,7 +76,7 @@ def main(argv: list[str]) -> None:
         for steps in (10_000, 1000) if pendulum else (10_000,):
             columns = [
                 [
-                    koopmanrl.train(agent, simulator.env, seed=seed, total_timesteps=steps).policy
+                    koopmanrl.train(agent, simulator.env, seed=seed, total_timesteps=steps, eval_episodes=0).policy
                     for seed in settings.seeds
                 ]
                 for agent in ("skvi", "sakc")
