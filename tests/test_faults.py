@@ -1,7 +1,9 @@
 """An environment as a rig: its steps are counted, its readings doubted, and none is lost."""
 
 import json
+import os
 import signal
+import sys
 from pathlib import Path
 
 import flaky
@@ -10,8 +12,12 @@ import pytest
 from quick import QUICK, words
 
 import koopmanrl
+from koopmanrl.agents import find_agent
 from koopmanrl.data.journal import read_journal
 from koopmanrl.data.screening import Screen
+from koopmanrl.runs.config import as_config, resolve
+from koopmanrl_utils.sweep.job import Job, perform
+from koopmanrl_utils.sweep.state import state_of
 
 GOOD = 0.27  # of the cost of no control; the best is 0.24
 TRIALS = {"trials": True, "total_timesteps": 600, "trial_updates": 0.004}
@@ -122,6 +128,7 @@ def test_eval_episodes_are_taken_as_given(cli):
     [
         (range(503, 560), {"speed": np.nan}, "10 steps in a row"),
         (range(3, 200, 8), {"reward": np.nan}, "not finite"),
+        (range(300, 9000), {"angle": 9999}, "far beyond all others"),
         (range(5, 300, 10), {"angle": 9999}, "far beyond all others"),
     ],
 )
@@ -135,13 +142,51 @@ def test_many_bad_readings_stop_the_run_until_they_are_mended(steps, fault, caus
     assert_good()
 
 
+@pytest.mark.parametrize(
+    "faults", [{52: {"angle": 9999}, 53: {"angle": 9999}, 57: {"angle": 9999}}, {980: {"reward": -9999}}]
+)
+def test_glitches_close_together_or_at_the_time_limit(faults, cli, bench):
+    bench.faults = faults
+    cli(*command())
+    assert summary()["bad_readings"] == len(faults) and len(summary()["warnings"]) == 1
+    assert_good()
+
+
+def test_a_large_reward_that_is_paid_at_every_time_limit_is_believed():
+    screen, last = Screen(1), np.arange(20) == 19
+    assert all(screen.rewards(1e4 * last, 0 * last > 0, last).all() for _ in range(3))
+
+
+def test_a_failure_to_close_hides_nothing(cli, bench, monkeypatch):
+    monkeypatch.setattr(flaky.Flaky, "close", lambda self: 1 / 0)
+    bench.faults = {100: signal.SIGTERM}
+    status, _, err = cli(*command())
+    assert status == 143 and "could not be closed: ZeroDivisionError" in err
+
+
+def test_a_step_that_a_kill_cuts_short_is_counted(spawn, cli, bench):
+    killed = "import flaky, signal, koopmanrl.__main__ as m; flaky.BENCH.faults[433] = signal.SIGKILL; m.main()"
+    process = spawn("-c", killed, *command(), PYTHONPATH=os.pathsep.join(sys.path))
+    assert process.wait() == -9 and cli("resume", "run")[0] == 0
+    assert summary()["all_steps"] == 433 + bench.steps
+
+
+def test_a_sweep_goes_on_with_a_run_whose_sensor_has_been_mended(cli, bench):
+    bench.faults = {step: {"angle": np.nan} for step in range(300, 330)}
+    agent = find_agent("skvi")
+    job = Job("run", as_config(agent, resolve(agent, QUICK["skvi default"] | {"env_id": "flaky:Flaky-v0"})))
+    assert perform(job).status == "error" and state_of(Path("run"))[0] == "unfinished"
+    bench.faults = {}
+    assert perform(job).status == "finished"
+
+
 def test_what_a_system_really_does_is_not_taken_for_a_glitch():
     rng, steps = np.random.default_rng(0), np.arange(40)
     growing, struck = 3.0**steps, np.where(steps > 36, 5.0, 0.0)
     shifted, contact = np.where(steps > 35, 1e4, 0.0) + rng.normal(size=40), np.where(steps == 7, 10.0, 0.0)
     for column in (growing, growing[::-1], struck, shifted, contact):
         assert Screen(2).states(np.c_[rng.normal(size=40), column]).all()
-    assert Screen(2).rewards(np.where(steps == 7, 100.0, rng.random(40)), steps < 39).all()
+    assert Screen(2).rewards(np.where(steps == 7, 100.0, rng.random(40)), steps < 0, steps == 39).all()
     for unit in (1e-4, 1.0, 1e4):
         x = unit * rng.normal(size=(40, 2))
         x[[0, 20, 21, 39], 1] = 9999 * unit

@@ -123,6 +123,12 @@ def test_a_journal_goes_on_after_a_power_cut(tail, tmp_path):
     assert read_journal(path).tolist() == [[1.0] * 8, [2.0] * 8]
 
 
+def test_a_journal_that_is_damaged_within_is_left_as_it_is(tmp_path):
+    np.r_[8, np.ones(8), np.zeros(8), np.ones(8)].tofile(path := tmp_path / "steps.bin")
+    with pytest.raises(koopmanrl.InputError, match=r"steps\.bin is damaged"):
+        Journal(path, 8)
+
+
 def test_every_round_has_a_step_of_its_own_in_tensorboard(cli):
     cli(*words("skvi default", total_timesteps=400, run_dir="run"))
     assert [event.step for event in EventAccumulator("run").Reload().Scalars("losses/model_error")] == [400, 401, 402]

@@ -14,7 +14,7 @@ from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.display import Update, duration, progress
-from koopmanrl.runs.folder import POLICY, STEPS, SUMMARY
+from koopmanrl.runs.folder import POLICY, SUMMARY
 from koopmanrl.runs.recording import Outcome, Watcher
 from koopmanrl.runs.training import Training
 
@@ -55,7 +55,7 @@ def _close(outcome: Outcome) -> int:
     if summary["status"] == "failed":
         kept = "Its last good policy is" if (folder / POLICY).exists() else "It had no policy yet. Its settings are"
         print(f"error: the run failed: {summary['failure']}. {kept} in {folder}.", file=sys.stderr)
-        if (folder / STEPS).exists() and "environment's" in summary["failure"]:
+        if summary.get("failure_of") == "environment":
             print(f"Once the environment is mended: {command_line('resume', folder)}", file=sys.stderr)
         return 1
     logs = summary.get("logs")
@@ -68,9 +68,10 @@ def _close(outcome: Outcome) -> int:
         print(f"  {'Warnings':<12}{len(warnings)}, which are kept in its {SUMMARY}")
     print("\nNext:")
     tensorboard = Path(sys.executable).with_name("tensorboard")
+    driving = "" if logs or summary["evaluation"] else "    # takes steps of the environment"
     for line in (
-        command_line("plot", folder),
-        command_line("explain" if logs else "evaluate", folder),
+        command_line("plot", folder) + driving,
+        command_line("explain" if logs else "evaluate", folder) + driving,
         command_line("export", folder, "--output_dir", folder / "c"),
         shlex.join([str(tensorboard) if tensorboard.exists() else "tensorboard", "--logdir", str(folder)]),
         f"in Python: koopmanrl.load({str(folder)!r}).act(observation)",

@@ -12,7 +12,7 @@ from koopmanrl.core.files import naming
 
 # The columns of a row of little-endian doubles. The action follows them, and then the observation.
 CALL, OUTCOME, VALUE, TERMINATED, TRUNCATED, ACTION = range(6)  # the value is a step's reward or a reset's seed
-_DOUBLE = np.dtype("<f8")
+_DOUBLE, _WIDEST = np.dtype("<f8"), 1e9
 
 
 class Call(IntEnum):
@@ -25,16 +25,21 @@ class Outcome(IntEnum):
     ANSWERED = 0
     FAILED = 1
     REPEATED = 2  # to bring the environment back to where an interrupted episode stood
+    UNKNOWN = 3  # the process ended during the call
 
 
 def read_journal(path: Path) -> Array | None:
-    """The file's first number is the width of a row."""
+    """The file's first number is the width of a row. A power cut may leave part of a row at its end, or zeros."""
     numbers = np.fromfile(path, _DOUBLE) if path.exists() else np.empty(0)
-    if not len(numbers) or not ACTION < numbers[0] < len(numbers):
+    if not numbers[1:].any():
         return None
-    width = int(numbers[0])
-    rows = numbers[1 : 1 + (len(numbers) - 1) // width * width].reshape(-1, width)
-    return rows[np.logical_and.accumulate(np.isin(rows[:, CALL], list(Call)))]  # a power cut may leave zeros
+    if ACTION < numbers[0] < _WIDEST:
+        width = int(numbers[0])
+        rows = numbers[1 : 1 + (len(numbers) - 1) // width * width].reshape(-1, width)
+        whole = np.logical_and.accumulate(np.isin(rows[:, CALL], list(Call)))
+        if not rows[~whole].any():
+            return np.asarray(rows[whole])
+    raise InputError(f"{path} is damaged. Move it away, and `koopmanrl resume` goes on from the last checkpoint.")
 
 
 def holds_steps(path: Path) -> bool:
@@ -57,6 +62,12 @@ class Journal:
                 self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
                 self._write(np.array([len(row)]))
                 os.ftruncate(self._file, os.lseek(self._file, self.past.nbytes, os.SEEK_CUR))
+            self._write(row)
+
+    def amend(self, row: Array) -> None:
+        """In place of the last one."""
+        with naming(self._path):
+            os.lseek(self._file, -row.nbytes, os.SEEK_CUR)
             self._write(row)
 
     def _write(self, numbers: Array) -> None:

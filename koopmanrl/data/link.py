@@ -96,7 +96,7 @@ class Link:
                 return row
             self._position += 1
             self.draws_noise |= bool(row[CALL] == Call.NOISE)
-            self.asked += int(row[CALL] == Call.STEP and row[OUTCOME] == Outcome.FAILED)
+            self.asked += int(row[CALL] == Call.STEP and (row[OUTCOME] == Outcome.FAILED or not self.may_repeat))
         return None
 
     def _returns_into_the_episode(self) -> bool:
@@ -137,7 +137,9 @@ class Link:
         """`given` is the action of a step, or the state that a reset should start from."""
         self.heed_signals()
         row = self._row(call)
-        row[OUTCOME], self.live = Outcome.FAILED, False
+        row[OUTCOME], self.live = Outcome.UNKNOWN, False
+        self._write(row)
+        row[OUTCOME] = Outcome.FAILED
         try:
             observation = self._reset(row, seed, given) if call == Call.RESET else self._step(row, given)
             row[self._observation :] = self._flat(observation)
@@ -146,7 +148,8 @@ class Link:
             blame_the_environment(error)
             raise
         finally:
-            self._write(row)
+            if self._journal:
+                self._journal.amend(row)
         return row
 
     def _reset(self, row: Array, seed: int, state: Array | None) -> Any:

@@ -13,7 +13,11 @@ _LONGEST_GLITCH = 3  # readings in a row
 _MANY = 10, 0.05  # more than this number, and than this share of a sitting's readings
 
 
-class BadReadings(DivergedError):
+class ReadingsFailed(DivergedError):
+    """The run may go on once the environment is mended."""
+
+
+class BadReadings(ReadingsFailed):
     """Too many to leave out."""
 
 
@@ -23,29 +27,37 @@ class Screen:
     def __init__(self, state_size: int) -> None:
         self.finds_wild = True
         self.not_finite = self.wild = 0
-        self._seen = np.repeat([[np.inf], [-np.inf]], state_size + 1, axis=1)  # the last column is the reward's
+        # The least, the greatest, and whether it has changed within a path. The last column is the reward's.
+        self._seen = np.repeat([[np.inf], [-np.inf], [0]], state_size + 1, axis=1)
+        self._paid_at_the_limit: bool | None = None  # whether a far reward may come with the time limit
         self._sitting = np.zeros(2, int)  # bad readings, and all
 
     def states(self, x: Array) -> Array:
         """Which of these consecutive observations are sound."""
         finite = np.asarray(np.isfinite(x).all(axis=1))
-        return self._sound(x, finite, finite, self._seen[:, :-1], _WILD_STATE)
+        return self._counted(finite, self._wild(x, finite, self._seen[:, :-1], _WILD_STATE))
 
-    def rewards(self, rewards: Array, plain: Array) -> Array:
-        """Likewise. Only the `plain` ones can be wild."""
+    def rewards(self, rewards: Array, terminated: Array, truncated: Array) -> Array:
+        """Likewise. A termination may pay anything. So may the time limit, if it does the first time, or twice."""
         finite = np.isfinite(rewards)
-        return self._sound(rewards[:, None], finite, finite & plain, self._seen[:, -1:], _WILD_REWARD, least=1.0)
+        wild = self._wild(rewards[:, None], finite & ~terminated, self._seen[:, -1:], _WILD_REWARD, least=1.0)
+        if (truncated & finite & ~terminated).any():
+            far, doubted = bool(wild[-1]), self._paid_at_the_limit is False
+            wild[-1], self._paid_at_the_limit = far and doubted, far or bool(self._paid_at_the_limit)
+        return self._counted(finite, wild)
 
-    def _sound(
-        self, values: Array, finite: Array, judged: Array, seen: Array, factor: float, least: float = 0
-    ) -> Array:
-        sound = finite.copy()
+    def _wild(self, values: Array, judged: Array, seen: Array, factor: float, least: float = 0) -> Array:
+        wild = np.zeros(len(values), bool)
         if self.finds_wild and judged.any():
-            sound[judged] = ~_wild(values[judged], seen, factor, least)
-            if len(kept := values[judged & sound]):
-                seen[:] = np.minimum(seen[0], kept.min(axis=0)), np.maximum(seen[1], kept.max(axis=0))
-        self.not_finite, self.wild = self.not_finite + int((~finite).sum()), self.wild + int((finite & ~sound).sum())
-        return sound
+            wild[judged] = _far_jumps(values[judged], seen, factor, least)
+            if len(kept := values[judged & ~wild]):
+                low, high = kept.min(axis=0), kept.max(axis=0)
+                seen[:] = np.minimum(seen[0], low), np.maximum(seen[1], high), np.maximum(seen[2], low < high)
+        return wild
+
+    def _counted(self, finite: Array, wild: Array) -> Array:
+        self.not_finite, self.wild = self.not_finite + int((~finite).sum()), self.wild + int(wild.sum())
+        return np.asarray(finite & ~wild)
 
     def require_few(self, bad: int, readings: int) -> None:
         """Add these, which came from the environment itself: after a repair, `resume` has a clean record."""
@@ -66,26 +78,32 @@ class Screen:
         return f"bad observations or rewards were left out ({self._kinds()}). Check the environment's sensors."
 
     def state(self) -> State:
-        return {"seen": self._seen.copy(), "not_finite": self.not_finite, "wild": self.wild}
+        counts = {"not_finite": self.not_finite, "wild": self.wild}
+        return counts | {"seen": self._seen.copy(), "paid_at_the_limit": self._paid_at_the_limit}
 
     def restore(self, state: State) -> None:
-        self._seen, self.not_finite, self.wild = state["seen"], state["not_finite"], state["wild"]
+        self.not_finite, self.wild = state["not_finite"], state["wild"]
+        self._seen, self._paid_at_the_limit = state["seen"], state["paid_at_the_limit"]
 
 
-def _wild(values: Array, seen: Array, factor: float, least: float) -> Array:
-    wild, (low, high) = np.zeros(len(values), bool), seen
-    still = np.zeros(values.shape[1], bool)
+def _far_jumps(values: Array, seen: Array, factor: float, least: float) -> Array:
+    """The rows of each far stretch that is entered and left by a jump, and is either short or stuck at one value."""
+    wild, (low, high, moves) = np.zeros(len(values), bool), seen
+    same = np.pad(values[1:] == values[:-1], ((1, 1), (0, 0)))
+    stuck, still = (same[1:] | same[:-1]) & (moves > 0), np.zeros(values.shape[1], bool)
     if len(values) >= 4:
-        trimmed = max(1, len(values) // 10)
-        inner = np.sort(values, axis=0)[[trimmed, -1 - trimmed]]
+        trimmed = min(max(_LONGEST_GLITCH, len(values) // 10), len(values) // 2 - 1)
+        inner = np.sort(np.where(stuck, values.clip(low, high), values), axis=0)[[trimmed, -1 - trimmed]]
         low, high, still = np.minimum(low, inner[0]), np.maximum(high, inner[1]), inner[0] == inner[1]
     width = high - low
     if not (widest := max(width.max(), least)) > 0 or width.min() < 0:
         return wild
     # A coordinate that hardly moves, such as a contact force or a thing not yet touched, may do so all at once.
     scale = np.maximum(width, np.where(still, widest, min(1.0, widest)))
-    beyond = np.pad((np.maximum(values - high, low - values) / scale).max(axis=1), 1)
+    excess = np.maximum(values - high, low - values) / scale
+    beyond, stuck = np.pad(excess.max(axis=1), 1), stuck & (excess > factor)
     for start, stop in np.flatnonzero(np.diff(beyond > factor)).reshape(-1, 2):
         neighbours = max(beyond[start], beyond[stop + 1])
-        wild[start:stop] = stop - start <= _LONGEST_GLITCH and beyond[start + 1 : stop + 1].min() > factor * neighbours
+        unlike_a_system = stop - start <= _LONGEST_GLITCH or stuck[start:stop].any(axis=1).all()
+        wild[start:stop] = unlike_a_system and beyond[start + 1 : stop + 1].min() > factor * neighbours
     return wild

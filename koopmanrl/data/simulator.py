@@ -11,14 +11,14 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
 
 from koopmanrl.core.arrays import Array, as_floats, require_finite
-from koopmanrl.core.errors import DivergedError, InputError
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.exploration import wandering
 from koopmanrl.data.link import Answer, Link
 from koopmanrl.data.observations import boxes, layout_of
 from koopmanrl.data.offer import Offer
-from koopmanrl.data.screening import Screen
+from koopmanrl.data.screening import ReadingsFailed, Screen
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.data.walk import BLIND_STEPS, Walk, lost
 from koopmanrl.environments import BENCHMARKS
@@ -113,7 +113,7 @@ class Simulator:
                 break
             self.screen.not_finite += 1
             if attempt >= BLIND_STEPS and self.link.live:
-                raise DivergedError(f"the environment's state was not finite after each of {attempt} resets")
+                raise ReadingsFailed(f"the environment's state was not finite after each of {attempt} resets")
         return x
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
@@ -192,12 +192,12 @@ class Simulator:
             if answer.terminated or answer.truncated or blind == BLIND_STEPS or cost >= limits.get(step + 1, np.inf):
                 break
         link.look_for_noise()
-        if blind == BLIND_STEPS and link.live:
-            raise lost()
         walk = Walk.of(
             start, answers, self.action_size, link.asked - asked, answer is None or blind == BLIND_STEPS, screen
         )
         if link.live:
+            if blind == BLIND_STEPS:
+                raise lost()
             screen.require_few(screen.not_finite + screen.wild - bad, len(answers) + 1)
         return walk
 

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.errors import DivergedError
 from koopmanrl.data.link import Answer
-from koopmanrl.data.screening import Screen
+from koopmanrl.data.screening import ReadingsFailed, Screen
 from koopmanrl.data.transitions import Transitions
 
 BLIND_STEPS = 10  # in a row without a finite reading, after which the system is taken to be lost
 
 
-def lost() -> DivergedError:
-    return DivergedError(f"the environment's state or reward stopped being finite, for {BLIND_STEPS} steps in a row")
+def lost() -> ReadingsFailed:
+    return ReadingsFailed(f"the environment's state or reward stopped being finite, for {BLIND_STEPS} steps in a row")
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Walk:
         # A reward that follows from a bad observation is not counted a second time.
         judged = seen[:-1] & seen[1:]
         sound = judged.copy()
-        sound[judged] = screen.rewards(rewards[judged], ~ends[judged])
+        sound[judged] = screen.rewards(rewards[judged], terminated[judged] > 0, truncated[judged] > 0)
         x, cost, first = _held(x, seen), -_held(rewards, sound), np.arange(len(u)) == 0
         return cls(Transitions(x[:-1], u, x[1:], cost, terminated > 0, first), sound, asked, bool(ends.any()), broken)
 

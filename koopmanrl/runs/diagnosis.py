@@ -100,7 +100,10 @@ def _of_the_cost(
 ) -> Iterator[str]:
     cost, idle = evaluation["mean_cost"], evaluation["no_control_cost"]
     if cost is None:
-        yield f"the system diverged under this policy. It goes where the model does not hold. {_MORE}"
+        yield (
+            "the system diverged under this policy, or its sensors failed: `koopmanrl evaluate` measures it again. "
+            f"If that ends alike, the policy goes where the model does not hold. {_MORE}"
+        )
         return
     near_the_best = (evaluation["cost_ratio"] or np.inf) < 1 + _GAIN
     margin = _GAIN * max(abs(idle or 0), 0 if least is None or idle is None else idle - least)

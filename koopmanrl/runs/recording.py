@@ -77,10 +77,13 @@ def resume_run(agent: Agent, folder: Path, watch: Watcher | None = None, evaluat
     """Go on from the last checkpoint, or from the start if there is none yet. A finished run is only repaired."""
     settings, checkpoint = stored_settings(agent, folder), folder / folders.CHECKPOINT
     with folders.held(folder), deferred() as signals:
-        saved = storage.load(checkpoint, {"checkpoint": dict}) if checkpoint.exists() else None
+        with _advising(f"Without that file, `resume` begins again, and takes the steps that {folders.STEPS} has."):
+            saved = storage.load(checkpoint, {"checkpoint": dict}) if checkpoint.exists() else None
         if saved:
             require_same_run(agent, settings, saved["config"], folder)
-        if (summary := folders.stored_summary(folder)) and summary["status"] == "finished":
+        with _advising("Without that file, `resume` writes it again."):
+            summary = folders.stored_summary(folder)
+        if summary and summary["status"] == "finished":
             if spoilt := spoilt_results(settings, folder, saved):
                 _repair(agent, settings, folder, saved, spoilt)
             return Outcome(folder, summary)
@@ -90,9 +93,20 @@ def resume_run(agent: Agent, folder: Path, watch: Watcher | None = None, evaluat
         return _sit(agent, settings, folder, saved, signals, watch, evaluating)
 
 
+@contextmanager
+def _advising(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} {advice}") from None
+
+
 def _repair(agent: Agent, settings: AgentSettings, folder: Path, saved: storage.State | None, spoilt: str) -> None:
     if not saved:
-        raise InputError(f"{spoilt} There is no {folders.CHECKPOINT} to restore it from.")
+        raise InputError(
+            f"{spoilt} There is no {folders.CHECKPOINT} to restore it from. "
+            f"Without {folders.SUMMARY}, `resume` begins again."
+        )
     with prepared(agent, settings, journal=folder / folders.STEPS) as training:
         training.restore(saved["training"])
         _write_results(training, folder)

@@ -22,7 +22,7 @@ from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, State
 from koopmanrl.core.version import VERSION
 from koopmanrl.data.offer import Priced
-from koopmanrl.data.screening import BadReadings
+from koopmanrl.data.screening import BadReadings, ReadingsFailed
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
@@ -62,6 +62,7 @@ class Training:
         self.episodes: list[Episode] = []
         self.policy: Policy | None = None
         self.failure: str | None = None
+        self._of_the_environment = False
 
     @property
     def seconds(self) -> float:
@@ -77,6 +78,7 @@ class Training:
                     report = learner.advance()
             except DivergedError as error:
                 self.failure = f"{error} after {learner.done:,} of {learner.total:,} {learner.unit}"
+                self._of_the_environment = isinstance(error, ReadingsFailed)
                 return
             self.episodes += report.episodes
             self.policy = copy.copy(learner.policy())
@@ -111,6 +113,7 @@ class Training:
             "format_version": FORMAT_VERSION,
             "status": "failed" if self.failure else "finished",
             "failure": self.failure,
+            **({"failure_of": "environment"} if self._of_the_environment else {}),
             "algorithm": self.agent.name,
             "preset": self.settings.preset,
             "env_id": self.settings.source,
@@ -159,8 +162,14 @@ class Training:
 def simulator_for(settings: AgentSettings) -> Iterator[Simulator]:
     """The environment that the settings name, closed afterwards."""
     assert settings.system_seed is not None
-    with make_env(settings.env_id, settings.system_seed) as env:
+    env = make_env(settings.env_id, settings.system_seed)
+    try:
         yield Simulator(env)
+    finally:
+        try:
+            env.close()
+        except Exception as error:  # it must not hide a result, or the error that broke the connection
+            warn(f"the environment could not be closed: {error!r}.")
 
 
 @contextmanager
