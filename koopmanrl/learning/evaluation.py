@@ -94,12 +94,14 @@ def evaluate(
 
     limit, before, begun = cut_at or simulator.episode_steps, simulator.link.asked, 0
 
+    most = limit * (1 if simulator.system else 2 * episodes)  # a benchmark's episodes run side by side
+
     def shown(controller: Controller, remark: str) -> Controller:
         def act(x: Array, step: int) -> Array:
             nonlocal begun
             begun += step == 0
-            if progress and simulator.system is None:
-                progress(min((begun - 1) * limit + step + 1, 2 * episodes * limit), 2 * episodes * limit, remark)
+            if progress:
+                progress(min((begun - 1) * limit + step + 1, most), most, remark)
             return controller(x, step)
 
         return act
