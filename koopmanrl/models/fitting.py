@@ -72,7 +72,7 @@ def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Ca
             return chosen, law  # the system may be unstable by itself
         if search.only_linear or chosen.form == search.plainest(chosen.form.history):
             break
-        search.banned.add(chosen.form)
+        search.turn_down(chosen.form)
         search.only_linear = attempt + 1 == _ATTEMPTS
         chosen = search.finish(search.best_forms())
     if chosen.features.linear and not (chosen.method.refined and search.must_refine):

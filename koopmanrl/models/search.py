@@ -50,7 +50,8 @@ class Search:
         self._settings, self._hints = settings, hints
         self._rows: dict[int, Array] = {}
         self._tried: dict[Form, Candidate] = {}
-        self.banned: set[Form] = set()
+        self._banned: set[Form] = set()
+        self._highest_order = settings.state_order or _HIGHEST_STATE_ORDER
         self.only_linear, self.must_refine = settings.linear, bool(settings.refine)
         longest = min(self.split.longest_history, hints.longest_history or _HISTORIES[-1])
         self._histories = [settings.history] if settings.history else [h for h in _HISTORIES if h <= longest]
@@ -100,6 +101,12 @@ class Search:
             raise InputError(f"--refine takes at most {MAX_COEFFICIENTS} coefficients. Lower the orders or --history.")
         return simplest(refined if given.refine else [*leaders, *refined], given.tolerance)
 
+    def turn_down(self, form: Form) -> None:
+        """For running away. Polynomials of about its degree would do the same, so the degree is halved."""
+        self._banned.add(form)
+        if self._state_is_open and form.state_order > 1:
+            self._highest_order = form.state_order // 2
+
     def linear(self, longest: int) -> Candidate:
         """The best linear model with no longer a history, so that it can make the same forecasts."""
         found = []
@@ -144,7 +151,9 @@ class Search:
 
     def _try(self, form: Form) -> Candidate | None:
         """None for a form that is too large for the search or for the data, or that has been turned down."""
-        if form in self.banned or (self.only_linear and form != self.plainest(form.history)):
+        if form.state_order > self._highest_order:
+            return None
+        if form in self._banned or (self.only_linear and form != self.plainest(form.history)):
             return None
         if form not in self._tried:
             features = self._features(form, self._hints)
