@@ -7,17 +7,15 @@ import sys
 from pathlib import Path
 
 import flaky
+import gymnasium as gym
 import numpy as np
 import pytest
 from quick import QUICK, words
 
 import koopmanrl
-from koopmanrl.agents import find_agent
 from koopmanrl.data.journal import read_journal
 from koopmanrl.data.screening import Screen
-from koopmanrl.runs.config import as_config, resolve
-from koopmanrl_utils.sweep.job import Job, perform
-from koopmanrl_utils.sweep.state import state_of
+from koopmanrl.data.simulator import Simulator
 
 GOOD = 0.27  # of the cost of no control; the best is 0.24
 TRIALS = {"trials": True, "total_timesteps": 600, "trial_updates": 0.004}
@@ -171,13 +169,15 @@ def test_a_step_that_a_kill_cuts_short_is_counted(spawn, cli, bench):
     assert summary()["all_steps"] == 433 + bench.steps
 
 
-def test_a_sweep_goes_on_with_a_run_whose_sensor_has_been_mended(cli, bench):
-    bench.faults = {step: {"angle": np.nan} for step in range(300, 330)}
-    agent = find_agent("skvi")
-    job = Job("run", as_config(agent, resolve(agent, QUICK["skvi default"] | {"env_id": "flaky:Flaky-v0"})))
-    assert perform(job).status == "error" and state_of(Path("run"))[0] == "unfinished"
-    bench.faults = {}
-    assert perform(job).status == "finished"
+def test_the_start_of_a_deadbeat_controller_is_no_glitch():
+    class Integrator(flaky.Flaky):
+        def step(self, action):
+            cost, self.x = 1e6 * self.x[0] ** 2, self.x + np.r_[action, -self.x[1]]
+            return self.x, -cost, False, False, {}
+
+    simulator = Simulator(gym.wrappers.TimeLimit(Integrator(), 30))
+    run = simulator.episodes(lambda x, _: -0.999 * x[:, :1], 3, np.random.default_rng(0))
+    assert simulator.screen.wild == 0 and run.cost.sum() == pytest.approx(1e6 * (run.x[run.first, 0] ** 2).sum(), 1e-3)
 
 
 def test_what_a_system_really_does_is_not_taken_for_a_glitch():

@@ -30,11 +30,16 @@ class Screen:
         # The least, the greatest, and whether it has changed within a path. The last column is the reward's.
         self._seen = np.repeat([[np.inf], [-np.inf], [0]], state_size + 1, axis=1)
         self._paid_at_the_limit: bool | None = None  # whether a far reward may come with the time limit
+        self._believes_start = False
         self._sitting = np.zeros(2, int)  # bad readings, and all
 
-    def states(self, x: Array) -> Array:
-        """Which of these consecutive observations are sound."""
+    def states(self, x: Array, settling: bool = False) -> Array:
+        """Which of these consecutive observations are sound.
+
+        A good controller may come to rest in a step or two, so on a path that is `settling` a far start is believed.
+        """
         finite = np.asarray(np.isfinite(x).all(axis=1))
+        self._believes_start = settling
         return self._counted(finite, self._wild(x, finite, self._seen[:, :-1], _WILD_STATE))
 
     def rewards(self, rewards: Array, terminated: Array, truncated: Array) -> Array:
@@ -50,6 +55,8 @@ class Screen:
         wild = np.zeros(len(values), bool)
         if self.finds_wild and judged.any():
             wild[judged] = _far_jumps(values[judged], seen, factor, least)
+            start = np.logical_and.accumulate(wild) & self._believes_start
+            wild[start], self._believes_start = False, bool(start[0])  # and then so are its rewards
             if len(kept := values[judged & ~wild]):
                 low, high = kept.min(axis=0), kept.max(axis=0)
                 seen[:] = np.minimum(seen[0], low), np.maximum(seen[1], high), np.maximum(seen[2], low < high)

@@ -163,7 +163,7 @@ class Simulator:
 
     def _unbroken(self, controller: Controller, steps: int, rng: np.random.Generator, count: bool = False) -> Walk:
         seed = draw_seed(rng)
-        while (walk := self._walk(controller, steps, seed, {})).broken:
+        while (walk := self._walk(controller, steps, seed, {}, settling=not count)).broken:
             self.wasted += walk.asked * count
         return walk
 
@@ -176,7 +176,9 @@ class Simulator:
         """
         return self._walk(controller, steps, draw_seed(rng), limits or {})
 
-    def _walk(self, controller: Controller, steps: int, seed: int, limits: Mapping[int, float]) -> Walk:
+    def _walk(
+        self, controller: Controller, steps: int, seed: int, limits: Mapping[int, float], settling: bool = False
+    ) -> Walk:
         link, screen, bad = self.link, self.screen, self.screen.not_finite + self.screen.wild
         x = start = self.start(seed)
         answers, asked, cost, blind = list[Answer](), link.asked, 0.0, 0
@@ -193,7 +195,13 @@ class Simulator:
                 break
         link.look_for_noise()
         walk = Walk.of(
-            start, answers, self.action_size, link.asked - asked, answer is None or blind == BLIND_STEPS, screen
+            start,
+            answers,
+            self.action_size,
+            link.asked - asked,
+            answer is None or blind == BLIND_STEPS,
+            screen,
+            settling,
         )
         if link.live:
             if blind == BLIND_STEPS:

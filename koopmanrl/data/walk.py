@@ -25,14 +25,16 @@ class Walk:
     broken: bool  # by an interruption, or since the system was lost
 
     @classmethod
-    def of(cls, start: Array, answers: list[Answer], actions: int, asked: int, broken: bool, screen: Screen) -> "Walk":
+    def of(
+        cls, start: Array, answers: list[Answer], actions: int, asked: int, broken: bool, screen: Screen, settling: bool
+    ) -> "Walk":
         u, x = (
             np.reshape([each.u for each in answers], (-1, actions)),
             np.array([start, *(each.x_next for each in answers)]),
         )
         rewards, terminated, truncated = np.reshape([each[2:] for each in answers], (-1, 3)).T
         ends = terminated + truncated > 0
-        seen = screen.states(x)
+        seen = screen.states(x, settling)
         # A reward that follows from a bad observation is not counted a second time.
         judged = seen[:-1] & seen[1:]
         sound = judged.copy()

@@ -10,7 +10,7 @@ from typing import Any
 from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.runs.folder import CHECKPOINT, CONFIG, SUMMARY, stored_config
+from koopmanrl.runs.folder import CHECKPOINT, CONFIG, stored_config
 from koopmanrl_utils.processes import Worker, WorkerLost
 from koopmanrl_utils.sweep.plan import difference, settings_of
 
@@ -91,9 +91,6 @@ def _train(job: Job) -> dict[str, Any]:
         summary = start_run(agent, settings, folder, pause_when_saved).summary
     if summary is None:
         return {"status": "lost", "message": "a signal stopped it"}
-    if summary.get("failure_of") == "environment":
-        (folder / SUMMARY).unlink()  # the run is not over: the next sweep goes on with it
-        return {"status": "error", "message": summary["failure"]}
     if summary["status"] == "failed":
         return {"status": "diverged", "message": summary["failure"]}
     if settings.logs:
