@@ -48,10 +48,6 @@ class Link:
         self.steps, self.resets = (int((self._past[:, CALL] == call).sum()) for call in (Call.STEP, Call.RESET))
         return journal
 
-    def heed_signals(self) -> None:
-        if self.signals:
-            raise Stopped(self.signals[0])
-
     def count(self, steps: int = 0, resets: int = 0) -> None:
         """Those of a benchmark, which are computed from its equations, and computed again after an interruption."""
         self.steps, self.resets = self.steps + steps, self.resets + resets
@@ -135,7 +131,8 @@ class Link:
 
     def _ask(self, call: Call, outcome: Outcome, seed: int, given: Array | None) -> Array:
         """`given` is the action of a step, or the state that a reset should start from."""
-        self.heed_signals()
+        if self.signals:
+            raise Stopped(self.signals[0])
         row = self._row(call)
         row[OUTCOME], self.live = Outcome.UNKNOWN, False
         self._write(row)

@@ -33,6 +33,10 @@ class Screen:
         self._believes_start = False
         self._sitting = np.zeros(2, int)  # bad readings, and all
 
+    @property
+    def bad(self) -> int:
+        return self.not_finite + self.wild
+
     def states(self, x: Array, settling: bool = False) -> Array:
         """Which of these consecutive observations are sound.
 
@@ -80,7 +84,7 @@ class Screen:
         return "; ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
 
     def remark(self) -> str | None:
-        if not self.not_finite + self.wild:
+        if not self.bad:
             return None
         return f"bad observations or rewards were left out ({self._kinds()}). Check the environment's sensors."
 

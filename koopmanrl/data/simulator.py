@@ -179,7 +179,7 @@ class Simulator:
     def _walk(
         self, controller: Controller, steps: int, seed: int, limits: Mapping[int, float], settling: bool = False
     ) -> Walk:
-        link, screen, bad = self.link, self.screen, self.screen.not_finite + self.screen.wild
+        link, screen, bad = self.link, self.screen, self.screen.bad
         x = start = self.start(seed)
         answers, asked, cost, blind = list[Answer](), link.asked, 0.0, 0
         for step in range(steps):
@@ -206,7 +206,7 @@ class Simulator:
         if link.live:
             if blind == BLIND_STEPS:
                 raise lost()
-            screen.require_few(screen.not_finite + screen.wild - bad, len(answers) + 1)
+            screen.require_few(screen.bad - bad, len(answers) + 1)
         return walk
 
     def state(self) -> State:

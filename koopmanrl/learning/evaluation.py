@@ -1,6 +1,5 @@
 """The cost of a deterministic policy, beside the references that exist for its system."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +12,13 @@ from koopmanrl.data.screening import BadReadings
 from koopmanrl.data.simulator import Controller, Simulator
 from koopmanrl.environments import LinearSystem
 from koopmanrl.environments.references import benchmark_starts, shipped_costs
+from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.linear import lqr_on_true_model
 
 _NOISY_REPEATS, _NOISE_SEED = 16, 8
 _EVALUATED_STEPS, _EPISODES = 5000, (5, 20)  # at the end of a run, so that long episodes do not take longer than it did
 _LEAST_ALLOWANCE = 600
-
-Progress = Callable[[int, int, str], None]  # steps taken, the most that will be, and a remark
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from koopmanrl.core.files import PathLike, make_folder, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.signals import Stopped, deferred
 from koopmanrl.data.journal import holds_steps
-from koopmanrl.learning.evaluation import Progress
+from koopmanrl.models.search import Progress
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import command_line

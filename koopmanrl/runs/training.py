@@ -27,9 +27,10 @@ from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
-from koopmanrl.learning.evaluation import Progress, default_size, evaluate
+from koopmanrl.learning.evaluation import default_size, evaluate
 from koopmanrl.learning.learner import Episode, Report
 from koopmanrl.learning.settings import TensorSettings, UserCode
+from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.agent import Agent
@@ -121,7 +122,7 @@ class Training:
             "env_steps": self.learner.env_steps,
             "all_steps": simulator.link.steps if simulator else 0,
             "all_resets": simulator.link.resets if simulator else 0,
-            "bad_readings": simulator.screen.not_finite + simulator.screen.wild if simulator else 0,
+            "bad_readings": simulator.screen.bad if simulator else 0,
             "episodes": len(self.episodes),
             **(self.learner.facts() if self.policy is not None else {}),
             "evaluation": evaluation,
