@@ -213,6 +213,12 @@ def test_a_closed_standard_output_does_not_end_a_run(spawn, tmp_path):
     assert process.wait() == 0 and summary(tmp_path / "run")["status"] == "finished"
 
 
+def test_a_mistake_in_the_input_leaves_the_environments_own_files(cli, monkeypatch):
+    monkeypatch.setattr(flaky.Flaky, "__init__", lambda self: Path("run/rig.log").touch())
+    assert cli(*command(total_timesteps=2))[0] == 2
+    assert [file.name for file in Path("run").iterdir()] == ["rig.log"]
+
+
 def test_a_cost_method_of_another_kind_is_ignored(cli, monkeypatch):
     monkeypatch.setattr(flaky.Flaky, "cost", lambda self, x: 0, raising=False)
     assert cli(*command())[0] == 0

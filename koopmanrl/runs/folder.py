@@ -39,6 +39,13 @@ def _is_scratch(path: Path) -> bool:
     return path.name == _LOCK or (path.name.startswith(".") and path.suffix == ".partial")
 
 
+def undo_start(folder: Path) -> None:
+    """Remove what a run writes before its first checkpoint. The environment may have put files of its own there."""
+    for pattern in (CONFIG, LOGS, STEPS, _LOCK, "events.out.tfevents.*"):
+        for file in folder.glob(pattern):
+            file.unlink()
+
+
 def default_parent(algorithm: str) -> Path:
     return Path("runs") / algorithm.upper()
 

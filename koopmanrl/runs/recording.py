@@ -62,8 +62,7 @@ def _fresh_folder(agent: Agent, settings: AgentSettings, run_dir: PathLike | Non
     except (InputError, MemoryError):
         if ours and not (folder / folders.CHECKPOINT).exists() and not holds_steps(folder / folders.STEPS):
             with suppress(OSError):
-                for file in folder.iterdir():
-                    file.unlink()
+                folders.undo_start(folder)
                 for place in [folder] * (run_dir is None) + made:
                     place.rmdir()
         raise
