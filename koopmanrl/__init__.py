@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,40 @@ if TYPE_CHECKING:
     import gymnasium
 
     from koopmanrl.koopman_tensor import Dictionary
-    from koopmanrl.runs.training import Result
+    from koopmanrl.models.model import Model as ForecastModel
+    from koopmanrl.policies.base import Policy
+    from koopmanrl.runs.calling import Report, Result
 
-__all__ = ["DivergedError", "InputError", "KoopmanWarning", "__version__", "load", "train"]
+__all__ = [
+    "DivergedError",
+    "ForecastModel",
+    "InputError",
+    "KoopmanWarning",
+    "Policy",
+    "Result",
+    "__version__",
+    "fit",
+    "load",
+    "train",
+]
+
+# Imported on first use, so that `koopmanrl --help` does not wait for them.
+_CLASSES = {
+    "ForecastModel": ("koopmanrl.models.model", "Model"),
+    "Policy": ("koopmanrl.policies.base", "Policy"),
+    "Result": ("koopmanrl.runs.calling", "Result"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _CLASSES:
+        raise AttributeError(f"module 'koopmanrl' has no attribute {name!r}")
+    module, attribute = _CLASSES[name]
+    return getattr(import_module(module), attribute)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_CLASSES]
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -26,23 +58,39 @@ def load(path: str | PathLike[str]) -> Any:
     return load_stored(path)
 
 
+def fit(data: Any, *, state: Sequence[str | int], action: Sequence[str | int], **settings: Any) -> ForecastModel:
+    """A forecasting model of measured logs: a path, a DataFrame, a dict of arrays, or a list of those.
+
+    `state` and `action` name the columns. The other keywords are the flags of `koopmanrl fit`.
+    """
+    from koopmanrl.runs import forecasting
+
+    return forecasting.fit(data, {"state": state, "action": action, **settings})
+
+
 def train(
     algorithm: str,
     env: gymnasium.Env | str | None = None,
     *,
     cost: Callable[[Any, Any], Any] | None = None,
     state_dictionary: Dictionary | None = None,
+    run_dir: str | PathLike[str] | None = None,
+    resume: bool = False,
+    callback: Callable[[Report], Any] | None = None,
+    progress: bool = False,
     **settings: Any,
 ) -> Result:
-    """Train an agent on an environment object or id, with no run folder and no printing.
+    """Train an agent on an environment object or id, or on the logs in `data=`, which are given as to `fit`.
 
     `algorithm` is sakc, skvi, mpc, lqr, sac_q, sac_v or reinforce. `cost(x, u)`, batched over leading axes, takes the
-    place of minus the reward. `state_dictionary` gives the tensor's features of the state. The other keywords are the
-    command-line settings, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and
-    `summary`.
+    place of minus the reward. `state_dictionary` gives the tensor's features of the state. `run_dir` is a new folder to
+    record the run in, or with `resume` one to go on with. `callback(report)` is called after each piece of work, and
+    stops the run by returning False. `progress` shows a bar. The other keywords are the command-line settings,
+    `start_from`, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and `summary`.
     """
     from koopmanrl.agents import find_agent
     from koopmanrl.learning.settings import UserCode
-    from koopmanrl.runs.training import train_in_memory
+    from koopmanrl.runs import calling
 
-    return train_in_memory(find_agent(algorithm), env, settings, UserCode(cost, state_dictionary))
+    options = calling.Options(run_dir, resume, callback, progress)
+    return calling.train(find_agent(algorithm), env, settings, UserCode(cost, state_dictionary), options)

@@ -1,4 +1,4 @@
-"""Print what a tensor, a run or a fit has learnt: its dynamics, their eigenvalues, and its value function."""
+"""Print what a tensor, a run or a fit has learnt: its dynamics, their eigenvalues, its control law and its value."""
 
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.runs.cli import Parser, settings_from

@@ -1,21 +1,17 @@
-"""The sections of `koopmanrl explain` that are about a run's value function and policy."""
+"""The sections of `koopmanrl explain` that are about a run's value function."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from koopmanrl.commands.explain_settings import ExplainSettings
-from koopmanrl.commands.formulas import Basis, Style, typeset
+from koopmanrl.commands.formulas import Basis, Style, is_learnt, typeset
 from koopmanrl.commands.subject import Subject
 from koopmanrl.core.arrays import Array, root_mean_square
-from koopmanrl.core.errors import InputError
-from koopmanrl.core.linearising import differentiate
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, variable
+from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol
 from koopmanrl.learning.evaluation import episode_costs
-from koopmanrl.policies.base import Policy, Value
-from koopmanrl.policies.kinds import policy_from_state
-from koopmanrl.policies.linear import lqr_on_true_model
+from koopmanrl.policies.base import Value
 from koopmanrl.policies.value import ValuePolicy
 from koopmanrl.runs.display import progress, table
 
@@ -30,7 +26,6 @@ def value_sections(
     assert policy is not None and policy.value is not None
     formula = _written(policy.value, names, x, style, settings.latex, centred=False)
     yield f"Value function: the cost-to-go, up to a constant\n\n{formula}"
-    yield _gain(subject, policy, simulator, x)
     if not isinstance(policy, ValuePolicy):
         yield "This policy acts without reading the value function, so dropping its terms would not change the cost."
     elif simulator is None:
@@ -43,42 +38,10 @@ def _written(value: Value, names: list[str], x: Array, style: Style, latex: bool
     basis = Basis.of(value.dictionary, names, x, "b", centred)
     coefficients, rms = value.weights @ basis.change, root_mean_square(basis.values)
     formula = style.formula(Symbol("V", "V"), coefficients, basis.symbols, rms, float(value(x).std()))
+    if style.too_long([formula]) or (is_learnt(value.dictionary) and not style.all_terms):
+        return f"  V is a weighted sum of {value.dictionary!r}. --all_terms writes it out."
     definitions = basis.definitions if style.all_terms and not centred else ()
     return "\n".join([typeset([formula], latex), *definitions])
-
-
-def _gain(subject: Subject, policy: Policy, simulator: Simulator | None, x: Array) -> str:
-    """−∂u/∂x at the target, beside that of LQR on the true model."""
-    assert policy.value is not None
-    reference = simulator.attribute("reference_point") if simulator else None
-    point = policy.value.dictionary.input_units(x.shape[1]).centre
-    point = point if reference is None else np.asarray(reference, float).ravel()
-    label = "policy"
-    if isinstance(policy, ValuePolicy):  # on its grid of actions it is a staircase, which has no slope
-        label, policy = "greedy", policy_from_state(policy.to_state() | {"refine_actions": True})
-    spread = x.std(axis=0)
-    gains = {label: -differentiate(policy.act, point, 1e-3 * np.where(spread > 0, spread, 1))}
-    remark = ""
-    if simulator is not None and reference is not None and (lqr := _lqr_gain(simulator)) is not None:
-        gains["LQR"] = lqr
-        remark = f"\nThey differ by {np.linalg.norm(gains[label] - lqr) / np.linalg.norm(lqr):.2%} of LQR's norm."
-    states, actions = ([variable(name).text for name in names] for names in subject.names)
-    rows = [
-        (f"{name}, {action}", *(f"{entry + 0.0:.5g}" for entry in row))
-        for name, gain in gains.items()
-        for action, row in zip(actions, gain, strict=True)
-    ]
-    where = "the centre of the value's features" if reference is None else "the target"
-    at = ", ".join(f"{entry:.5g}" for entry in point)
-    return f"Feedback gain, -du/dx, at {where} ({at})\n\n{table(('', *states), rows)}{remark}"
-
-
-def _lqr_gain(simulator: Simulator) -> Array | None:
-    try:
-        gain = lqr_on_true_model(simulator).gain
-    except InputError:  # the true model is out of reach, or cannot be stabilised
-        return None
-    return gain if gain.any() else None
 
 
 def _dropping(

@@ -1,22 +1,25 @@
 """The sections that `koopmanrl explain` prints, and those of them that are about the tensor."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
 
+from koopmanrl.commands.explain_law import WIDEST, Local, control_law, linear_dynamics
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.commands.explain_value import value_sections
-from koopmanrl.commands.formulas import Basis, Style, typeset
+from koopmanrl.commands.formulas import Basis, Formula, Style, eigenvalue_table, is_learnt, typeset
 from koopmanrl.commands.subject import Subject, read_subject
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import DivergedError, InputError, warn
+from koopmanrl.core.fields import checked, fields_of
 from koopmanrl.core.seeds import stream
+from koopmanrl.core.settings import EnvironmentSettings
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.environments.making import make_env
+from koopmanrl.environments.making import env_of
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, variable
-from koopmanrl.runs.display import table
 
 _THRESHOLD = 1e-4
 _PATHS, _STEPS = 40, 50  # of the random paths on which terms are sized
@@ -38,13 +41,17 @@ def explanation(place: str, settings: ExplainSettings) -> Iterator[str]:
         x, u, sized = _typical_points(subject, simulator)
         threshold = _THRESHOLD * sized if settings.threshold is None else settings.threshold
         style = Style(threshold, settings.digits, settings.all_terms)
+        dt = (simulator.dt if simulator else getattr(subject.model, "dt", None)) if tensor else None
         if tensor is not None:
-            dt = tensor.generator_dt or (simulator.dt if simulator else getattr(subject.model, "dt", None))
-            if tensor.stride > 1:
-                dt = tensor.stride * (dt or 1)
-            spectrum = _spectrum(tensor, np.array(settings.action or [0.0] * m), dt, settings.all_terms)
-            yield _dynamics(subject, tensor, x, u, dt, style, settings.latex)
-            yield spectrum
+            dt = tensor.generator_dt or (tensor.stride * (dt or 1) if tensor.stride > 1 else dt)
+        local = Local.of(subject, simulator, x, u)
+        if settings.json:
+            yield json.dumps(local.as_json(subject, dt))
+            return
+        if tensor is not None:
+            yield from _of_the_tensor(subject, tensor, local, x, u, dt, style, settings)
+        if local.policy is not None:
+            yield control_law(subject, local, simulator, settings.all_terms, settings.latex)
         if value is not None:
             yield from value_sections(subject, simulator, x, style, settings)
 
@@ -55,7 +62,11 @@ def _simulator(subject: Subject, stack: ExitStack) -> Simulator | None:
     if subject.model is not None or settings.get("data") or not isinstance(settings.get("env_id"), str):
         return None
     try:
-        env = stack.enter_context(make_env(settings["env_id"], settings.get("system_seed", 1), settings.get("dt")))
+        if "env" in settings.get("from_python", ()):
+            raise InputError("the run's environment was made in Python.")
+        names = fields_of(EnvironmentSettings).keys() & settings.keys()
+        making = EnvironmentSettings(**checked(EnvironmentSettings, {name: settings[name] for name in names}))
+        env = stack.enter_context(env_of(making, settings.get("dt")))
         simulator = Simulator(env)
         if (simulator.state_size, simulator.action_size) != subject.sizes:
             raise InputError(f"{settings['env_id']} has other numbers of states and actions than were learnt.")
@@ -89,9 +100,42 @@ def _typical_points(subject: Subject, simulator: Simulator | None) -> tuple[Arra
     return x, u, states_sized and actions_sized and getattr(subject.model, "history", 1) == 1
 
 
+def _of_the_tensor(
+    subject: Subject,
+    tensor: KoopmanTensor,
+    local: Local,
+    x: Array,
+    u: Array,
+    dt: float | None,
+    style: Style,
+    settings: ExplainSettings,
+) -> Iterator[str]:
+    """Its formulas and its spectrum or, where the formulas would be too long, its linearisation."""
+    step = "one step" if dt in (None, 1) else f"one step of {dt:g}"
+    title = (
+        f"the expected state after {step}" if tensor.generator_dt is None else f"the generator, from steps of {dt:g}"
+    )
+    heading = f"Dynamics: {title}\n  by {tensor!r}\n\n"
+    spectrum = _spectrum(tensor, np.array(settings.action or [0.0] * subject.sizes[1]), dt, settings.all_terms)
+    measured = len(subject.model.state_names) if subject.model else subject.sizes[0]
+    written = None
+    if style.all_terms or local.a is None or not (is_learnt(tensor.state_dictionary) or measured > WIDEST):
+        formulas, definitions = _dynamics(subject, tensor, x, u, style)
+        if local.a is None or not style.too_long(formulas):
+            written = "\n".join([typeset(formulas, settings.latex), *(definitions if style.all_terms else ())])
+    if written is None:
+        yield f"{heading}Its formulas are too long to read. --all_terms writes them out."
+        yield linear_dynamics(subject, local, dt)
+    else:
+        yield heading + written
+    if written is not None or settings.action is not None:
+        yield spectrum
+
+
 def _dynamics(
-    subject: Subject, tensor: KoopmanTensor, x: Array, u: Array, dt: float | None, style: Style, latex: bool
-) -> str:
+    subject: Subject, tensor: KoopmanTensor, x: Array, u: Array, style: Style
+) -> tuple[list[Formula], list[str]]:
+    """A formula for each measured state, and the definitions of their Gaussians."""
     states, actions = subject.names
     phi, psi = Basis.of(tensor.state_dictionary, states, x, "g"), Basis.of(tensor.action_dictionary, actions, u, "h")
     coefficients = np.einsum("ai,ijz,jb,zc->acb", tensor.decoder, tensor.K, phi.change, psi.change, optimize=True)
@@ -106,14 +150,7 @@ def _dynamics(
         if tensor.generator_dt is not None:
             left = Symbol(f"d{name.text}/dt", rf"\frac{{d {name.latex}}}{{dt}}")
         formulas.append(style.formula(left, coefficients[i].ravel(), symbols, rms, changes[i]))
-    step = "one step" if dt in (None, 1) else f"one step of {dt:g}"
-    title = (
-        f"the expected state after {step}" if tensor.generator_dt is None else f"the generator, from steps of {dt:g}"
-    )
-    lines = [f"Dynamics: {title}", f"  by {tensor!r}", "", typeset(formulas, latex)]
-    if style.all_terms:
-        lines += [*phi.definitions, *psi.definitions]
-    return "\n".join(lines)
+    return formulas, [*phi.definitions, *psi.definitions]
 
 
 def _spectrum(tensor: KoopmanTensor, action: Array, dt: float | None, all_terms: bool) -> str:
@@ -121,23 +158,6 @@ def _spectrum(tensor: KoopmanTensor, action: Array, dt: float | None, all_terms:
         operator = tensor.operator(action)
     if not np.isfinite(operator).all():
         raise InputError("K^u overflows at that --action. Choose one within the range of the data.")
-    values = np.linalg.eigvals(operator).astype(complex)
-    generator, count = tensor.generator_dt is not None, len(values)
-    values = values[values.imag >= 0]  # a conjugate pair takes one row
-    values = values[np.argsort(-(values.real if generator else np.abs(values)), kind="stable")]
-    shown = values if all_terms else values[:_EIGENVALUES]
-    columns = {"eigenvalue": list(map(_complex, shown))}
-    if not generator:
-        columns["modulus"] = [f"{abs(value):.6g}" for value in shown]
-    if not generator and dt is not None and dt != 1:
-        columns["rate, log(eigenvalue)/dt"] = [_complex(np.log(value) / dt) if value else "-inf" for value in shown]
-    at = ", ".join(f"{entry:g}" for entry in action)
-    title = f"Eigenvalues of K^u at u = {at}, the slowest to decay first"
-    rest = count - len(shown) - int((shown.imag > 0).sum())
-    more = f"\n(--all_terms also lists the other {rest})" if rest else ""
-    return f"{title}\n\n{table(list(columns), zip(*columns.values(), strict=True))}{more}"
-
-
-def _complex(value: complex) -> str:
-    real = round(value.real, 12) + 0.0  # the constant feature's rate is zero, not rounding
-    return f"{real:.6g}" + (f" +/- {value.imag:.6g}i" if value.imag else "")
+    most, at = None if all_terms else _EIGENVALUES, ", ".join(f"{entry:g}" for entry in action)
+    listing = eigenvalue_table(np.linalg.eigvals(operator), dt, most, generator=tensor.generator_dt is not None)
+    return f"Eigenvalues of K^u at u = {at}, the slowest to decay first\n\n{listing}"

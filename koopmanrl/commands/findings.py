@@ -41,6 +41,17 @@ def _of_predictive_control(mpc: dict[str, Any], response: dict[str, Any] | None)
     return rows
 
 
+def _of_the_start(start: dict[str, Any]) -> str:
+    text = (
+        "the earlier run's, which no new one beat"
+        if start["kept"] == "earlier"
+        else "a new one, which beat the earlier"
+    )
+    if "new_cost" in start:
+        return f"{text} {start['compared']} (new {number(start['new_cost'])}, earlier {number(start['earlier_cost'])})"
+    return f"{text} {start['compared'] or ''}".rstrip()
+
+
 def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     if model := summary.get("model"):
@@ -54,9 +65,11 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
             parts = [f"{model['directions']} leading directions"] if model.get("directions") else []
             parts += [f"steps that span {model['stride']} of the environment's"] if model.get("stride", 1) > 1 else []
             rows.append(("", f"It works in {', and in '.join(parts)}."))
-    if trial := summary.get("trial"):
+    if (trial := summary.get("trial")) and not summary.get("start", {}).get("compared"):
         why = f" ({summary['by_trials']})" if summary["by_trials"] else ""
         rows.append(("Chosen by", f"real episodes{why}: the {trial['kind']} policy of step {trial['at_step']:,}"))
+    if (start := summary.get("start")) and (start["compared"] or start["kept"] == "earlier"):
+        rows.append(("Policy", _of_the_start(start)))
     if logs := summary.get("logs"):
         if (left_out := logs["rows"] - logs.get("rows_used", logs["rows"])) > 0:
             rows.append(

@@ -1,32 +1,31 @@
-"""Fit a forecasting model to measured logs in CSV, TSV, NPZ or Parquet. What is left on auto is chosen by the
-multi-step error on held-out rows."""
+"""Fit a forecasting model to measured logs in CSV, XLSX, MAT, NPZ or Parquet. What is left on auto is chosen
+by the multi-step error on held-out rows."""
 
 from __future__ import annotations
 
 import csv
 import io
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from koopmanrl.core.errors import noting
-from koopmanrl.core.fields import setting
+from koopmanrl.core.fields import fields_of
 from koopmanrl.core.files import make_folder, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.signals import unbroken
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.core.threads import threads
 from koopmanrl.core.version import VERSION
-from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.models.settings import ModelSettings
 from koopmanrl.runs.cli import Parser, command_line, note_driver, settings_from
 from koopmanrl.runs.display import progress, table
 from koopmanrl.runs.folder import MODEL, SUMMARY, held, new_folder, require_free
+from koopmanrl.runs.forecasting import FitSettings, checked_model
 
 if TYPE_CHECKING:
     from koopmanrl.models.model import Forecasts, Model
@@ -34,17 +33,15 @@ if TYPE_CHECKING:
 _ERRORS, _FIGURE = "errors.csv", "forecast.png"
 
 
-@dataclass(frozen=True)
-class FitSettings(ModelSettings, LogSettings):
-    threads: int = setting(1, "size of every numerical thread pool", least=1, most=256)
-
-
 def main(argv: list[str]) -> None:
     parser = Parser("fit", __doc__)
-    parser.add_positional("logs", "a file with a row for each time step and a named column for each signal", many=True)
+    parser.add_positional("logs", "a file with a row for each time step and a column for each signal", many=True)
     parser.usage = "%(prog)s LOG... --state COLUMN... --action COLUMN... [flags]"
-    parser.add_argument("--run_dir", "--output_dir", metavar="DIR", help="a new or empty folder [under runs/FIT]")
-    parser.add_settings(FitSettings)
+    titles = {"most fits need only these": ["state", "action", "time", "episode"], "reading": fields_of(LogSettings)}
+    groups = parser.groups({**titles, "the model": fields_of(FitSettings)})
+    parser.add_settings(FitSettings, groups=groups)
+    text = "a new or empty folder [under runs/FIT]"
+    groups["state"].add_argument("--run_dir", "--output_dir", metavar="DIR", help=text)
     given = parser.read(argv)
     paths, run_dir = given.pop("logs"), given.pop("run_dir")
     settings = settings_from(FitSettings, given)
@@ -52,17 +49,14 @@ def main(argv: list[str]) -> None:
         require_free(run_dir)
     note_driver(settings.lstsq_driver)
 
-    from koopmanrl.models.fitting import fit_model
-    from koopmanrl.models.reporting import findings, warn_if_poor
+    from koopmanrl.models.reporting import findings
 
     noted: list[str] = []
     with threads(settings.threads), noting(noted):
         log = read_logs(paths, settings)
         print(_about_log(log))
         with progress("choosing a model") as update:
-            model = fit_model(log, settings, progress=update)
-        check_excitation(log, (model.prompt or model).history)
-        warn_if_poor(model)
+            model = checked_model(log, settings, update)
 
     from koopmanrl.figures.forecasts import draw_forecasts
 

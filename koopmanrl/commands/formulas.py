@@ -1,4 +1,4 @@
-"""Sums of a dictionary's features as formulas in the original units, in plain text and in LaTeX."""
+"""Sums of a dictionary's features as formulas in the original units, in plain text and in LaTeX, and spectra."""
 
 from __future__ import annotations
 
@@ -11,9 +11,12 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, number
+from koopmanrl.runs.display import table
 
 _ROUNDING = 1e-13  # a term this much smaller than the largest is zero
 _DIGITS = 5
+_GAUSSIANS = "terms with Gaussians"
+_MOST_TERMS = 120  # in the formulas of one section. Nobody reads more.
 _LINE_WIDTH, _LATEX_WIDTH = 105, 70  # characters of plain text
 
 
@@ -50,7 +53,7 @@ class Formula:
     terms: list[tuple[float, Symbol]]
     digits: int
     hidden: int  # small terms that are left out
-    folded: int  # terms with Gaussians, written as one
+    folded: str  # words that stand for many terms
 
     def _signed(self, form: str) -> list[str]:
         pieces = []
@@ -60,7 +63,7 @@ class Formula:
             product = (" " if form == "text" else r"\,").join(factors)
             pieces.append(f"{'-' if coefficient < 0 else '+'} {product}")
         if self.folded:
-            words = f"[{self.folded} terms with Gaussians]"
+            words = f"[{self.folded}]"
             pieces.append(f"+ {words}" if form == "text" else rf"+ \text{{{words}}}")
         first, *rest = pieces or ["+ 0"]
         return [first.removeprefix("+ ").replace("- ", "-", first.startswith("-")), *rest]
@@ -101,7 +104,16 @@ class Style:
         excess = np.log10(sizes.max() / typical) - 1 if typical > _ROUNDING * sizes.max() else 0
         digits = self.digits or min(15, _DIGITS + max(0, int(excess)))
         terms = [(float(coefficients[i]), symbols[i]) for i in np.flatnonzero(shown).tolist()]
-        return Formula(left, terms, digits, int((real & ~shown & ~folded).sum()), int(folded.sum()))
+        words = f"{folded.sum()} {_GAUSSIANS}" if folded.any() else ""
+        return Formula(left, terms, digits, int((real & ~shown & ~folded).sum()), words)
+
+    def too_long(self, formulas: Sequence[Formula]) -> bool:
+        return not self.all_terms and sum(len(formula.terms) for formula in formulas) > _MOST_TERMS
+
+
+def is_learnt(dictionary: Dictionary) -> bool:
+    """Whether some of its features are a network's, which have no formula worth reading."""
+    return "Learnt" in repr(dictionary)
 
 
 def typeset(formulas: Sequence[Formula], latex: bool) -> str:
@@ -109,9 +121,28 @@ def typeset(formulas: Sequence[Formula], latex: bool) -> str:
     lines = [formula.text() for formula in formulas]
     if latex:
         lines += ["", r"\begin{align*}", " \\\\\n".join(formula.latex() for formula in formulas), r"\end{align*}"]
-    hidden, folded = sum(formula.hidden for formula in formulas), any(formula.folded for formula in formulas)
+    hidden = sum(formula.hidden for formula in formulas)
+    folded = any(formula.folded.endswith(_GAUSSIANS) for formula in formulas)
     if hidden or folded:
         what = [f"{hidden} small term{'s' if hidden > 1 else ''}"] if hidden else []
         what += ["the Gaussians"] if folded else []
         lines.append(f"  (--all_terms also writes out {' and '.join(what)})")
     return "\n".join(lines)
+
+
+def eigenvalue_table(values: Array, dt: float | None, most: int | None, generator: bool = False) -> str:
+    """The slowest to decay first, with a conjugate pair on one row."""
+    count, values = len(values), values.astype(complex)[values.imag >= 0]
+    shown = values[np.argsort(-(values.real if generator else np.abs(values)), kind="stable")][:most]
+    columns = {"eigenvalue": list(map(_complex, shown))}
+    if not generator:
+        columns["modulus"] = [f"{abs(value):.6g}" for value in shown]
+    if not generator and dt is not None and dt != 1:
+        columns["rate, log(eigenvalue)/dt"] = [_complex(np.log(value) / dt) if value else "-inf" for value in shown]
+    rest = count - len(shown) - int((shown.imag > 0).sum())
+    return table(list(columns), zip(*columns.values(), strict=True)) + (f"\n(and {rest} more)" if rest else "")
+
+
+def _complex(value: complex) -> str:
+    real = round(value.real, 12) + 0.0  # the constant feature's rate is zero, not rounding
+    return f"{real:.6g}" + (f" +/- {value.imag:.6g}i" if value.imag else "")

@@ -7,11 +7,11 @@ from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder, write_json
 from koopmanrl.core.seeds import stream
-from koopmanrl.core.settings import MAX_SEED, AgentSettings
+from koopmanrl.core.settings import MAX_SEED, AgentSettings, EnvironmentSettings
 from koopmanrl.core.signals import unbroken
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.core.threads import threads
-from koopmanrl.environments.making import full_id, make_env
+from koopmanrl.environments.making import env_of, full_id
 from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.cli import Parser, command_line, note_driver, settings_from
 from koopmanrl.runs.display import table
@@ -19,10 +19,8 @@ from koopmanrl.runs.folder import SUMMARY, TENSOR, new_folder, require_free
 
 
 @dataclass(frozen=True)
-class GenerateSettings(TensorSettings):
-    env_id: str = setting("LinearSystem-v0", "a benchmark, any Gymnasium id, or module:Id-v0")
+class GenerateSettings(TensorSettings, EnvironmentSettings):
     seed: int = setting(1, "fixes the data", least=0, most=MAX_SEED)
-    system_seed: int | None = setting(None, "draws the linear system's A (auto: the seed)", least=0, most=MAX_SEED)
     dt: float | None = setting(None, "the time step of a continuous system (auto: its own)", above=0)
     generator: bool = setting(False, "fit the generator, dφ/dt, in place of the next features")
     gaussians: int = setting(0, "Gaussians to add to the state monomials", least=0)
@@ -48,7 +46,7 @@ def main(argv: list[str]) -> None:
     from koopmanrl.koopman_tensor.measures import one_step_errors
     from koopmanrl.learning.identification import identification_data, new_tensor, published_dictionaries
 
-    with threads(settings.threads), make_env(settings.env_id, system_seed, settings.dt) as env:
+    with threads(settings.threads), env_of(settings, settings.dt) as env:
         simulator = Simulator(env)
         phi: Dictionary
         phi, psi = published_dictionaries(settings, simulator)

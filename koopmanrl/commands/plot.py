@@ -3,36 +3,21 @@ the policy on a plane, and an animation. For `mpc`, its response to a step in th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from koopmanrl.commands.plot_settings import PlotSettings
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder
-from koopmanrl.core.seeds import stream
 from koopmanrl.core.threads import threads
 from koopmanrl.runs.cli import Parser, settings_from
-from koopmanrl.runs.folder import MODEL, stored_returns, stored_summary
+from koopmanrl.runs.folder import stored_returns, stored_summary
 
 if TYPE_CHECKING:
     from koopmanrl.commands.runs import StoredRun
-    from koopmanrl.figures.control import Scene
     from koopmanrl.figures.learning_curves import Curve
-
-_WITHOUT_A_LAW = ("trajectories", "actions")  # the figures that need no action as a function of the state
-
-
-@dataclass(frozen=True)
-class PlotSettings:
-    output_dir: str | None = setting(None, "where the files go (auto: `figures` in each run's folder)")
-    format: tuple[str, ...] = setting(("png",), "one or more kinds of file", choices=("png", "svg", "pdf"))
-    plane: tuple[int, ...] | None = setting(None, "two state coordinates, from 0 (auto: the first two)", least=0)
-    paths: int = setting(4, "trajectories to draw", least=1, most=50)
-    steps: int | None = setting(None, "steps to draw (auto: until the controlled paths have settled)", least=2)
-    gif: bool = setting(True, "animate a controlled trajectory")
 
 
 def main(argv: list[str]) -> None:
@@ -43,13 +28,17 @@ def main(argv: list[str]) -> None:
     folders, settings = given.pop("run_dirs"), settings_from(PlotSettings, given)
 
     from koopmanrl.commands.runs import StoredRun
+    from koopmanrl.commands.scenes import filmed, scene_of
 
     runs = [StoredRun.open(folder) for folder in dict.fromkeys(folders)]
     with threads(1), np.errstate(all="ignore"):
-        curves, scenes = [_curve(run) for run in runs], [_scene(run, settings) for run in runs]
+        cameras = [filmed(run, settings.steps) if settings.video else None for run in runs]
+        curves, scenes = [_curve(run) for run in runs], [scene_of(run, settings) for run in runs]
 
-        from koopmanrl.figures import control as figures
+        from koopmanrl.figures.films import animate
+        from koopmanrl.figures.laws import draw_value_and_policy
         from koopmanrl.figures.learning_curves import draw_learning_curves
+        from koopmanrl.figures.paths import draw_actions, draw_trajectories
         from koopmanrl.policies.predictive.policy import PredictivePolicy
 
         def files(folder: Path, name: str) -> list[Path]:
@@ -59,7 +48,7 @@ def main(argv: list[str]) -> None:
         if curves := [curve for curve in curves if len(curve.returns)]:
             written += files(top or runs[0].folder / "figures", "learning_curves")
             draw_learning_curves(curves, written)
-        for number, (run, scene) in enumerate(zip(runs, scenes, strict=True), 1):
+        for number, (run, scene, camera) in enumerate(zip(runs, scenes, cameras, strict=True), 1):
             own = top / f"{number}-{run.folder.resolve().name}" if top and len(runs) > 1 else top
             folder = own or run.folder / "figures"
             if predictive := isinstance(run.policy, PredictivePolicy):
@@ -67,13 +56,20 @@ def main(argv: list[str]) -> None:
                 _draw_response(run, files(folder, "response"))
             if scene is None:
                 continue
-            for name, draw in figures.OF_A_RUN.items():
-                if not predictive or name in _WITHOUT_A_LAW:
-                    draw(scene, files(folder, name))
-                    written += files(folder, name)
+            figures = {"trajectories": draw_trajectories, "actions": draw_actions}
+            if not predictive:  # its action is no function of the state alone
+                figures["value_and_policy"] = draw_value_and_policy
+            for name, draw in figures.items():
+                draw(scene, files(folder, name))
+                written += files(folder, name)
             if settings.gif:
-                figures.animate(scene, folder / "trajectory.gif")
                 written.append(folder / "trajectory.gif")
+                animate(scene, written[-1])
+            if camera:
+                written.append(folder / "video.gif")
+                camera.save(written[-1])
+    if not written:
+        raise InputError("there is nothing to draw.")
     print("Wrote", *written, sep="\n  ")
 
 
@@ -84,7 +80,7 @@ def _draw_response(run: StoredRun, files: list[Path]) -> None:
 
     policy = run.policy
     assert isinstance(policy, PredictivePolicy)
-    response, title = predicted_response(policy), f"{run.label} on {run.settings.source}, as its model predicts"
+    response, title = predicted_response(policy), f"{run.label} on {run.settings.place}, as its model predicts"
     draw_response(policy, response.rows, response.targets, response.load, response.loaded, title, files)
 
 
@@ -97,45 +93,4 @@ def _curve(run: StoredRun) -> Curve:
     monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup")) or run.algorithm == "mpc"
     monitored &= not (stored_summary(run.folder) or {}).get("trial")
     label = run.full_label + (", from one fixed start" if monitored else "")
-    return Curve(
-        settings.source, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None
-    )
-
-
-def _scene(run: StoredRun, settings: PlotSettings) -> Scene | None:
-    """None for a predictive controller from logs, whose response is all there is to show."""
-    from koopmanrl.figures.control import Scene
-    from koopmanrl.learning.evaluation import no_control
-    from koopmanrl.runs.loading import load_stored
-    from koopmanrl.runs.training import simulator_for
-
-    policy, n, m = run.policy, run.policy.state_size, len(run.policy.low)
-    plane = settings.plane or (0, min(1, n - 1))
-    if len(plane) != 2 or max(plane) >= n or (plane[0] == plane[1] and n > 1):
-        raise InputError(f"plane must be two different coordinates from 0 to {n - 1}, not {' '.join(map(str, plane))}.")
-    title, limits = f"{run.label} on {run.settings.source}", None
-    if run.settings.logs:
-        from koopmanrl.policies.logged import LoggedPolicy, predicted_paths
-
-        if not isinstance(policy, LoggedPolicy):
-            return None
-        model, steps = load_stored(run.folder / MODEL), settings.steps or 300
-        paths = [predicted_paths(policy, model, settings.paths, steps, controlled) for controlled in (True, False)]
-        names, dt, target = (model.state_names, model.action_names), model.dt, vars(run.settings)["target"]
-        title += ", as its model predicts"
-    else:
-        with simulator_for(run.settings) as simulator:
-            run.check_fits(simulator, run.settings.env_id)
-            steps = min(settings.steps or simulator.episode_steps, simulator.episode_steps)
-            runs = [
-                [simulator.episodes(controller, 1, stream(0, "plot", i), steps) for i in range(settings.paths)]
-                for controller in (policy.controller(), no_control(policy.low, policy.high))
-            ]
-            paths = [[(path.x, path.u) for path in group] for group in runs]
-            states = "xyz"[:n] if simulator.system else [f"x{i}" for i in range(n)]
-            names, dt = (states, ["u"] if m == 1 else [f"u{i}" for i in range(m)]), simulator.dt
-            target = None if simulator.wrapped else simulator.attribute("reference_point")
-            limits = simulator.state_limits
-    return Scene.of(
-        title, policy, paths[0], paths[1], names[0], names[1], dt, target, (plane[0], plane[1]), settings.steps, limits
-    )
+    return Curve(settings.place, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None)

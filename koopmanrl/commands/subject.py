@@ -7,6 +7,8 @@ from typing import Any
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import read_json
 from koopmanrl.data.delays import delay_names
+from koopmanrl.data.observations import variable_names
+from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs.folder import CONFIG, MODEL, POLICY, SUMMARY, TENSOR
@@ -41,9 +43,8 @@ class Subject:
                 for name, dead in zip(model.action_names, dead_time, strict=True)
             ]
             return [*own, *late[len(dead_time) :]], late[: len(dead_time)]
-        n, m = self.sizes
-        states = list("xyz"[:n]) if n <= 3 else [f"x{i + 1}" for i in range(n)]
-        return states, ["u"] if m == 1 else [f"u{i + 1}" for i in range(m)]
+        layout = self.policy.observation_layout if self.policy else ()
+        return variable_names(*self.sizes, layout, xyz=self.settings.get("env_id") in (None, *BENCHMARKS))
 
 
 def read_subject(place: str) -> Subject:

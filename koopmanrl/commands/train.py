@@ -3,28 +3,54 @@
 from functools import partial
 
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.settings import PRESETS, AgentSettings
+from koopmanrl.core.fields import fields_of
+from koopmanrl.core.settings import PRESETS, AgentSettings, EnvironmentSettings
+from koopmanrl.learning.settings import LIMITS, LOG_FIELDS, TensorSettings
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
 
-_OF_MPC = ("state_low", "state_high", "action_rate", "disturbance", "move_weights")
+_OF_MPC = (*LIMITS, "disturbance", "move_weights")
+_OF_A_TASK = ("data", "state", "action", "target", "action_low", "action_high")
+
+
+def _flags_by_title(agent: Agent) -> dict[str, list[str]]:
+    fields = fields_of(agent.settings)
+    published = [name for name, field in fields.items() if field.only and field.only[1] != "imagined"]
+    last = ["exp_name", "threads", "cuda", "torch_deterministic", "checkpoint_seconds"]
+    if "num_rounds" not in fields or agent.name == "mpc":
+        published = []
+    return {
+        "most runs need only these": ["env_id", "seed", "total_timesteps", "preset", "start_from"],
+        "the environment": [*fields_of(EnvironmentSettings), "eval_episodes", "num_starts", "screen_readings"],
+        "logs, in place of an environment": [*_OF_A_TASK, *LOG_FIELDS, "steady_action"],
+        "limits": list(LIMITS),
+        "the model": list(fields_of(TensorSettings)),
+        "the algorithm": [name for name in fields if name not in published + last],
+        "the published algorithm alone (--preset paper)": published,
+        "the run": last,
+    }
 
 
 def main(agent: Agent, argv: list[str]) -> int:
     default, paper = (vars(agent.settings(**preset_values(agent, preset, ""))) for preset in PRESETS)
 
     def show(name: str) -> str:
+        if name == "start_from":
+            return ""
         same = default[name] == paper[name] or name == "preset"
         return spelled(default[name]) + ("" if same else f"; paper: {spelled(paper[name])}")
 
     order = "A flag beats the configuration file, which beats the preset. On a benchmark, paper has its tuned settings."
     parser = Parser(agent.name, f"{agent.description} {order}")
-    parser.add_argument(
+    groups = parser.groups(_flags_by_title(agent))
+    parser.add_settings(agent.settings, show, groups)
+    groups["seed"].add_argument(
+        "--run_dir", metavar="DIR", help=f"a new or empty folder [under runs/{agent.name.upper()}]"
+    )
+    groups["threads"].add_argument(
         "--config_file", metavar="FILE", help="JSON settings: yours, a run's config.json or the authors'"
     )
-    parser.add_argument("--run_dir", metavar="DIR", help=f"a new or empty folder [under runs/{agent.name.upper()}]")
-    parser.add_settings(agent.settings, show)
     if "--data" in argv and not hasattr(agent.settings, "data"):
         raise InputError(
             f"{agent.name} needs an environment. `koopmanrl mpc`, `skvi --data` and `sakc --data` learn from logs."

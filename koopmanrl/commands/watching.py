@@ -3,8 +3,6 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 from koopmanrl.commands.findings import findings
@@ -13,7 +11,7 @@ from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
-from koopmanrl.runs.display import Update, duration, progress
+from koopmanrl.runs.display import RunProgress, Update, duration
 from koopmanrl.runs.folder import POLICY, SUMMARY
 from koopmanrl.runs.recording import Outcome, Watcher
 from koopmanrl.runs.training import Training
@@ -23,27 +21,22 @@ def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher, Updat
     """Run, and return the exit status."""
     changes = spelled_settings(algorithm_changes(agent, settings))
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
-    print(f"{agent.name.upper()} on {settings.source}, {preset}, seed {settings.seed}")
+    start = f", going on from {settings.start_from}" if settings.start_from else ""
+    print(f"{agent.name.upper()} on {settings.place}, {preset}, seed {settings.seed}{start}")
     if isinstance(settings, TensorSettings):
         note_driver(settings.lstsq_driver)
     announced = False
-    with ExitStack() as stack:
-        update = stack.enter_context(progress(agent.name.upper()))
-
-        @cache
-        def second_bar() -> Update:
-            stack.close()
-            return stack.enter_context(progress("Evaluating"))
+    with RunProgress(agent.name.upper()) as bars:
 
         def watch(training: Training, folder: Path) -> None:
             nonlocal announced
             if not announced:
                 print(f"Writing to {folder}")
                 announced = True
-            latest = f", last return {training.episodes[-1].episodic_return:,.1f}" if training.episodes else ""
-            update(training.learner.done, training.learner.total, f"{training.learner.unit}{latest}")
+            learner = training.learner
+            bars.learning(learner.done, learner.total, learner.unit, training.returns)
 
-        outcome = run(watch, lambda *state: second_bar()(*state))
+        outcome = run(watch, bars.evaluating)
     return _close(outcome)
 
 
@@ -60,6 +53,8 @@ def _close(outcome: Outcome) -> int:
         return 1
     logs = summary.get("logs")
     data = f"{logs['rows']:,} logged rows" if logs else f"{summary['env_steps']:,} simulator steps"
+    if inherited := summary.get("start", {}).get("steps"):
+        data += f", and {inherited:,} of the earlier run"
     print(f"\nFinished in {duration(summary['seconds'])}, having learnt from {data}.")
     for label, text in findings(summary):
         print(f"  {label:<12}{text}")

@@ -10,10 +10,10 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from koopmanrl.core.errors import InputError, unknown
+from koopmanrl.core.keywords import Keywords
 
+COLUMN, SHEET = "COLUMN", "SHEET"  # named, or numbered
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -27,13 +27,15 @@ def setting(
     choices: Sequence[str] = (),
     only: tuple[str, Any] | None = None,
     unbounded: bool = False,
+    what: str = "",
 ) -> Any:
     """A field with its help text and range, which holds ±inf if it is `unbounded`.
 
-    `only=(name, value)` says that it has an effect only when name == value.
+    `only=(name, value)` says that it has an effect only when name == value. `what` stands for its value in the help.
     """
     limits = {"least": least, "above": above, "most": most, "unbounded": unbounded}
-    return dataclasses.field(default=default, metadata={"text": text, "choices": choices, "only": only, **limits})
+    about = {"text": text, "choices": choices, "only": only, "what": what}
+    return dataclasses.field(default=default, metadata=about | limits)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Field:
     above: float | None
     most: float | None
     unbounded: bool
+    what: str
 
     def check(self, value: Any) -> Any:
         """`value`, or its spelling as text, as the field's type."""
@@ -57,17 +60,21 @@ class Field:
             return None
         if not self.many:
             return self._check_item(value)
-        return tuple(map(self._check_item, value if isinstance(value, list | tuple | np.ndarray) else [value]))
+        return tuple(map(self._check_item, value if _is_list(value) else [value]))
 
     def _check_item(self, value: Any) -> Any:
         if self.kind is bool:
             if (truth := _TRUTH.get(str(value).strip().lower())) is None:
                 raise InputError(f"{self.name} must be true or false, not {value!r}.")
             return truth
+        if self.kind is Keywords:
+            return Keywords.read(self.name, {} if value is None else value)
         if self.kind is not str:
             return self._check_number(value)
         if self.name == "regressor" and hasattr(value, "get_params"):
             return value  # a scikit-learn estimator, from Python
+        if self.what in (COLUMN, SHEET) and isinstance(value, numbers.Integral) and not isinstance(value, bool):
+            return str(value)
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{self.name} must be text, not {value!r}.")
         if not self.choices:
@@ -98,6 +105,10 @@ class Field:
             if broken:
                 raise InputError(f"{self.name} must be {words} {limit:,}, not {value}.")
         return int(number) if self.kind is int else number
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0  # an array, or a table's columns
 
 
 _KNOWN: dict[type, dict[str, Field]] = {}

@@ -8,17 +8,32 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from koopmanrl.core.fields import setting
+from koopmanrl.core.keywords import Keywords
 
 PRESETS = ("default", "paper")
 MAX_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True)
-class AgentSettings:
-    preset: str = setting("default", "default: the best we know; paper: the published algorithm", choices=PRESETS)
-    env_id: str = setting("LinearSystem-v0", "a benchmark, any Gymnasium id, or module:Id-v0")
-    seed: int = setting(1, "fixes everything; -1 draws one (42 with torch_deterministic)", least=-1, most=MAX_SEED)
+class EnvironmentSettings:
+    env_id: str = setting("LinearSystem-v0", "a benchmark, any Gymnasium id, or module:Id-v0", what="ID")
+    env_kwargs: Keywords = setting(Keywords(), """arguments for gymnasium.make, as in '{"g": 9.81}'""")
+    max_episode_steps: int | None = setting(None, "the time limit (auto: the environment's own)", least=1, most=10**9)
     system_seed: int | None = setting(None, "draws the linear system's A (auto: the seed)", least=0, most=MAX_SEED)
+
+    @property
+    def variation(self) -> str:
+        """As in " (g=9.81, 300 steps)", or nothing for the environment as it is registered."""
+        notes = [f"{name}={value}" for name, value in self.env_kwargs.items()]
+        if self.max_episode_steps:
+            notes.append(f"{self.max_episode_steps:,} steps")
+        return f" ({', '.join(notes)})" if notes else ""
+
+
+@dataclass(frozen=True)
+class AgentSettings(EnvironmentSettings):
+    preset: str = setting("default", "default: the best we know; paper: the published algorithm", choices=PRESETS)
+    seed: int = setting(1, "fixes everything; -1 draws one (42 with torch_deterministic)", least=-1, most=MAX_SEED)
     total_timesteps: int = setting(
         50_000,
         "the most steps to learn from; the published agents identify their tensor from more. See eval_episodes",
@@ -38,6 +53,13 @@ class AgentSettings:
     cuda: bool = setting(False, "train the networks on the GPU; least squares stays on the CPU")
     torch_deterministic: bool = setting(False, "make CUDA repeat, at some cost in speed; the CPU repeats anyway")
     checkpoint_seconds: float = setting(10.0, "time between checkpoints", least=0)
+    start_from: str | None = setting(
+        None,
+        "a run to go on from: its settings, data, model and policy. total_timesteps then counts the new steps",
+        what="RUN_DIR",
+    )
+    # Not a flag: `koopmanrl.train` notes here what it was given as an object, which no file holds.
+    from_python: tuple[str, ...] = setting((), "", choices=("env", "cost", "state_dictionary"))
 
     @property
     def logs(self) -> tuple[str, ...]:
@@ -48,6 +70,11 @@ class AgentSettings:
     def source(self) -> str:
         """What the run learns from, by name."""
         return Path(self.logs[0]).name if self.logs else self.env_id
+
+    @property
+    def place(self) -> str:
+        """The same, with what sets it apart from others of that name."""
+        return self.source + self.variation
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,24 @@ def read_journal(path: Path) -> Array | None:
 def holds_steps(path: Path) -> bool:
     rows = read_journal(path)
     return rows is not None and bool(((rows[:, CALL] == Call.STEP) & (rows[:, OUTCOME] == Outcome.ANSWERED)).any())
+
+
+def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[str, Any]]:
+    """How the first few episodes began: the seed of each, and its states, actions and costs."""
+    if (rows := read_journal(path)) is None:
+        return []
+    rows = rows[(rows[:, OUTCOME] == Outcome.ANSWERED) & (rows[:, CALL] != Call.NOISE)]
+    begins = np.flatnonzero(rows[:, CALL] == Call.RESET)
+    spans = [(begin, end) for begin, end in zip(begins, [*begins[1:], len(rows)], strict=False) if end > begin + 1]
+    return [
+        {
+            "seed": int(part[0, VALUE]),
+            "x": part[:, ACTION + actions :],
+            "u": part[1:, ACTION : ACTION + actions],
+            "cost": -part[1:, VALUE],
+        }
+        for part in (rows[begin : min(end, begin + 1 + steps)] for begin, end in spans[:count])
+    ]
 
 
 class Journal:

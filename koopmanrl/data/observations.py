@@ -40,6 +40,12 @@ def coordinate_names(layout: Sequence[Any]) -> list[str]:
     ]
 
 
+def variable_names(n: int, m: int, layout: Sequence[Any] = (), xyz: bool = False) -> tuple[list[str], list[str]]:
+    """Of the states and of the actions, wherever they are shown. They count from 0, as `observation[0]` does."""
+    states = coordinate_names(layout) or (list("xyz"[:n]) if xyz and n <= 3 else [f"x{i}" for i in range(n)])
+    return states, ["u"] if m == 1 else [f"u{i}" for i in range(m)]
+
+
 def flattened(observation: Any, layout: Layout) -> Array:
     """One observation, or one whose Boxes have the same leading axes, as (..., n)."""
     parts: list[Array] = []

@@ -3,12 +3,11 @@
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
 
 from koopmanrl.core.arrays import Array, as_floats, require_finite
 from koopmanrl.core.errors import InputError
@@ -23,11 +22,11 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.data.walk import BLIND_STEPS, Walk, lost
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.base import System
+from koopmanrl.environments.inspecting import may_alter, time_limit, wrappers
 
 # States (paths, n) and the number of steps that those paths have taken -> actions (paths, m).
 Controller = Callable[[Array, int], Array]
 
-_TRANSPARENT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit)
 _LONGEST_PROBE, _USUAL_LIMIT = 5000, 1000  # steps, for an environment that declares no time limit
 _ALIKE = 10  # resets that all give the same state, after which no more are asked for
 
@@ -52,7 +51,7 @@ class Simulator:
         self.action_size = len(self.low)
         self.dt = self._time_step()
         # A wrapper may change units or rewards, and then what the inner environment says of itself no longer holds.
-        self.wrapped = any(map(_may_alter, _wrappers(env)))
+        self.wrapped = any(map(may_alter, wrappers(env)))
         inner = env.unwrapped
         pristine = not self.wrapped and type(inner) in BENCHMARKS.values()
         self.system = inner if pristine and isinstance(inner, System) else None
@@ -60,9 +59,10 @@ class Simulator:
         self.link, self.screen = Link(env, self._actions, self.state_size), Screen(self.state_size)
         self.link.draws_noise = self.system is not None and self.system.noise_size > 0
         self.wasted = 0  # steps that were taken to be learnt from, and have left no sound row
+        self.inherited = 0  # rows of the data that an earlier run has paid for
         self.longest_probe = _LONGEST_PROBE
         self.probe: Transitions | None = None  # the episode that showed the time limit, where none is declared
-        self._limit = _time_limit(env)
+        self._limit = time_limit(env)
 
     @property
     def draws_noise(self) -> bool:
@@ -148,6 +148,13 @@ class Simulator:
         """The rows to learn from."""
         self.wasted += walk.asked - int(walk.sound.sum())
         return walk.data
+
+    def spent(self, rows: int) -> int:
+        """The steps of this run that went into all its data, which has so many rows."""
+        return rows + self.wasted - self.inherited
+
+    def replay(self, seed: int, actions: Array) -> Walk:
+        return self._walk(lambda _, step: actions[None, step], len(actions), seed, {})
 
     def episodes(self, controller: Controller, count: int, rng: np.random.Generator, steps: int = 0) -> Transitions:
         """`count` whole episodes, or their first `steps`, to be looked at and not learnt from."""
@@ -238,21 +245,11 @@ def run_side_by_side(
     return Transitions(before, action, after, cost, np.zeros_like(first), first)
 
 
-def _wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
-
-
-def _may_alter(layer: gymnasium.Env) -> bool:
-    return type(layer) not in _TRANSPARENT_WRAPPERS
-
-
 def _outermost_offer(env: gymnasium.Env) -> Offer | None:
-    layers = [*_wrappers(env), env.unwrapped]
+    layers = [*wrappers(env), env.unwrapped]
     for depth, layer in enumerate(layers):
         if _takes_two(getattr(layer, "cost", None)):
-            return Offer(layer, hidden=any(map(_may_alter, layers[:depth])))
+            return Offer(layer, hidden=any(map(may_alter, layers[:depth])))
     return None
 
 
@@ -274,11 +271,3 @@ def _action_box(space: gymnasium.Space) -> gymnasium.spaces.Box:
         f"the action space must be a continuous Box, not {space}. "
         "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats."
     )
-
-
-def _time_limit(env: gymnasium.Env) -> int | None:
-    # Gymnasium has no public name for the limit of an environment that was not registered.
-    limits = [each._max_episode_steps for each in _wrappers(env) if isinstance(each, TimeLimit)]  # noqa: SLF001
-    if limits:
-        return int(min(limits))
-    return env.unwrapped.episode_steps if isinstance(env.unwrapped, System) else None

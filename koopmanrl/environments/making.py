@@ -1,14 +1,17 @@
 """From an id as a user types it to an environment."""
 
+import copy
 import importlib
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from koopmanrl.core.errors import InputError, blame_the_environment, unknown
+from koopmanrl.core.settings import EnvironmentSettings
 from koopmanrl.environments import BENCHMARKS, LinearSystem
 
 
@@ -20,12 +23,21 @@ def full_id(env_id: str) -> str:
     return env_id
 
 
-def make_env(env_id: str, system_seed: int = 1, dt: float | None = None) -> gymnasium.Env:
+def env_of(settings: EnvironmentSettings, dt: float | None = None, **more: Any) -> gymnasium.Env:
+    limit = {"max_episode_steps": settings.max_episode_steps} if settings.max_episode_steps else {}
+    system_seed = 1 if settings.system_seed is None else settings.system_seed
+    return make_env(settings.env_id, system_seed, dt, copy.deepcopy(settings.env_kwargs) | limit | more)
+
+
+def make_env(
+    env_id: str, system_seed: int = 1, dt: float | None = None, keywords: Mapping[str, Any] | None = None
+) -> gymnasium.Env:
     """`Id-v0`, or `module:Id-v0` where importing the module registers the id."""
     module, _, name = full_id(env_id).rpartition(":")
     if module:
         if (
             module.startswith("shimmy")
+            and not (keywords or {}).get("render_mode")
             and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
             and sys.platform == "linux"
         ):
@@ -40,10 +52,15 @@ def make_env(env_id: str, system_seed: int = 1, dt: float | None = None) -> gymn
             raise InputError(f"dt can be set on the fluid flow, Lorenz and the double well, not on {name}.")
         arguments["dt"] = dt
     try:
-        return gymnasium.make(name, disable_env_checker=True, **arguments)
+        return gymnasium.make(name, **{"disable_env_checker": True, **arguments, **(keywords or {})})
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"cannot make the environment {env_id}: {error}") from None
     except Exception as error:
+        if keywords and isinstance(error, TypeError | ValueError | AssertionError):
+            cause = str(error).partition(" was raised from the environment creator")[0].rstrip(".")
+            if "render_mode" in cause:
+                raise InputError(f"the environment {env_id} cannot render: {cause}.") from None
+            raise InputError(f"cannot make the environment {env_id} with {dict(keywords)}: {cause}.") from None
         blame_the_environment(error)
         raise
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.figures.style import COLOURS, literal, save_each, styled
+from koopmanrl.figures.style import COLOURS, literal, save_each, styled, wrapped
 
 _MOST_POINTS, _DASHES = 30, ("-", "--", ":", "-.")
 _LETTERS_PER_INCH = 16
@@ -38,7 +38,7 @@ def draw_learning_curves(curves: list[Curve], files: list[Path]) -> None:
             _scale(axes, own)
             systems = len({curve.system_seed for curve in own})
             title = literal(place) + (f" ({systems} different systems)" if systems > 1 else "")
-            axes.set(title=title, xlabel="steps", ylabel="episodic return")
+            axes.set(title=wrapped(title, 3), xlabel="steps", ylabel="episodic return")
         figure.legend([lines[label] for label in labels], [literal(text) for text in texts], loc="outside lower left")
         save_each(figure, files)
 

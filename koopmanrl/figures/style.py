@@ -1,6 +1,7 @@
 """The one look of all figures, and files whose bytes repeat."""
 
 import logging
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from koopmanrl.core.errors import warn
 from koopmanrl.core.files import PathLike, atomic
 
 # Okabe and Ito's palette, which survives the common kinds of colour blindness, and two more.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255", "#999933")
 GREY = "#8C8C8C"  # for references: no control, no change
 PAGE_WIDTH = 7.0  # inches, across two columns
+_LETTERS_PER_INCH = 13  # of a title
 
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -33,15 +37,21 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "koopmanrl",
 }
+_FOR_OTHER_SCRIPTS = ("Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
 _NO_DATES: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+def _fonts() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(name for name in _FOR_OTHER_SCRIPTS if name in installed)]
 
 
 @contextmanager
 def styled(height: float, width: float = PAGE_WIDTH) -> Iterator[Figure]:
     """A figure to draw on and save inside the block. It needs no display, and ignores the user's matplotlibrc."""
     logging.getLogger("fontTools").setLevel(logging.ERROR)
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a user's name in a script that the font lacks
+    with matplotlib.style.context(["default", _STYLE, {"font.family": _fonts()}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # `literal` says that once, and in plain words
         yield Figure(figsize=(width, height))
 
 
@@ -59,4 +69,15 @@ def save_each(figure: Figure, files: list[Path]) -> None:
 
 def literal(text: str) -> str:
     """A user's text as a label: not read as mathematics, and not hidden from a legend for its leading underscore."""
+    fonts = [font_manager.get_font(font_manager.findfont(name)) for name in _fonts()] if not text.isascii() else []
+    if fonts and (lacking := {c: None for c in text if not any(font.get_char_index(ord(c)) for font in fonts)}):
+        warn(
+            f"the figures' font lacks {' '.join(lacking)} of {text!r}, so such letters are drawn as their Unicode "
+            "numbers. Rename it, or install Noto Sans CJK and clear matplotlib's font cache."
+        )
+        text = "".join(f"<{ord(c):04X}>" if c in lacking else c for c in text)
     return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def wrapped(title: str, inches: float = PAGE_WIDTH) -> str:
+    return textwrap.fill(title, int(_LETTERS_PER_INCH * inches))

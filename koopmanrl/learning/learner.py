@@ -47,6 +47,10 @@ class Learner(ABC):
     def policy(self) -> Policy:
         """A snapshot of the current policy, which later work leaves alone."""
 
+    def finalists(self) -> list[Policy]:
+        """Those that more episodes might show to be its best, the likeliest first."""
+        return [self.policy()]
+
     def model(self) -> Model | None:
         """The model to store beside the policy, for a run on logs."""
         return None
@@ -54,6 +58,15 @@ class Learner(ABC):
     def seen_data(self) -> Transitions | None:
         """The simulator's steps that it has learnt from, if it keeps them."""
         return None
+
+    def predicted_cost(self, policy: Policy) -> float | None:
+        """That of another's policy in this run's last model, if it chooses by its model and can imagine that policy."""
+        return None
+
+    def follow(self, other: "Learner") -> None:
+        """Show the progress of the learner that does this one's work."""
+        for name in ("done", "total", "unit", "env_steps", "tensor"):
+            setattr(self, name, getattr(other, name))
 
     def facts(self) -> dict[str, Any]:
         """What else belongs in the run's summary."""

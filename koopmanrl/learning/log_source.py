@@ -52,11 +52,12 @@ class LogSource(Source):
     def __init__(self, settings: LogControlSettings, code: UserCode) -> None:
         column_names(settings)
         self._settings, self._code, self.episode_steps = settings, code, settings.episode_steps
+        self.heritage = code.heritage
         self._known: State = {}
 
     def first_data(self) -> tuple[Transitions, Array]:
         settings = self._settings
-        log = read_logs(settings.data, settings)
+        log = read_logs(self._code.logs(settings.data), settings)
         log, rows = in_standard_order(replace(log, loads=long_stretches(log))), len(log.states)
         self._read_goal(log.state_names, log.action_names)
         steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)
@@ -164,6 +165,17 @@ class LogSource(Source):
         whole = known.get("whole")
         late = {"model": whole["prompt"], "dead_time": whole["dead_time"][0]} if whole else {}
         return LoggedPolicy(len(known["state_names"]), self.low, self.high, policy.value, policy, *memory, **late)
+
+    def received(self, policy: Policy) -> Policy | None:
+        if not isinstance(policy, LoggedPolicy):
+            return None
+        known, whole = self._known, self._known.get("whole")
+        ours = (known["state_names"], known["history"], whole["dead_time"][0] if whole else 0, *self.low, *self.high)
+        return (
+            policy.inner
+            if ours == (policy.names, policy.history, policy.dead_time, *policy.low, *policy.high)
+            else None
+        )
 
     def review(self, world: World, act: Act) -> None:
         """Warn where the controller, in the model, goes beyond the logs, or comes to rest away from its target."""

@@ -68,6 +68,7 @@ class RoundLearner(Learner):
         self._world: World | None = None
         self._accurate = False
         self._facts: dict[str, Any] = {}
+        self._earlier: State = {}  # the state of an earlier run's learner, if this one can go on from it
 
     @abstractmethod
     def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
@@ -135,7 +136,7 @@ class RoundLearner(Learner):
         """In a new model it may be better than all that was learnt in the old one."""
         if first := self.done == 0:
             self._pool = Pool.at(world.starts)
-        candidates = [self._start(world, None, rng) if first else self._best]
+        candidates = [self._start(world, None, rng) if first and not self._earlier else self._best]
         if self._settings.linear_start and world.regulator:
             candidates.append(self._start(world, world.regulator, rng))
         self._best = min(candidates, key=lambda policy: verdict(policy).cost)
@@ -167,11 +168,20 @@ class RoundLearner(Learner):
         surprise = 0.0
         if number == 0:
             self._data, self._starts = self._source.first_data()
+            self._inherit()
         elif new := self._source.more_data(self._best, self.env_steps, number, self._accurate):
             old, self._data = self._data, Transitions.join([self._data, new])
             surprise = np.inf if _outruns(new, np.vstack([old.x_next, self._starts])) else self._error_on(new)
         self.env_steps = self._source.steps(self._data)
         return surprise
+
+    def _inherit(self) -> None:
+        heritage = self._source.heritage
+        if heritage and heritage.same_cost and "units" in heritage.learner and self._source.received(heritage.policy):
+            state = self._earlier = heritage.learner
+            self._units, self._best = Standardiser(**state["units"]), policy_from_state(state["best"])
+            if "model" in state:
+                self._model = Model.from_state(state["model"] | {"tensor": state["tensor"]})
 
     def _error_on(self, new: Transitions) -> float:
         assert self._model is not None
@@ -184,7 +194,7 @@ class RoundLearner(Learner):
             return self._world
         task = self._source.task(self._data, self._starts)
         data = self._source.relevant(self._data, task)
-        if self._model is None:
+        if self._model is None and not self._earlier:
             self._units = state_units(task, data, self._settings.scale_states)
         if new_data:
             self._model = self._source.fit(data, self._units, self._model)
@@ -204,6 +214,16 @@ class RoundLearner(Learner):
 
     def model(self) -> Model | None:
         return self._model and self._source.stored(self._model)
+
+    def predicted_cost(self, policy: Policy) -> float | None:
+        world, inner = self._world, self._source.received(policy)
+        if world is None or inner is None:
+            return None
+
+        def act(z: Array, a: Array, _: int) -> None:
+            a[:] = world.actions(inner.action(world.states.undo(z.T), None)).T
+
+        return judge(world, act, world.starts).cost
 
     def seen(self) -> tuple[Transitions, Array]:
         """The data, and the first states of episodes."""

@@ -1,7 +1,7 @@
 """The settings of the agents that learn in rounds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
@@ -11,15 +11,22 @@ from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.settings import DEAD_TIME
 
 if TYPE_CHECKING:
+    from koopmanrl.data.logs.memory import MemoryLog
     from koopmanrl.koopman_tensor import Dictionary
+    from koopmanrl.learning.heritage import Heritage
 
 
 @dataclass(frozen=True)
 class UserCode:
-    """What `koopmanrl.train` takes beside the settings, and no flag or file can hold."""
+    """What a learner is given beside its settings: the objects that `koopmanrl.train` takes, and an earlier run."""
 
     cost: Callable[[Any, Any], Any] | None = None
     state_dictionary: "Dictionary | None" = None
+    tables: "Mapping[str, MemoryLog]" = field(default_factory=dict)  # by the name that the setting `data` has for each
+    heritage: "Heritage | None" = None
+
+    def logs(self, names: Sequence[str]) -> "list[str | MemoryLog]":
+        return [self.tables.get(name, name) for name in names]
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class RoundSettings(ImaginationSettings, AgentSettings):
 class LogTaskSettings(LogSettings):
     """What every controller from logs is told."""
 
-    data: tuple[str, ...] = setting((), "logs to learn from, in place of an environment")
+    data: tuple[str, ...] = setting((), "logs to learn from, in place of an environment", what="LOG")
     target: tuple[float, ...] = setting((), "with data: the state to hold")
     action_low: tuple[float, ...] = setting((), "with data: the least value of each action")
     action_high: tuple[float, ...] = setting((), "with data: the greatest")
@@ -105,6 +112,11 @@ class LogTaskSettings(LogSettings):
     @property
     def logs(self) -> tuple[str, ...]:
         return self.data
+
+    @property
+    def columns(self) -> LogSettings:
+        """What is read of each log."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -119,6 +131,7 @@ class LogControlSettings(LogTaskSettings, RoundSettings):
     episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
 
 
+LIMITS = ("state_low", "state_high", "action_rate")
 LOG_FIELDS = (
     *fields_of(LogTaskSettings),
     "disturbance",

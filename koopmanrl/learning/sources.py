@@ -14,17 +14,19 @@ from koopmanrl.core.storage import State
 from koopmanrl.data.offer import UnpricedState
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.learning.evaluation import allowance
+from koopmanrl.learning.heritage import Heritage
 from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, model_settings
 from koopmanrl.learning.learner import Episode
 from koopmanrl.learning.outgrowing import beyond_a_fitted_cost, stays_far_from_the_goal
-from koopmanrl.learning.settings import MOST_STARTS, RoundSettings
+from koopmanrl.learning.settings import MOST_STARTS, RoundSettings, UserCode
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.model import Model
 from koopmanrl.models.region import FEWEST_ROWS, off_the_walls, walls, within_reach
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.logged import LoggedPolicy
+from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.tasks.environment_cost import environment_cost, warn_if_poor
 from koopmanrl.tasks.task import Task
 from koopmanrl.tasks.termination import Termination
@@ -56,6 +58,7 @@ class Source(ABC):
     high: Array
     episode_steps: int
     counted = True  # its transitions are simulator steps
+    heritage: Heritage | None = None
 
     @abstractmethod
     def first_data(self) -> tuple[Transitions, Array]:
@@ -101,6 +104,10 @@ class Source(ABC):
         """The policy as its user meets it."""
         return policy
 
+    def received(self, policy: Policy) -> Policy | None:
+        """The reverse, for another run's: one that reads this model's states and has no memory."""
+        return None if isinstance(policy, LoggedPolicy | PredictivePolicy) else policy
+
     @abstractmethod
     def review(self, world: World, act: Act) -> None:
         """Warn of whatever makes the final policy doubtful."""
@@ -116,13 +123,14 @@ class Source(ABC):
 
 
 class SimulatorSource(Source):
-    def __init__(self, settings: RoundSettings, simulator: Simulator, dictionary: Dictionary | None) -> None:
+    def __init__(self, settings: RoundSettings, simulator: Simulator, code: UserCode) -> None:
+        dictionary, self.heritage = code.state_dictionary, code.heritage
         self._settings, self._simulator, self._dictionary = settings, simulator, dictionary
         self.low, self.high, self.episode_steps = simulator.low, simulator.high, simulator.episode_steps
         self._resets, self._monitored = extra_resets(settings, simulator), 0
         self._steps = min(settings.num_steps_per_path, settings.total_timesteps)
         self._paths = min(settings.num_paths, settings.total_timesteps // self._steps)
-        transitions = self._paths * self._steps
+        transitions = self._paths * self._steps + simulator.inherited
         try:
             check_identification(settings, simulator.state_size, simulator.action_size, transitions, dictionary)
         except InputError as error:
@@ -132,6 +140,10 @@ class SimulatorSource(Source):
 
     def first_data(self) -> tuple[Transitions, Array]:
         seed, simulator = self._settings.seed, self._simulator
+        if (heritage := self.heritage) and heritage.data and heritage.starts is not None:
+            accurate = heritage.learner.get("accurate", False)
+            new = heritage.same_cost and self.more_data(heritage.policy, self.steps(heritage.data), 0, accurate)
+            return Transitions.join([heritage.data, new]) if new else heritage.data, heritage.starts
         parts = [simulator.probe] if simulator.probe else []
         left = self._settings.total_timesteps - sum(map(len, parts)) - simulator.wasted
         if paths := max(0, min(self._paths, left // self._steps)):
@@ -140,7 +152,7 @@ class SimulatorSource(Source):
         return data, np.vstack([data.x[data.first], simulator.starts(self._resets, stream(seed, "starts"))])
 
     def steps(self, data: Transitions) -> int:
-        return len(data) + self._simulator.wasted
+        return self._simulator.spent(len(data))
 
     def more_data(self, policy: Policy, used: int, number: int, accurate: bool) -> Transitions | None:
         settings, simulator, rng = self._settings, self._simulator, stream(self._settings.seed, "collection", number)
@@ -165,7 +177,9 @@ class SimulatorSource(Source):
 
     def task(self, data: Transitions, starts: Array) -> Task:
         cost = environment_cost(self._simulator, data)
-        if self._may_go_on(len(data)) and (reason := beyond_a_fitted_cost(cost, data, starts)):
+        if self._may_go_on(len(data) - self._simulator.inherited) and (
+            reason := beyond_a_fitted_cost(cost, data, starts)
+        ):
             raise Outgrown(reason)
         return Task(cost, starts, self.low, self.high, self.episode_steps, Termination.fit(data, cost))
 

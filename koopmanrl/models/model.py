@@ -90,9 +90,20 @@ class Model:
         d_phi = np.tensordot(psi(u)[..., None] * cotangent[..., None, :], self.readout, ([-2, -1], [1, 2]))
         return phi.vjp(z, d_phi), psi.vjp(u, np.vecdot(self._heads(z), cotangent[..., None, :]))
 
-    def linearize(self, z: Array, u: Array) -> tuple[Array, Array]:
-        """A (d, d) and B (d, m), the derivatives of z′ at one z and u."""
-        return self.step_vjp(np.tile(z, (len(z), 1)), np.tile(u, (len(z), 1)), np.eye(len(z)))
+    def linearize(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array]:
+        """A (d, d) and B (d, m) of δz′ = A·δz + B·δu, where the states have stood at x and the actions at u.
+
+        z is what `variable_names` lists. A whole z may be given in place of x.
+        """
+        (n, m), d = self.sizes, len(self.tensor.decoder)
+        z, u = np.atleast_1d(as_floats("x", x)), np.atleast_1d(as_floats("u", u))
+        if z.shape not in ((n,), (d,)):
+            raise InputError(f"x must have shape ({n},), not {z.shape}: a number for each of {self.state_names}.")
+        if u.shape != (m,):
+            raise InputError(f"u must have shape ({m},), not {u.shape}: a number for each of {self.action_names}.")
+        if len(z) < d:
+            z = np.r_[np.tile(z, (self.prompt or self).history), np.tile(u, self.history - 1)]
+        return self.step_vjp(np.tile(z, (d, 1)), np.tile(u, (d, 1)), np.eye(d))
 
     def _heads(self, z: Array) -> Array:
         """What each action feature multiplies: (..., d) -> (..., |ψ|, d)."""

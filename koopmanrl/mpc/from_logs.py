@@ -42,13 +42,12 @@ class LogMpc(Learner):
         if code.cost is not None:
             raise InputError("mpc from logs takes a target and weights, not a cost. skvi and sakc take any cost.")
         column_names(settings)
-        self._settings, self._dictionary = settings, code.state_dictionary
+        self._settings, self._dictionary, self._logs = settings, code.state_dictionary, code.logs(settings.data)
         self._facts: dict[str, Any] = {}
 
     def advance(self) -> Report:
         settings = self._settings
-        # To the model, a measured disturbance is one more action.
-        log = read_logs(settings.data, replace(settings, action=settings.action + settings.disturbance))
+        log = read_logs(self._logs, settings.columns)
         n, m = len(log.state_names), _count_actions(settings, log)
         names = [*log.state_names, *log.action_names]
         rows = np.hstack([log.states, log.actions])

@@ -57,7 +57,7 @@ class SimulatorMpc(Learner):
         )
         rounds = RoundSettings(**{name: getattr(settings, name) for name in shared}, prune_terms=True)
         self._settings, self._simulator = settings, simulator
-        self._source = SimulatorSource(rounds, simulator, code.state_dictionary)
+        self._source = SimulatorSource(rounds, simulator, code)
         self._names = [*(f"x{i}" for i in range(n)), *(f"u{i}" for i in range(m))]
         self._moves = per_column(settings, "move_weights", self._names[n:], 0.0)
         self._limits(Standardiser(np.zeros(n + m), np.ones(n + m)))  # so that a mistake costs no steps

@@ -1,9 +1,10 @@
 """The settings of predictive control."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from koopmanrl.core.fields import setting
+from koopmanrl.core.fields import COLUMN, setting
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.learning.settings import LogTaskSettings, TensorSettings
 from koopmanrl.models.settings import LINEAR
 
@@ -11,7 +12,7 @@ from koopmanrl.models.settings import LINEAR
 @dataclass(frozen=True)
 class MpcSettings(LogTaskSettings, TensorSettings, AgentSettings):
     disturbance: tuple[str, ...] = setting(
-        (), "with data: columns that act on the system, and are measured but not set"
+        (), "with data: columns that act on the system, and are measured but not set", what=COLUMN
     )
     state_low: tuple[float, ...] = setting((), "a soft lower limit on each state, or -inf", unbounded=True)
     state_high: tuple[float, ...] = setting((), "a soft upper limit on each state, or inf", unbounded=True)
@@ -35,3 +36,8 @@ class MpcSettings(LogTaskSettings, TensorSettings, AgentSettings):
     )
     num_rounds: int = setting(4, "on an environment: most rounds of gathering data and refitting", least=1)
     num_starts: int = setting(100, "on an environment: resets that show where episodes begin", least=0, most=10**5)
+
+    @property
+    def columns(self) -> LogSettings:
+        """To the model, a measured disturbance is one more action."""
+        return replace(self, action=self.action + self.disturbance)

@@ -16,7 +16,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
 from koopmanrl.data.observations import flattened
-from koopmanrl.data.simulator import Controller
+from koopmanrl.data.simulator import Controller, Simulator
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
 
@@ -45,6 +45,8 @@ class Policy(ABC):
     kind: ClassVar[str]
     observation_shape: tuple[int, ...] = ()  # of an observation that is not flat
     observation_layout: Sequence[Any] = ()  # of one that is a Dict or a Tuple
+    action_shape: tuple[int, ...] | None = None  # of the action space, where one is known
+    action_dtype = "float32"  # likewise. A space of any wider type contains such actions too.
 
     def __init__(self, state_size: int, low: Array, high: Array, value: Value | None) -> None:
         self.state_size, self.low, self.high, self.value = state_size, low, high, value
@@ -74,6 +76,29 @@ class Policy(ABC):
             raise InputError(f"observations is so large in row {row} that the policy overflows.")
         return action
 
+    def predict(
+        self,
+        observation: ArrayLike | Mapping[str, Any],
+        state: Any = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> tuple[Array, None]:
+        """As Stable-Baselines3 calls a model: -> (a member of the action space, or a batch of them; None).
+
+        The policy keeps its own memory, so `state` is not read. `episode_start` marks the rows that begin afresh.
+        """
+        if episode_start is not None and np.any(episode_start):
+            if np.all(episode_start):
+                self.reset()
+            else:
+                self.restart(np.ravel(episode_start).astype(bool))
+        exact = self.act(observation, deterministic)
+        action = exact.astype(self.action_dtype)
+        # Rounding must not carry an action over a bound.
+        action = np.where(action > self.high, np.nextafter(action, -np.inf, dtype=action.dtype), action)
+        action = np.where(action < self.low, np.nextafter(action, np.inf, dtype=action.dtype), action)
+        return action if self.action_shape is None else action.reshape((*exact.shape[:-1], *self.action_shape)), None
+
     def _flat(self, observations: Any) -> Any:
         if self.observation_layout and isinstance(observations, Mapping | tuple):
             observations = flattened(observations, list(self.observation_layout))
@@ -85,6 +110,16 @@ class Policy(ABC):
 
     def reset(self) -> None:  # noqa: B027
         """Forget the past, before a new episode. Only a policy with delays, or a predictive one, has any."""
+
+    def restart(self, rows: Array) -> None:  # noqa: B027
+        """Likewise, for the marked rows of a batch."""
+
+    def suit(self, simulator: Simulator) -> None:
+        """Take observations and give actions in the form of this environment's spaces."""
+        observations, actions = simulator.env.observation_space, simulator.env.action_space
+        self.observation_layout = simulator.layout
+        self.observation_shape = shape if len(shape := observations.shape or ()) > 1 else ()
+        self.action_shape, self.action_dtype = actions.shape, str(actions.dtype)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `koopmanrl.load` opens."""
@@ -115,6 +150,8 @@ class Policy(ABC):
         common = {"state_size": self.state_size, "low": self.low, "high": self.high, "shape": self.observation_shape}
         if self.observation_layout:
             common["layout"] = self.observation_layout
+        if self.action_shape is not None:
+            common["action_space"] = (self.action_shape, self.action_dtype)
         return {"kind": self.kind, "value": self.value and self.value.state(), **common, **self.arguments()}
 
     @classmethod

@@ -29,7 +29,9 @@ def policy_from_state(state: State) -> Policy:
     if "inner" in state:
         arguments["inner"] = policy_from_state(state["inner"])
     kind, shape = arguments.pop("kind"), arguments.pop("shape", ())
-    layout = arguments.pop("layout", [])
+    layout, actions = arguments.pop("layout", []), arguments.pop("action_space", None)
     policy = KINDS[kind].from_state(arguments)
     policy.observation_shape, policy.observation_layout = tuple(shape), layout
+    if actions:
+        policy.action_shape, policy.action_dtype = tuple(actions[0]), actions[1]
     return policy

@@ -44,7 +44,11 @@ class LoggedPolicy(Policy):
 
     def reset(self) -> None:
         self._past: tuple[Array, Array] | None = None  # states and actions, oldest first
+        self._restarting: Array | None = None
         self._warned = False
+
+    def restart(self, rows: Array) -> None:
+        self._restarting = rows
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
         if not self._warned and (outside := (x < self.covered[0]) | (x > self.covered[1])).any():
@@ -55,20 +59,24 @@ class LoggedPolicy(Policy):
             )
         if self.history == 1 and not self.dead_time:
             return self.inner.raw_action(x, rng)
-        if self._past is None:
-            lags = (*x.shape[:-1], self.history - 1)
-            idle = np.tile(self.idle_action, (*lags[:-1], lags[-1] + self.dead_time, 1))
-            self._past = np.broadcast_to(x[..., None, :], (*lags, x.shape[-1])), idle
-        states, actions = self._past
+        states, actions = self._past or self._standing_still(x)
         if states.shape[:-2] != x.shape[:-1]:
             raise InputError(
                 f"observations has shape {x.shape}, but this policy remembers a past of shape "
                 f"{(*states.shape[:-2], x.shape[-1])}. Call reset() before it starts on other episodes."
             )
+        if self._restarting is not None:
+            rows, (still, idle), self._restarting = self._restarting[:, None, None], self._standing_still(x), None
+            states, actions = np.where(rows, still, states), np.where(rows, idle, actions)
         states = np.concatenate([states, x[..., None, :]], axis=-2)
         u = self.inner.action(self._expected(states, actions), rng)
         self._past = states[..., 1:, :], np.concatenate([actions, u[..., None, :]], axis=-2)[..., 1:, :]
         return u
+
+    def _standing_still(self, x: Array) -> tuple[Array, Array]:
+        lags = (*x.shape[:-1], self.history - 1)
+        idle = np.tile(self.idle_action, (*lags[:-1], lags[-1] + self.dead_time, 1))
+        return np.broadcast_to(x[..., None, :], (*lags, x.shape[-1])), idle
 
     def _expected(self, states: Array, actions: Array) -> Array:
         """z, once the actions that are on their way have acted."""

@@ -30,7 +30,7 @@ def default_learner(
     from koopmanrl.trials.stages import Stages
 
     if simulator is not None:
-        given = (settings, required_simulator(settings, simulator), code.state_dictionary)
+        given = (settings, required_simulator(settings, simulator), code)
         return Stages(*given, lambda: by_rounds(SimulatorSource(*given)), improver)
     require_no_environment(settings)
     if settings.trials:
@@ -48,7 +48,7 @@ def required_simulator(settings: LogControlSettings, simulator: Simulator | None
 
 
 def require_no_environment(settings: AgentSettings) -> None:
-    if settings.env_id != AgentSettings.env_id:
+    if settings.env_id != AgentSettings.env_id or settings.variation:
         raise InputError(
             "give an environment or data, not both. `koopmanrl evaluate --env_id` tries the result on one."
         )

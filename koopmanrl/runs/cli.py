@@ -10,15 +10,18 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, NoReturn, TextIO, TypeVar
 
 from koopmanrl.core.errors import DivergedError, InputError, KoopmanWarning, is_the_environments, unknown
-from koopmanrl.core.fields import checked, fields_of
+from koopmanrl.core.fields import Field, checked, fields_of
+from koopmanrl.core.keywords import Keywords
 from koopmanrl.core.signals import Stopped, unwinding
 
 T = TypeVar("T")
+
+_KINDS = {int: "N", float: "X", str: "TEXT", Keywords: "JSON"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,18 +39,26 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(name, nargs="+" if many else None, metavar=name.upper().removesuffix("S"), help=text)
         self.usage = f"%(prog)s {name.upper().removesuffix('S')}{'...' if many else ''} [flags]"
 
-    def add_settings(self, settings_class: type, show: Callable[[str], str] | None = None) -> None:
-        """A flag for each field. Only the flags that are given appear in the result. `show` words a field's default."""
-        for name, field in fields_of(settings_class).items():
-            shown = show(name) if show else spelled(field.default)
-            text = f"{field.text} [{shown}]".replace("%", "%%") if shown else field.text.replace("%", "%%")
-            options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name}
-            if field.kind is bool:
-                self.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **options)
-                self.add_argument(f"--no_{name}", action="store_false", help=argparse.SUPPRESS, **options)
-                continue
-            metavar = "|".join(field.choices) or {int: "N", float: "X", str: "TEXT"}[field.kind]
-            self.add_argument(f"--{name}", nargs="+" if field.many else None, metavar=metavar, help=text, **options)
+    def add_settings(
+        self, settings_class: type, show: Callable[[str], str] | None = None, groups: Mapping[str, Any] | None = None
+    ) -> None:
+        """A flag for each field that has a text. Only the flags that are given appear in the result.
+
+        `show` words a field's default. `groups` holds the argument group of each flag, in the order of the help.
+        """
+        fields = {name: field for name, field in fields_of(settings_class).items() if field.text}
+        for name in dict.fromkeys([*(groups or {}), *fields]):
+            if name in fields:
+                shown = show(name) if show else spelled(fields[name].default)
+                _add_flag((groups or {}).get(name, self), fields[name], shown)
+
+    def groups(self, names_by_title: Mapping[str, Iterable[str]]) -> dict[str, Any]:
+        """By name: the first of these groups that lists it."""
+        groups: dict[str, Any] = {}
+        for title, names in names_by_title.items():
+            group = self.add_argument_group(title)
+            groups |= {name: group for name in names if name not in groups}
+        return groups
 
     def read(self, argv: Sequence[str]) -> dict[str, Any]:
         words = [re.sub(r"^--[^=]+", lambda flag: "--" + flag[0][2:].replace("-", "_"), word) for word in argv]
@@ -55,6 +66,18 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("--") and (flag := word.partition("=")[0]) not in self._option_string_actions:
                 self.error(unknown("flag", flag, self._option_string_actions).rstrip("."))
         return vars(self.parse_args(words))
+
+
+def _add_flag(group: Any, field: Field, default: str) -> None:
+    said = not default or (default == "auto" and "(auto" in field.text)
+    name, text = field.name, (field.text if said else f"{field.text} [{default}]").replace("%", "%%")
+    options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name}
+    if field.kind is bool:
+        group.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **options)
+        group.add_argument(f"--no_{name}", action="store_false", help=argparse.SUPPRESS, **options)
+        return
+    metavar = "|".join(field.choices) or field.what or _KINDS[field.kind]
+    group.add_argument(f"--{name}", nargs="+" if field.many else None, metavar=metavar, help=text, **options)
 
 
 def spelled(value: Any) -> str:

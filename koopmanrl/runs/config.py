@@ -2,7 +2,7 @@
 
 import dataclasses
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import full_id
-from koopmanrl.learning.settings import LOG_FIELDS
+from koopmanrl.learning.settings import LIMITS, LOG_FIELDS
 from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.inheriting import with_inherited
 
 _PACKAGE = Path(__file__).parent.parent
 PRESET_FOLDER = _PACKAGE / "_configs" if (_PACKAGE / "_configs").is_dir() else _PACKAGE.parent / "configs"
@@ -22,8 +23,8 @@ PRESET_FOLDER = _PACKAGE / "_configs" if (_PACKAGE / "_configs").is_dir() else _
 # Keys of the authors' files that have no effect on training, and those that have another name here.
 _AUTHORS_IDLE = ("learning_rate", "target_score", "num_envs", "metric", "metric_last_n_average_window")
 _RENAMED = {"number_of_train_epochs": "num_training_epochs"}
-_LIMITS = ("state_low", "state_high", "action_rate")
-_COMMON = fields_of(AgentSettings).keys() - {"total_timesteps"}
+_ORIGINS = ("start_from", "from_python")
+_COMMON = fields_of(AgentSettings).keys() - {"total_timesteps", *_ORIGINS}
 
 
 def preset_values(agent: Agent, preset: str, env_id: str) -> dict[str, Any]:
@@ -57,8 +58,11 @@ def read_config(agent: Agent, path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
 
 
-def resolve(agent: Agent, given: Mapping[str, Any]) -> AgentSettings:
-    """What is given beats its `config_file`, which beats the preset. A drawn seed is drawn here."""
+def resolve(agent: Agent, given: Mapping[str, Any], tables: Collection[str] = ()) -> AgentSettings:
+    """What is given beats its `config_file`, then the run that it starts from, then the preset.
+
+    A drawn seed is drawn here. `tables` are those of the logs that are no files.
+    """
     given = dict(given)
     config_file = given.pop("config_file", None)
     stored = read_config(agent, config_file) if config_file is not None else {}
@@ -69,7 +73,9 @@ def resolve(agent: Agent, given: Mapping[str, Any]) -> AgentSettings:
             f"called {values['preset']} and not be it. Leave out the file, or the preset."
         )
     if values.get("data"):  # so that config.json repeats the run from any folder
-        values["data"] = tuple(str(Path(path).absolute()) for path in values["data"])
+        values["data"] = tuple(path if path in tables else str(Path(path).absolute()) for path in values["data"])
+    if values.get("start_from") is not None:
+        values = with_inherited(agent, values)
     values["env_id"] = full_id(values.get("env_id", AgentSettings.env_id))
     values = preset_values(agent, values.get("preset", AgentSettings.preset), values["env_id"]) | values
     settings = agent.settings(**values)
@@ -85,7 +91,7 @@ def resolve(agent: Agent, given: Mapping[str, Any]) -> AgentSettings:
 
 
 def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
-    """The settings of the algorithm that differ from its preset's."""
+    """The settings that differ from the preset's, and change what is learnt."""
     preset = agent.settings(**preset_values(agent, settings.preset, settings.env_id))
     return {
         name: value for name, value in vars(settings).items() if name not in _COMMON and value != vars(preset)[name]
@@ -93,8 +99,9 @@ def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
 
 
 def algorithm_changes(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
-    """The departures, without those that describe logs and their task."""
-    return {name: value for name, value in departures(agent, settings).items() if name not in LOG_FIELDS + _LIMITS}
+    """The departures, without those that describe logs, their task, and where a run came from."""
+    others = LOG_FIELDS + LIMITS + _ORIGINS
+    return {name: value for name, value in departures(agent, settings).items() if name not in others}
 
 
 def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:

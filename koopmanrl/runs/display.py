@@ -3,7 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+from koopmanrl.core.arrays import Array
 
 _SECONDS_BETWEEN_LINES = 10.0
 
@@ -45,6 +47,23 @@ def progress(label: str) -> Iterator[Update]:
     ) as bar:
         task = bar.add_task(label, total=None, remark="", visible=False)
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, remark=remark, visible=True)
+
+
+class RunProgress(ExitStack):
+    """A run's bar, and then that of its evaluation."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self._update, self._learning = self.enter_context(progress(label)), True
+
+    def learning(self, done: int, total: int, unit: str, returns: Array) -> None:
+        self._update(done, total, unit + (f", last episode's cost {0.0 - returns[-1, 1]:,.6g}" if len(returns) else ""))
+
+    def evaluating(self, done: int, total: int, remark: str) -> None:
+        if self._learning:
+            self.close()
+            self._update, self._learning = self.enter_context(progress("Evaluating")), False
+        self._update(done, total, remark)
 
 
 class _PlainLines:

@@ -1,6 +1,7 @@
 """The run folder: where it is, who may write to it, and how its files are read."""
 
 import csv
+import hashlib
 import io
 import itertools
 import re
@@ -20,7 +21,7 @@ from koopmanrl.core.storage import check_version
 
 CONFIG, RETURNS, SUMMARY = "config.json", "returns.csv", "summary.json"
 POLICY, TENSOR, CHECKPOINT, MODEL = (f"{name}.safetensors" for name in ("policy", "tensor", "checkpoint", "model"))
-STEPS, LOGS = "steps.bin", "logs.json"
+STEPS, LOGS, START, TABLES = "steps.bin", "logs.json", "start.safetensors", "table-*.npz"
 _LOCK = ".lock"
 
 
@@ -41,7 +42,7 @@ def _is_scratch(path: Path) -> bool:
 
 def undo_start(folder: Path) -> None:
     """Remove what a run writes before its first checkpoint. The environment may have put files of its own there."""
-    for pattern in (CONFIG, LOGS, STEPS, _LOCK, "events.out.tfevents.*"):
+    for pattern in (CONFIG, LOGS, STEPS, START, TABLES, _LOCK, "events.out.tfevents.*"):
         for file in folder.glob(pattern):
             file.unlink()
 
@@ -92,6 +93,21 @@ def stored_config(folder: PathLike) -> dict[str, Any]:
         raise InputError(f"{path} was not written by a koopmanrl run: it names no algorithm and format version.")
     check_version(path, config["format_version"])
     return config
+
+
+def digest(path: str) -> str | None:
+    """None for what is no readable file, of which the reader has more to say."""
+    try:
+        if not Path(path).is_file():
+            return None
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def stored_log_sums(folder: Path) -> dict[str, Any]:
+    return read_json(folder / LOGS) if (folder / LOGS).exists() else {}
 
 
 def stored_summary(folder: PathLike) -> dict[str, Any] | None:

@@ -1,12 +1,11 @@
 """What `resume` checks before it trusts a folder."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 from koopmanrl.core import storage
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.files import read_json, write_json
+from koopmanrl.core.files import write_json
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
@@ -23,29 +22,25 @@ def require_same_run(agent: Agent, settings: AgentSettings, saved: dict[str, Any
             )
 
 
-def _digest(path: str) -> str | None:
-    """None for what is no readable file, of which the reader has more to say."""
-    try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
-
-
 def note_logs(settings: AgentSettings, folder: Path) -> None:
     if settings.logs:
-        write_json(folder / folders.LOGS, {path: _digest(path) for path in settings.logs if Path(path).is_file()})
+        write_json(
+            folder / folders.LOGS, {path: folders.digest(path) for path in settings.logs if Path(path).is_file()}
+        )
 
 
 def require_same_logs(folder: Path) -> None:
-    for path, digest in (read_json(folder / folders.LOGS) if (folder / folders.LOGS).exists() else {}).items():
-        if _digest(path) not in (digest, None):
+    for path, digest in folders.stored_log_sums(folder).items():
+        if folders.digest(path) not in (digest, None):
             raise InputError(f"{path} has changed since {folder} was begun. Put it back, or start a new run.")
 
 
 def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State | None) -> str | None:
     """What is wrong with the files of a finished run."""
-    names = [folders.POLICY, *[folders.MODEL] * bool(settings.logs)]
+    names = [
+        folders.POLICY,
+        *[folders.MODEL] * bool(settings.logs and (saved or "state_dictionary" not in settings.from_python)),
+    ]
     names += [folders.TENSOR] * bool(saved and saved["training"]["learner"].get("tensor", settings.logs))
     try:
         for name in names:

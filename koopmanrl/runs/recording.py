@@ -1,28 +1,33 @@
 """A training that is recorded in a run folder, and can be stopped and resumed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, cast
+
+import gymnasium
 
 from koopmanrl.core import storage
 from koopmanrl.core.errors import InputError, is_the_environments, warn
-from koopmanrl.core.files import PathLike, make_folder, write_json, write_text
+from koopmanrl.core.files import PathLike, make_folder, write_bytes, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.signals import Stopped, deferred
 from koopmanrl.data.journal import holds_steps
+from koopmanrl.learning.heritage import Heritage
+from koopmanrl.learning.settings import LogTaskSettings, UserCode
 from koopmanrl.models.search import Progress
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.bequest import heritage_of
 from koopmanrl.runs.cli import command_line
 from koopmanrl.runs.config import as_config, read_config
 from koopmanrl.runs.events import EventLog
 from koopmanrl.runs.integrity import note_logs, require_same_logs, require_same_run, spoilt_results
 from koopmanrl.runs.training import Training, prepared
 
-Watcher = Callable[[Training, Path], None]  # called after each piece of work
+Watcher = Callable[[Training, Path], bool | None]  # called after each piece of work; False stops the run
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,18 @@ class Outcome:
     folder: Path
     summary: dict[str, Any] | None  # None if a signal stopped the run
     signal: int | None = None
+    training: Training | None = None  # if this sitting ran until the end, or until the watcher stopped it
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a call from Python adds to the settings."""
+
+    env: gymnasium.Env | None = None
+    code: UserCode = field(default_factory=UserCode)
+
+
+_NOTHING = Given()
 
 
 def start_run(
@@ -38,11 +55,17 @@ def start_run(
     run_dir: PathLike | None,
     watch: Watcher | None = None,
     evaluating: Progress | None = None,
+    given: Given = _NOTHING,
 ) -> Outcome:
     with deferred() as signals, _fresh_folder(agent, settings, run_dir) as folder:
+        # The folder holds all that `resume` needs, whatever becomes of the tables and of the earlier run.
+        for path, table in given.code.tables.items():
+            write_bytes(path, table.as_npz(cast(LogTaskSettings, settings).columns))
+        if settings.start_from:
+            storage.save(folder / folders.START, "start", heritage_of(agent, settings).to_state())
         note_logs(settings, folder)
         write_json(folder / folders.CONFIG, as_config(agent, settings))
-        return _sit(agent, settings, folder, None, signals, watch, evaluating)
+        return _sit(agent, settings, folder, None, signals, watch, evaluating, given)
 
 
 @contextmanager
@@ -51,6 +74,10 @@ def _fresh_folder(agent: Agent, settings: AgentSettings, run_dir: PathLike | Non
     if run_dir is not None:
         folders.require_free(run_dir)
     top = Path(folders.default_parent(agent.name) if run_dir is None else run_dir).absolute()
+    if settings.start_from and top.resolve().is_relative_to(Path(settings.start_from).resolve()):
+        raise InputError(
+            f"{top} lies inside the run that it starts from, which is never changed. Choose another run_dir."
+        )
     made = [place for place in (top, *top.parents) if not place.exists()]
     folder = folders.new_folder(agent.name, settings, settings.source) if run_dir is None else make_folder(run_dir)
     ours = False
@@ -72,7 +99,13 @@ def stored_settings(agent: Agent, folder: PathLike) -> AgentSettings:
     return agent.settings(**read_config(agent, Path(folder) / folders.CONFIG))
 
 
-def resume_run(agent: Agent, folder: Path, watch: Watcher | None = None, evaluating: Progress | None = None) -> Outcome:
+def resume_run(
+    agent: Agent,
+    folder: Path,
+    watch: Watcher | None = None,
+    evaluating: Progress | None = None,
+    given: Given = _NOTHING,
+) -> Outcome:
     """Go on from the last checkpoint, or from the start if there is none yet. A finished run is only repaired."""
     settings, checkpoint = stored_settings(agent, folder), folder / folders.CHECKPOINT
     with folders.held(folder), deferred() as signals:
@@ -84,12 +117,12 @@ def resume_run(agent: Agent, folder: Path, watch: Watcher | None = None, evaluat
             summary = folders.stored_summary(folder)
         if summary and summary["status"] == "finished":
             if spoilt := spoilt_results(settings, folder, saved):
-                _repair(agent, settings, folder, saved, spoilt)
+                _repair(agent, settings, folder, saved, spoilt, given)
             return Outcome(folder, summary)
         if not saved:
             require_same_logs(folder)
         (folder / folders.SUMMARY).unlink(missing_ok=True)
-        return _sit(agent, settings, folder, saved, signals, watch, evaluating)
+        return _sit(agent, settings, folder, saved, signals, watch, evaluating, given)
 
 
 @contextmanager
@@ -100,16 +133,27 @@ def _advising(advice: str) -> Iterator[None]:
         raise InputError(f"{error} {advice}") from None
 
 
-def _repair(agent: Agent, settings: AgentSettings, folder: Path, saved: storage.State | None, spoilt: str) -> None:
+def _repair(
+    agent: Agent, settings: AgentSettings, folder: Path, saved: storage.State | None, spoilt: str, given: Given
+) -> None:
     if not saved:
         raise InputError(
             f"{spoilt} There is no {folders.CHECKPOINT} to restore it from. "
             f"Without {folders.SUMMARY}, `resume` begins again."
         )
-    with prepared(agent, settings, journal=folder / folders.STEPS) as training:
+    with _prepared(agent, settings, folder, given) as training:
         training.restore(saved["training"])
         _write_results(training, folder)
     warn(f"{spoilt} It has been written again from the checkpoint.")
+
+
+def _prepared(
+    agent: Agent, settings: AgentSettings, folder: Path, given: Given, signals: Sequence[int] = ()
+) -> AbstractContextManager[Training]:
+    code = given.code
+    if settings.start_from:
+        code = replace(code, heritage=storage.load(folder / folders.START, {"start": Heritage.from_state}))
+    return prepared(agent, settings, given.env, code, folder / folders.STEPS, signals)
 
 
 def _sit(
@@ -120,22 +164,25 @@ def _sit(
     signals: list[int],
     watch: Watcher | None,
     evaluating: Progress | None,
+    given: Given,
 ) -> Outcome:
     """Where a piece of work is broken off, no checkpoint can be written. It is done again, from the journal."""
     try:
-        with prepared(agent, settings, journal=folder / folders.STEPS, signals=signals) as training:
+        with _prepared(agent, settings, folder, given, signals) as training:
             if saved:
                 training.restore(saved["training"])
             _learn(training, folder, saved["step"] if saved else -1, signals, watch)
             _write_results(training, folder)
             summary = training.summary(evaluating)
-            write_json(folder / folders.SUMMARY, summary)  # last, since it marks the run as over
-            return Outcome(folder, summary)
+            if training.status != "stopped":
+                write_json(folder / folders.SUMMARY, summary)  # last, since it marks the run as over
+            return Outcome(folder, summary, training=training)
     except Stopped as stop:
         return Outcome(folder, None, stop.number)
     except Exception as error:
         if is_the_environments(error):
-            error.add_note(f"Every step so far is in {folder}. To go on: {command_line('resume', folder)}")
+            how = "the same call, with resume=True" if settings.from_python else command_line("resume", folder)
+            error.add_note(f"Every step so far is in {folder}. To go on: {how}")
         raise
 
 
@@ -145,7 +192,8 @@ def _learn(training: Training, folder: Path, after: int, signals: list[int], wat
 
         def save() -> None:
             state = {"config": as_config(training.agent, training.settings), "step": events.step}
-            storage.save(folder / folders.CHECKPOINT, "checkpoint", state | {"training": training.state()})
+            if training.storable:  # or else `resume` begins again, and the journal answers for the environment
+                storage.save(folder / folders.CHECKPOINT, "checkpoint", state | {"training": training.state()})
             _write_results(training, folder)
 
         for report in training.run():
@@ -153,12 +201,13 @@ def _learn(training: Training, folder: Path, after: int, signals: list[int], wat
             if due := learner.done >= learner.total or monotonic() - saved_at >= training.settings.checkpoint_seconds:
                 save()
                 saved_at = monotonic()
-            if watch:
-                watch(training, folder)
+            stopping = watch is not None and watch(training, folder) is False
+            if (stopping or signals) and not due:
+                save()
             if signals:
-                if not due:
-                    save()
                 raise Stopped(signals[0])
+            if stopping:
+                return
 
 
 def _write_results(training: Training, folder: Path) -> None:
@@ -169,6 +218,8 @@ def _write_results(training: Training, folder: Path) -> None:
         warn(f"another program holds {folder / folders.RETURNS}. Close it; if the run ends first, `resume` writes it.")
     if training.policy is not None:
         training.policy.save(folder / folders.POLICY)
+    if not training.storable:
+        return
     if training.learner.tensor is not None:
         training.learner.tensor.save(folder / folders.TENSOR)
     if model := training.learner.model():

@@ -6,9 +6,8 @@ import copy
 import dataclasses
 import platform
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -24,27 +23,19 @@ from koopmanrl.core.version import VERSION
 from koopmanrl.data.offer import Priced
 from koopmanrl.data.screening import BadReadings, ReadingsFailed
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.environments.making import make_env
-from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.environments.making import env_of
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
 from koopmanrl.learning.evaluation import default_size, evaluate
-from koopmanrl.learning.learner import Episode, Report
-from koopmanrl.learning.settings import TensorSettings, UserCode
+from koopmanrl.learning.heritage import Heritage
+from koopmanrl.learning.learner import Episode, Learner, Report
+from koopmanrl.learning.settings import UserCode
+from koopmanrl.learning.succession import Successor
 from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.agent import Agent
-from koopmanrl.runs.config import resolve
 from koopmanrl.runs.devices import numerical_state
 from koopmanrl.runs.diagnosis import diagnose
-
-
-@dataclass(frozen=True)
-class Result:
-    policy: Policy
-    returns: Array  # (episodes, 2): the rows of returns.csv
-    tensor: KoopmanTensor | None
-    summary: dict[str, Any]  # the content of summary.json
 
 
 class Training:
@@ -55,13 +46,15 @@ class Training:
     ) -> None:
         self._started = time.perf_counter()
         self.agent, self.settings, self.simulator = agent, settings, simulator
+        self.storable = can_be_stored(code)
         self.warnings: list[str] = []
         with noting(self.warnings):
-            self.learner = agent.build(settings, simulator, code)
+            self.learner = _learner(agent, settings, simulator, code or UserCode())
             # Finding it may take an episode, and every sitting must ask the journal for that first.
             self._limit = simulator.episode_steps if simulator else None
         self.episodes: list[Episode] = []
         self.policy: Policy | None = None
+        self.losses: dict[str, float] = {}
         self.failure: str | None = None
         self._of_the_environment = False
 
@@ -69,6 +62,14 @@ class Training:
     def seconds(self) -> float:
         """Over all sittings."""
         return time.perf_counter() - self._started
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.failure else "finished" if self.learner.done >= self.learner.total else "stopped"
+
+    @property
+    def returns(self) -> Array:
+        return np.array([episode[:2] for episode in self.episodes]).reshape(-1, 2)
 
     def run(self) -> Iterator[Report]:
         """Advance until the learner is done or diverges. It can be saved, or left, after each report."""
@@ -83,17 +84,17 @@ class Training:
                 return
             self.episodes += report.episodes
             self.policy = copy.copy(learner.policy())
+            self.losses = report.losses
             if self.simulator is not None:
-                self.policy.observation_layout = self.simulator.layout
-                if len(shape := self.simulator.env.observation_space.shape or ()) > 1:
-                    self.policy.observation_shape = shape
+                self.policy.suit(self.simulator)
             yield report
 
     def _evaluation(self, progress: Progress | None) -> dict[str, Any] | None:
         simulator, episodes = self.simulator, self.settings.eval_episodes
-        if self.policy is None or simulator is None or self.failure or episodes == 0:
+        if self.policy is None or simulator is None or self.status != "finished" or episodes == 0:
             return None
-        size = (episodes, 0) if episodes else default_size(simulator, self.learner.env_steps or self.learner.total)
+        learnt_from = self.learner.env_steps + simulator.inherited or self.learner.total
+        size = (episodes, 0) if episodes else default_size(simulator, learnt_from)
         try:
             return dataclasses.asdict(evaluate(self.policy, simulator, *size, progress))
         except BadReadings as error:
@@ -112,7 +113,7 @@ class Training:
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
         summary = {
             "format_version": FORMAT_VERSION,
-            "status": "failed" if self.failure else "finished",
+            "status": self.status,
             "failure": self.failure,
             **({"failure_of": "environment"} if self._of_the_environment else {}),
             "algorithm": self.agent.name,
@@ -129,7 +130,7 @@ class Training:
             "seconds": round(self.seconds, 3),
             "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
         }
-        if self.policy is not None and not self.failure:
+        if self.policy is not None and self.status == "finished":
             with noting(self.warnings):
                 for message in diagnose(summary, self.policy, self.learner.seen_data(), self._limit):
                     warn(message)
@@ -142,6 +143,7 @@ class Training:
             "learner": self.learner.state(),
             "simulator": self.simulator and self.simulator.state(),
             "episodes": episodes,
+            "episode_steps": self._limit,
             "policy": self.policy.to_state(),
             "seconds": self.seconds,
             "warnings": self.warnings,
@@ -159,11 +161,30 @@ class Training:
         self.warnings = state.get("warnings", [])
 
 
+def _learner(agent: Agent, settings: AgentSettings, simulator: Simulator | None, code: UserCode) -> Learner:
+    if code.heritage is None:
+        return agent.build(settings, simulator, code)
+
+    def build(changed: AgentSettings, heritage: Heritage) -> Learner:
+        return agent.build(changed, simulator, dataclasses.replace(code, heritage=heritage))
+
+    return Successor(settings, simulator, code.heritage, build)
+
+
+def can_be_stored(code: UserCode | None) -> bool:
+    """Whether a file can hold the tensor, which it cannot with a dictionary of the user's own class."""
+    try:
+        return not (code and code.state_dictionary) or bool(dictionary_state(code.state_dictionary))
+    except InputError:
+        return False
+
+
 @contextmanager
-def simulator_for(settings: AgentSettings) -> Iterator[Simulator]:
+def simulator_for(settings: AgentSettings, **keywords: Any) -> Iterator[Simulator]:
     """The environment that the settings name, closed afterwards."""
-    assert settings.system_seed is not None
-    env = make_env(settings.env_id, settings.system_seed)
+    if "env" in settings.from_python:
+        raise InputError("the run's environment was made in Python, and no file holds it.")
+    env = env_of(settings, **keywords)
     try:
         yield Simulator(env)
     finally:
@@ -185,6 +206,12 @@ def prepared(
     """A training that is ready to run, on `env` or on what the settings name. It stops once there are `signals`."""
     if settings.logs and env is not None:
         raise InputError("give an environment or data, not both.")
+    given = {"env": env, "cost": code and code.cost, "state_dictionary": code and code.state_dictionary}
+    if lacking := [name for name in settings.from_python if given[name] is None]:
+        raise InputError(
+            f"this run was given its {' and '.join(lacking)} in Python, which no file holds. Call koopmanrl.train "
+            "as before, with resume=True to go on with its run_dir."
+        )
     with numerical_state(settings), ExitStack() as stack:
         simulator = None
         if not settings.logs:
@@ -197,42 +224,3 @@ def prepared(
             if journal:
                 stack.enter_context(closing(simulator.link.write_to(journal)))
         yield Training(agent, settings, simulator, code)
-
-
-def _check_code(agent: Agent, code: UserCode, given: Mapping[str, Any]) -> None:
-    if code.cost is not None and not callable(code.cost):
-        raise InputError(f"cost must be a function cost(x, u), not {code.cost!r}.")
-    if (dictionary := code.state_dictionary) is None:
-        return
-    if not isinstance(dictionary, Dictionary):
-        raise InputError(f"state_dictionary must be a dictionary such as Monomials(2), not {dictionary!r}.")
-    if not issubclass(agent.settings, TensorSettings):
-        raise InputError(f"{agent.name} has no tensor, so it takes no state_dictionary.")
-    if given.get("state_order") is not None:
-        raise InputError("give state_dictionary or state_order, not both.")
-    try:
-        dictionary_state(dictionary)
-    except InputError as error:
-        warn(f"{error} Training goes on, but the tensor cannot be saved, nor can a policy of the paper preset.")
-
-
-def train_in_memory(agent: Agent, env: gymnasium.Env | str | None, given: Mapping[str, Any], code: UserCode) -> Result:
-    _check_code(agent, code, given)
-    if isinstance(env, str):
-        env, given = None, {**given, "env_id": env}
-    elif env is not None:
-        if "system_seed" in given or "env_id" in given:
-            raise InputError("env_id and system_seed say how to make an environment, but env is already made.")
-        system = Simulator(env).system  # a benchmark gets its tuned settings, however it was made
-        name = f"{type(system).__name__}-v0" if system else env.spec.id if env.spec else type(env.unwrapped).__name__
-        given = {**given, "env_id": name}
-    with prepared(agent, resolve(agent, given), env, code) as training:
-        for _ in training.run():
-            pass
-        if training.failure:
-            error = DivergedError(f"{training.failure}. The last good policy, if any, is this error's `policy`.")
-            error.policy = training.policy
-            raise error
-        assert training.policy is not None
-        returns = np.array([episode[:2] for episode in training.episodes]).reshape(-1, 2)
-        return Result(training.policy, returns, training.learner.tensor, training.summary())

@@ -48,8 +48,12 @@ class Experience:
 
     @property
     def spent(self) -> int:
-        """The rows that are used, and the steps that gave none."""
-        return self.used + self.simulator.wasted
+        return self.simulator.spent(self.used)
+
+    @property
+    def whole(self) -> int:
+        """The budget, with the rows of an earlier run."""
+        return self.budget + self.simulator.inherited
 
     @property
     def left(self) -> int:

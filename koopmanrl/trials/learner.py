@@ -1,5 +1,6 @@
 """Rounds of refitting, improving two kinds of policy in the model, and trying the more promising one for real."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import features_of
+from koopmanrl.learning.heritage import INHERITED, Heritage
 from koopmanrl.learning.identification import is_small
 from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.learning.outgrowing import shows_no_goal
@@ -54,6 +56,7 @@ class TrialLearner(Learner):
         self._facts: dict[str, Any] = {}
         self._stride = 1
         self.incumbent: Policy | None = None  # from an earlier stage: it gets the first trial
+        self.heritage: Heritage | None = None
 
     def _set_up(self, directions: Directions, stride: int) -> None:
         self._directions, self._stride = directions, stride
@@ -66,10 +69,13 @@ class TrialLearner(Learner):
 
     def _begin(self, rng: np.random.Generator) -> None:
         experience, simulator = self._experience, self._simulator
+        heritage = self.heritage
         if self.incumbent is not None:
-            trial = Trial(experience, self.incumbent, PLAN.noise[1], 1, rng)
-            trial.run(simulator.episode_steps)
-            trial.enter(self._contest, "earlier", lambda record: float(record.costs.mean()))
+            self._try_first(self.incumbent, "earlier", rng)
+        if heritage is not None:
+            self._crown(heritage, rng)
+            if "modeller" in heritage.learner:
+                return self._go_on_from(heritage)
         experience.wander(
             max(experience.used + PLAN.round_steps[0], round(PLAN.wandering * self.total)), PLAN.cut_steps, rng
         )
@@ -80,13 +86,39 @@ class TrialLearner(Learner):
                 directions = Directions()  # they would save little, and mix states that mean different things
         self._set_up(directions, rows.stride_for(directions.of(experience.data), simulator.episode_steps))
 
+    def _try_first(self, policy: Policy, kind: str, rng: np.random.Generator) -> None:
+        trial = Trial(self._experience, policy, PLAN.noise[1], 1, rng)
+        trial.run(self._simulator.episode_steps)
+        trial.enter(self._contest, kind, lambda record: float(record.costs.mean()))
+
+    def _crown(self, heritage: Heritage, rng: np.random.Generator) -> None:
+        """The earlier run's policy keeps the record of its trial, if that was of the same task."""
+        earlier, state = Contest(), heritage.learner
+        same_task = heritage.same_cost and heritage.episode_steps == self._simulator.episode_steps
+        if same_task and "modeller" in state and not state.get("succession", {}).get("playoff_steps"):
+            earlier.restore(state["contest"])
+        if earlier.champion is None:
+            return self._try_first(heritage.policy, INHERITED, rng)
+        about = earlier.about | {"kind": INHERITED, "at_step": 0}
+        self._contest.challenge(heritage.policy, earlier.cost, about, earlier.record)
+
+    def _go_on_from(self, heritage: Heritage) -> None:
+        """For another cost, only what was learnt of the dynamics is kept, and the rest is learnt from all rows."""
+        state = heritage.learner
+        self._set_up(Directions(**state["directions"]), state["stride"])
+        for name in _LEARNT if heritage.same_cost else _OF_THE_DYNAMICS:
+            getattr(self, f"_{name}").restore(copy.deepcopy(state[name]))
+        self._known["linear_picked"] = self._experience.used / self._experience.whole
+        if heritage.same_cost:
+            self._known |= {name: state["known"][name] for name in ("fitted", "searched")}
+
     def advance(self) -> Report:
         experience, known = self._experience, self._known
         rng = stream(self._settings.seed, "trial", known["rounds"])
         if known["rounds"] == 0:
             self._begin(rng)
-        used, progress = experience.used, experience.used / self.total
-        work = (used - known["fitted"]) * max(1.0, PLAN.least_work / self.total)
+        used, progress = experience.used, experience.used / experience.whole
+        work = (used - known["fitted"]) * max(1.0, PLAN.least_work / experience.whole)
         # A goal that was reached once by chance is too faint a trail to follow.
         searching = shows_no_goal(experience.data, PLAN.endings if progress < 0.5 else 1)
         offered = offered_function(self._simulator, experience.data)
@@ -205,6 +237,12 @@ class TrialLearner(Learner):
     def policy(self) -> Policy:
         return self._contest.champion or self._latest
 
+    def finalists(self) -> list[Policy]:
+        """The champion may owe its place to one lucky episode."""
+        champion = self._contest.champion
+        beaten = champion not in (None, self._latest) and self._contest.about["kind"] != INHERITED
+        return [champion, self._latest] if champion and beaten else [self._latest]
+
     def facts(self) -> dict[str, Any]:
         return self._facts
 
@@ -221,4 +259,6 @@ class TrialLearner(Learner):
         self._known, self._facts, self._latest = state["known"], state["facts"], policy_from_state(state["latest"])
 
 
-_PARTS = ("modeller", "payoff", "blunders", "improver", "linear", "contest")
+_OF_THE_DYNAMICS = ("modeller", "blunders")
+_LEARNT = (*_OF_THE_DYNAMICS, "payoff", "improver", "linear")
+_PARTS = (*_LEARNT, "contest")

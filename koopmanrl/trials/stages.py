@@ -10,11 +10,10 @@ from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.learning.identification import is_small
 from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.learning.rounds import RoundLearner
-from koopmanrl.learning.settings import RoundSettings
+from koopmanrl.learning.settings import RoundSettings, UserCode
 from koopmanrl.learning.sources import Outgrown, extra_resets
 from koopmanrl.policies.base import Policy
 from koopmanrl.tasks.environment_cost import offered_costs
@@ -32,37 +31,36 @@ class Stages(Learner):
         self,
         settings: RoundSettings,
         simulator: Simulator,
-        dictionary: Dictionary | None,
+        code: UserCode,
         by_rounds: Callable[[], RoundLearner],
         improver: NewImprover,
     ) -> None:
+        dictionary, heritage = code.state_dictionary, code.heritage
         self._settings, self._simulator, self._dictionary, self._improver = settings, simulator, dictionary, improver
+        self._heritage = heritage
         self._experience: Experience | None = None
         self._reason: str | None = None
         self._resets = extra_resets(settings, simulator, by_trials=True)
         small = is_small(simulator.state_size, simulator.action_size)
+        reason = "as asked" if settings.trials else heritage and heritage.by_trials
         self.current: Learner
-        if settings.trials is False or (small and not settings.trials):
+        if settings.trials is False or (small and not reason):
             self.current = by_rounds()
         else:
             _check_size(settings, simulator)
-            self._experience = Experience(
-                simulator, settings.total_timesteps, None, np.empty((0, simulator.state_size))
-            )
-            if settings.trials or dictionary is not None or settings.state_order is not None:
-                self._go_on_by_trials("as asked")
+            data, starts = (heritage.data, heritage.starts) if heritage else (None, None)
+            starts = np.empty((0, simulator.state_size)) if starts is None else starts
+            self._experience = Experience(simulator, settings.total_timesteps, data, starts)
+            if reason or dictionary is not None or settings.state_order is not None:
+                self._go_on_by_trials(reason or "as asked")
             else:
                 self.current = ManyStateLearner(settings, self._experience)
-        self._follow()
-
-    def _follow(self) -> None:
-        for name in ("done", "total", "unit", "env_steps", "tensor"):
-            setattr(self, name, getattr(self.current, name))
+        self.follow(self.current)
 
     def _go_on_by_trials(self, reason: str) -> TrialLearner:
         assert self._experience is not None
         self.current = learner = TrialLearner(self._settings, self._experience, self._dictionary, self._improver)
-        self._reason = reason
+        self._reason, learner.heritage = reason, self._heritage
         return learner
 
     def advance(self) -> Report:
@@ -81,13 +79,19 @@ class Stages(Learner):
                 self._experience.add_starts(self._resets, settings.seed, taken=extra_resets(settings, simulator))
             self._go_on_by_trials(str(error)).incumbent = earlier.policy() if earlier.done else None
             report = self.current.advance()
-        self._follow()
+        self.follow(self.current)
         if settings.cuda and self.done == self.total and not self._reason:
             warn("cuda had no effect: this task needed no learnt features, and the rest stays on the CPU.")
         return report
 
     def policy(self) -> Policy:
         return self.current.policy()
+
+    def finalists(self) -> list[Policy]:
+        return self.current.finalists()
+
+    def predicted_cost(self, policy: Policy) -> float | None:
+        return self.current.predicted_cost(policy)
 
     def seen_data(self) -> Transitions | None:
         return self._experience.data if self._experience else self.current.seen_data()
@@ -111,7 +115,7 @@ class Stages(Learner):
             else:
                 self.current = ManyStateLearner(self._settings, self._experience)
         self.current.restore(state)
-        self._follow()
+        self.follow(self.current)
 
 
 def _check_size(settings: RoundSettings, simulator: Simulator) -> None:
@@ -121,7 +125,7 @@ def _check_size(settings: RoundSettings, simulator: Simulator) -> None:
             f"the limit is {MOST_STATES} states and {MOST_ACTIONS} actions, and this environment has {n:,} and {m:,}. "
             "Keep fewer, with gymnasium.wrappers.TransformObservation or TransformAction: a field on a coarser grid."
         )
-    if settings.total_timesteps < (least := 2 * ROWS_PER_VARIABLE * (n + m)):
+    if settings.total_timesteps + simulator.inherited < (least := 2 * ROWS_PER_VARIABLE * (n + m)):
         raise InputError(
             f"{settings.total_timesteps:,} steps are too few for {n} states and {m} actions: "
             f"raise total_timesteps to at least {least}."

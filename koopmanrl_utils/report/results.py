@@ -57,7 +57,7 @@ class Comparison:
 
 
 def _place(settings: AgentSettings) -> str:
-    return f"{settings.source}, as predicted" if settings.logs else settings.source
+    return f"{settings.place}, as predicted" if settings.logs else settings.place
 
 
 class Results:

@@ -133,6 +133,6 @@ def _mark_repeats(runs: list[Run]) -> None:
     first: dict[tuple[Any, ...], Run] = {}
     for run in runs:
         if run.state == "finished" and (settings := run.settings):
-            original = first.setdefault((run.variant, settings.source, settings.seed, settings.system_seed), run)
+            original = first.setdefault((run.variant, settings.place, settings.seed, settings.system_seed), run)
             if original is not run:
                 run.state, run.reason = "repeated", f"the same settings and seed as {original.folder}"

@@ -1,6 +1,7 @@
 """The flags and checks that sweeps and tuning share."""
 
 import argparse
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +25,7 @@ def add_agent_flags(parser: Parser, algorithms: Iterable[str]) -> list[str]:
     fields: dict[str, Field] = {}
     for algorithm in algorithms:
         fields |= fields_of(find_agent(algorithm).settings)
-    del fields["seed"], fields["env_id"]
+    del fields["seed"], fields["env_id"], fields["from_python"]
     for name, field in fields.items():
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name, "help": argparse.SUPPRESS}
         if name == "preset":
@@ -58,6 +59,11 @@ def assignments(words: Iterable[str], flag: str, example: str) -> dict[str, str]
 
 def listed(text: str) -> list[Any]:
     """Values between commas. Spaces part the items of one value, as in linearize_at='1 0,-1 0'."""
+    if text.lstrip().startswith("{"):  # JSON objects, whose own commas part nothing
+        try:
+            return list(json.loads(f"[{text}]"))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{text!r} is not a list of JSON objects between commas ({error.msg}).") from None
     return [items if len(items := value.split()) > 1 else value.strip() for value in text.split(",")]
 
 
@@ -89,9 +95,9 @@ def require_runnable(runs: Iterable[tuple[Agent, AgentSettings]], here: bool) ->
         if settings.cuda and here:
             with numerical_state(settings):
                 pass
-        if not benchmark and settings.env_id in seen:
+        if not benchmark and settings.place in seen:
             continue
-        seen.add(settings.env_id)
+        seen.add(settings.place)
         settings, mistake = seeded(settings, settings.seed), None
         # Any other error is a failure of those runs, which they will report while the rest go on.
         with suppress(Exception):

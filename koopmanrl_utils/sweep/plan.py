@@ -125,7 +125,7 @@ def merge(folder: Path, requests: list[Request]) -> tuple[list[Cell], list[Cell]
                 warn(f"{agent.name}'s preset has changed ({changed}). The sweep goes on as it began.")
             cell.settings = dataclasses.replace(known.settings, checkpoint_seconds=settings.checkpoint_seconds)
         if _identity(cell) not in places:
-            parent = file_name(settings.source)
+            parent = file_name(settings.place)
             places[_identity(cell)] = f"{parent}/{file_name(_name(cell), taken.setdefault(parent.casefold(), set()))}"
         cell.folder = places[_identity(cell)]
         asked.append(cell)

@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
     flags.require_runnable([(study.agent, study.start)], here=options.scheduler is None)
     with open_pool(options, study.start.threads) as pool, held(make_folder(folder)):
         study = _opened(folder, asked, own_space)  # another process may have come and gone meanwhile
-        start = f"{study.agent.name.upper()} on {study.start.source}, preset {study.start.preset}"
+        start = f"{study.agent.name.upper()} on {study.start.place}, preset {study.start.preset}"
         print(f"{start}, seeds {spelled(study.seeds)}\nSearching {described(study.space)}")
         if study.start.logs:
             print("Each cost is a prediction of the model fitted to the logs.")

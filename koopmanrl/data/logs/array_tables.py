@@ -16,6 +16,8 @@ from koopmanrl.data.logs.cells import number, seconds
 from koopmanrl.data.logs.settings import LogSettings, column_names
 from koopmanrl.data.logs.table import Table, check_size, find_columns
 
+_ABSENT = ("<NA>", "NaT", "nan")  # as a DataFrame's empty cells print
+
 
 def read_npz_table(path: Path, settings: LogSettings) -> Table:
     """Arrays of shape (rows,) or (rows, k), or (episodes, steps, k) where the first state has three axes."""
@@ -23,7 +25,7 @@ def read_npz_table(path: Path, settings: LogSettings) -> Table:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             members = [name for name in archive.zip.namelist() if name.endswith(".npy")]
             if not members:
-                raise InputError(f"{path} is a workbook or an archive, not a log. Save the table as CSV.")
+                raise InputError(f"{path} is an archive, not a log. Unpack it, and pass the logs.")
             arrays = []
             for position in find_columns(str(path), [name.removesuffix(".npy") for name in members], settings):
                 with archive.zip.open(members[position]) as member:
@@ -41,6 +43,11 @@ def read_npz_table(path: Path, settings: LogSettings) -> Table:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise InputError(f"{path} is damaged or is not an NPZ file ({error}). Save it again.") from None
+    return table_of_arrays(path, arrays, settings)
+
+
+def table_of_arrays(path: object, arrays: list[Array], settings: LogSettings, counted_from: int = 0) -> Table:
+    """From an array for each of `column_names(settings)`. `path` and `counted_from` are for the messages."""
     leading = arrays[0].shape[: 2 if arrays[0].ndim == 3 else 1]
     actions = range(len(settings.state), len(settings.state) + len(settings.action))
     for index, (name, array) in enumerate(zip(column_names(settings), arrays, strict=True)):
@@ -55,7 +62,7 @@ def read_npz_table(path: Path, settings: LogSettings) -> Table:
         arrays[index] = array.reshape(int(np.prod(leading)), -1)
 
     def place(row: int) -> str:
-        return f"{path}, index {', '.join(str(i) for i in np.unravel_index(row, leading))}"
+        return f"{path}, index {', '.join(str(i + counted_from) for i in np.unravel_index(row, leading))}"
 
     return _table(path, arrays, settings, place, np.arange(0, len(arrays[0]), leading[-1]))
 
@@ -101,7 +108,7 @@ def _from_arrow(path: Path, name: str, column: pa.ChunkedArray) -> Array:
     return column.to_numpy()[:, None]
 
 
-def _numbers(path: Path, name: str, array: Array, parse: Callable[[str, str], float]) -> Array:
+def _numbers(path: object, name: str, array: Array, parse: Callable[[str, str], float]) -> Array:
     if array.dtype.kind in "mM" and parse is seconds:
         known = array[~np.isnat(array)]
         return (array - known.min() if len(known) else array - array) / np.timedelta64(1, "s")
@@ -116,7 +123,7 @@ def _numbers(path: Path, name: str, array: Array, parse: Callable[[str, str], fl
 def _text(cell: object) -> str:
     if isinstance(cell, bytes):  # a number or a label, so it is enough that different bytes stay different
         return cell.decode(errors="backslashreplace")
-    return "" if cell is None else str(cell)
+    return "" if cell is None or str(cell) in _ABSENT else str(cell)
 
 
 def _labels(array: Array) -> Array:
@@ -129,7 +136,7 @@ def _labels(array: Array) -> Array:
 
 
 def _table(
-    path: Path, arrays: Sequence[Array], settings: LogSettings, place: Callable[[int], str], restarts: Array
+    path: object, arrays: Sequence[Array], settings: LogSettings, place: Callable[[int], str], restarts: Array
 ) -> Table:
     """From an array (rows, k) for each of `column_names(settings)`."""
     names, n = column_names(settings), len(settings.state)

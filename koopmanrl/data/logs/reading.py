@@ -1,9 +1,11 @@
 """Measured logs, read into stretches: runs of evenly spaced rows that cross no episode's end and no gap."""
 
 import os
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from koopmanrl.data.logs.bad_rows import doubled_rows, wild_cells
 from koopmanrl.data.logs.settings import LogSettings, column_names
 from koopmanrl.data.logs.table import Table, check_size
 from koopmanrl.data.logs.time_stamps import regular_steps
+
+if TYPE_CHECKING:
+    from koopmanrl.data.logs.memory import MemoryLog
 
 _LARGEST = 1e100  # squares of larger numbers overflow, and loggers write such numbers for "no reading"
 _RATE_TOLERANCE = 1.1
@@ -52,19 +57,27 @@ class Log:
         return [(self.states[start:stop], self.actions[start : stop - 1]) for start, stop in bounds]
 
 
-def read_logs(paths: PathLike | Sequence[PathLike], settings: LogSettings) -> Log:
-    """CSV, TSV, NPZ or Parquet files as one log. A file holds whole episodes."""
+def read_logs(given: "PathLike | Sequence[PathLike | MemoryLog]", settings: LogSettings) -> Log:
+    """Files and tables as one log. Each holds whole episodes."""
     columns = len(column_names(settings))
-    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    sources = [given] if isinstance(given, str | os.PathLike) else given
+    files = [Path(each) if isinstance(each, str | os.PathLike) else each for each in sources]
     if not files:
         raise InputError("no log was given.")
     logs: list[Log] = []
     seen, rows = set[Path](), 0
     for path in files:
-        if path.resolve() in seen:
-            raise InputError(f"{path} is given twice. Pass each log once.")
-        seen.add(path.resolve())
-        logs.append(_stretches(path, _read_table(path, settings), settings))
+        if isinstance(path, Path):
+            if path.resolve() in seen:
+                raise InputError(f"{path} is given twice. Pass each log once.")
+            seen.add(path.resolve())
+        table = _read_table(path, settings) if isinstance(path, Path) else path.table(settings)
+        log = _stretches(path, table, settings)
+        del table  # it may be as large as the log
+        if any(np.array_equal(log.states, each.states) and np.array_equal(log.actions, each.actions) for each in logs):
+            warn(f"{path} holds the same rows as a log before it, so it is left out.")
+            continue
+        logs.append(log)
         rows += len(logs[-1].states)
         check_size(f"{path} and the files before it", rows, columns)
         _check_alike(files[0], logs[0], path, logs[-1])
@@ -82,22 +95,40 @@ def read_logs(paths: PathLike | Sequence[PathLike], settings: LogSettings) -> Lo
 
 
 def _read_table(path: Path, settings: LogSettings) -> Table:
-    """By the file's content, whatever its name."""
-    from koopmanrl.data.logs.array_tables import read_npz_table, read_parquet_table
-    from koopmanrl.data.logs.text_table import read_text_table
-
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a {'folder' if path.is_dir() else 'pipe or a device'}. Pass the log files.")
     try:
-        with path.open("rb") as file:
-            magic = file.read(4)
-        read = {b"PK\x03\x04": read_npz_table, b"PAR1": read_parquet_table}.get(magic, read_text_table)
-        return read(path, settings)
+        return _reader_of(path)(path, settings)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
 
 
-def _check_alike(first_path: Path, first: Log, path: Path, log: Log) -> None:
+def _reader_of(path: Path) -> Callable[[Path, LogSettings], Table]:
+    """By the file's content. Only MATLAB's oldest format needs its name too."""
+    from koopmanrl.data.logs import array_tables, matlab, text_table, workbook
+
+    with path.open("rb") as file:
+        magic = file.read(8)
+    if magic.startswith(b"PAR1"):
+        return array_tables.read_parquet_table
+    if magic.startswith(b"\xd0\xcf\x11\xe0") or (magic.startswith(b"PK") and _holds_sheets(path)):
+        return workbook.read_workbook_table
+    if magic.startswith(b"PK\x03\x04"):
+        return array_tables.read_npz_table
+    if magic in (b"MATLAB 5", b"MATLAB 7") or (path.suffix.lower() == ".mat" and b"\0" in magic):
+        return matlab.read_matlab_table
+    return text_table.read_text_table
+
+
+def _holds_sheets(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.startswith(("xl/", "content.xml")) for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return path.suffix.lower() in (".xlsx", ".xlsm", ".ods")
+
+
+def _check_alike(first_path: object, first: Log, path: object, log: Log) -> None:
     if (log.state_names, log.action_names) != (first.state_names, first.action_names):
         ours, theirs = (", ".join(each.state_names + each.action_names) for each in (log, first))
         raise InputError(f"{path} has the columns {ours}, and {first_path} has {theirs}. Fit them separately.")
@@ -116,7 +147,7 @@ def _episode_order(table: Table) -> Array:
     return order
 
 
-def _stretches(path: Path, table: Table, settings: LogSettings) -> Log:
+def _stretches(path: object, table: Table, settings: LogSettings) -> Log:
     n, rows = len(table.state_names), len(table.values)
     if not rows:
         raise InputError(f"{path} has no data rows.")
@@ -202,7 +233,7 @@ def _restarts(table: Table, settings: LogSettings, order: Array, time: Array, fi
     return back
 
 
-def _without_gaps(path: Path, time: Array, linked: Array) -> Array:
+def _without_gaps(path: object, time: Array, linked: Array) -> Array:
     regular = regular_steps(time, linked)
     if linked.any() and not regular.any():
         raise InputError(f"{path}: the time stamps show no steady time step. Check --time, or leave it out.")

@@ -3,15 +3,24 @@
 from dataclasses import dataclass
 
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.fields import setting
+from koopmanrl.core.fields import COLUMN, SHEET, setting
 
 
 @dataclass(frozen=True)
 class LogSettings:
-    state: tuple[str, ...] = setting((), "the log's columns that hold the measured state")
-    action: tuple[str, ...] = setting((), "its columns that hold the action, applied from that row to the next")
-    episode: str | None = setting(None, "its column that names each row's episode (auto: an episode a file)")
-    time: str | None = setting(None, "its column of time stamps, to find gaps and restarts (auto: evenly spaced rows)")
+    state: tuple[str, ...] = setting(
+        (), "the log's columns that hold the measured state; without a header, from 1", what=COLUMN
+    )
+    action: tuple[str, ...] = setting(
+        (), "its columns that hold the action, applied from that row to the next", what=COLUMN
+    )
+    episode: str | None = setting(
+        None, "its column that names each row's episode (auto: an episode a file)", what=COLUMN
+    )
+    time: str | None = setting(
+        None, "its column of time stamps, to find gaps and restarts (auto: evenly spaced rows)", what=COLUMN
+    )
+    sheet: str | None = setting(None, "of a workbook, by name or from 1 (auto: the one with these columns)", what=SHEET)
     skip_rows: int = setting(0, "data rows to drop at the start of each episode", least=0, most=10**9)
     gaps: str = setting("refuse", "at an empty cell, refuse the log or split the episode", choices=("refuse", "split"))
     bad_rows: str = setting("drop", "leave out wild and doubled rows, or keep them", choices=("drop", "keep"))

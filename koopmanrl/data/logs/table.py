@@ -39,6 +39,11 @@ def check_size(path: object, rows: int, columns: int, slack: float = 1.0) -> Non
         )
 
 
+def numbered(count: int) -> list[str]:
+    """The names of columns that have none."""
+    return [str(number) for number in range(1, count + 1)]
+
+
 def _plain(name: str) -> str:
     visible = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
     return " ".join(visible.split()).strip("\"' ")

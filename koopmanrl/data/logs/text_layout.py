@@ -2,13 +2,13 @@
 
 import csv
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import InputError, warn
 from koopmanrl.data.logs.cells import decimal_mark, number, seconds
 from koopmanrl.data.logs.settings import LogSettings, column_names
-from koopmanrl.data.logs.table import find_columns, matches
+from koopmanrl.data.logs.table import find_columns, matches, numbered
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _TITLE_LINES = 200
@@ -55,12 +55,14 @@ def _is_numeric(cell: str) -> bool:
     return any(math.isfinite(seconds(cell, mark)) for mark in ".,")
 
 
-def _find_header(path: object, lines: list[str], names: list[str]) -> tuple[int, str, list[str]]:
+def _find_header(
+    path: object, lines: list[str], names: list[str], delimiters: Sequence[str]
+) -> tuple[int, str, list[str]]:
     """The line, delimiter and cells of the row that holds most of the names, or else most looks like a header."""
     best, numeric_lines = ((0, False, 0), (0, ",", [""])), 0
     for index, line in enumerate(lines[:_TITLE_LINES]):
         numeric = False
-        for delimiter in _DELIMITERS:
+        for delimiter in delimiters:
             text = line.strip().removeprefix("#").lstrip() if delimiter == " " else line
             cells = next(records(path, [text], delimiter, index))[1]
             if len(cells) < 2:
@@ -81,10 +83,52 @@ def _find_header(path: object, lines: list[str], names: list[str]) -> tuple[int,
             break
     if not best[1][0]:
         raise InputError(
-            f"{path}, line 1: found no header. Put a row with the columns' names above the numbers, "
-            "separated like them by commas, semicolons or tabs."
+            f"{path}, line 1: found no header. Name the columns by number, from 1, as in --state 2 3 --action 1. "
+            "Or put a row with their names above the numbers, separated like them by commas, semicolons or tabs."
         )
     return best[1]
+
+
+def _without_header(
+    path: object, lines: list[str], names: list[str], delimiters: Sequence[str]
+) -> tuple[int, str, list[str]] | None:
+    """The same, if the columns are asked for by number and the first row of numbers has no names above it."""
+    if not all(name.isdecimal() for name in names):
+        return None
+    above: list[str] = []
+    for index, line in enumerate(lines[:_TITLE_LINES]):
+        # Where a comma could be either, it is the decimal mark.
+        readings = {mark: next(records(path, [line], mark, index))[1] for mark in sorted(delimiters, key=", ".find)}
+        shares = {mark: _numeric_share(cells) for mark, cells in readings.items() if len(cells) > 1}
+        if is_comment([line]):
+            continue
+        if max(shares.values(), default=0) < 0.5:
+            above = [line]
+            continue
+        delimiter = max(shares, key=shares.__getitem__)
+        cells = readings[delimiter]
+        if any(_filled(row) >= _filled(cells) for _, row in records(path, above, delimiter, index)):
+            return None
+        if _holds_numbers_as_names(cells, names):
+            if [cell.strip() for cell in cells] != numbered(len(cells)) and max(map(int, names)) <= len(cells):
+                warn(f"{path}, line {index + 1} is read as the columns' names. If it is data, put a header above it.")
+            return None
+        return index, delimiter, numbered(len(cells))
+    return None
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _numeric_share(cells: list[str]) -> float:
+    return sum(map(_is_numeric, cells)) / max(2, _filled(cells))
+
+
+def _holds_numbers_as_names(cells: list[str], names: list[str]) -> bool:
+    """As the header 0,1,2 does, which pandas writes."""
+    numbers = [cell.strip() for cell in cells if _is_numeric(cell)]
+    return all(map(str.isdecimal, numbers)) and len(set(numbers)) == len(numbers) and set(names) <= set(numbers)
 
 
 def _is_units(cells: list[str]) -> bool:
@@ -94,15 +138,21 @@ def _is_units(cells: list[str]) -> bool:
     return (words > 0 or "-" in cells) and set(numbers) <= {"1"} and words >= len(numbers)
 
 
-def find_layout(path: object, lines: list[str], settings: LogSettings) -> Layout:
+def find_layout(
+    path: object, lines: list[str], settings: LogSettings, delimiters: Sequence[str] = _DELIMITERS
+) -> Layout:
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
-    preamble, delimiter, header = _find_header(path, lines, column_names(settings))
-    positions = find_columns(f"{path}, line {preamble}", header, settings)
+    asked = (path, lines, column_names(settings), delimiters)
+    nameless = _without_header(*asked)
+    preamble, delimiter, header = nameless or _find_header(*asked)
+    positions = find_columns(
+        f"{path}, which has no header" if nameless else f"{path}, line {preamble}", header, settings
+    )
     numeric = positions[:-1] if settings.episode is not None else positions
     rows = [row for row in records(path, lines[preamble:], delimiter, preamble) if not is_comment(row[1])]
-    captions = [header]
-    for line, cells in rows[:_UNIT_ROWS]:
+    captions = [] if nameless else [header]
+    for line, cells in [] if nameless else rows[:_UNIT_ROWS]:
         if not _is_units([cells[position] for position in numeric if position < len(cells)]):
             break
         preamble = line

@@ -3,7 +3,8 @@
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -33,7 +34,7 @@ def _first_lines(path: Path) -> list[str]:
     with open_text(path) as file:
         head = file.read(_HEAD)
     if len(_CONTROL.findall(head[:1024].rstrip("\x00"))) > _MAX_CONTROLS:
-        raise InputError(f"{path} is not a table that can be read. Save it as CSV, TSV, NPZ or Parquet.")
+        raise InputError(f"{path} is not a table that can be read. Save it as CSV, XLSX, MAT, NPZ or Parquet.")
     lines = io.StringIO(head).readlines()
     cut_short = len(head) == _HEAD and len(lines) > 1
     return lines[:-1] if cut_short else lines
@@ -49,14 +50,21 @@ def read_text_table(path: Path, settings: LogSettings) -> Table:
     layout = find_layout(path, _first_lines(path), settings)
     # The first rows may be shorter than the later ones, so only an estimate far beyond the limit is trusted.
     check_size(path, _estimated_rows(path), len(layout.positions), slack=1.5)
-    with open_text(path) as file:
+    return read_rows(path, lambda: open_text(path), layout, settings)
+
+
+def read_rows(
+    path: object, opened: Callable[[], AbstractContextManager[TextIO]], layout: Layout, settings: LogSettings
+) -> Table:
+    """`path` is for the messages."""
+    with opened() as file:
         body = _Body(path, layout, settings)
         values, line_of = body.read(file)
     if lines := body.commented:
         warn(f"{path}, line {lines[0]}: # makes this row a comment. {len(lines):,} such row(s) are left out.")
 
     def text(row: int, column: int) -> str:
-        with open_text(path) as file:
+        with opened() as file:
             cells = next(records(path, islice(file, line_of[row] - 1, None), layout.delimiter))[1]
         return "".join(cells[layout.positions[column] :][:1]).strip()
 
@@ -94,7 +102,7 @@ def _without_footer(block: str) -> str:
 class _Body:
     """The rows below the header."""
 
-    def __init__(self, path: Path, layout: Layout, settings: LogSettings) -> None:
+    def __init__(self, path: object, layout: Layout, settings: LogSettings) -> None:
         self._path, self._layout, self._labelled = path, layout, settings.episode is not None
         self._parsers = [number] * (len(settings.state) + len(settings.action))
         if settings.time is not None:

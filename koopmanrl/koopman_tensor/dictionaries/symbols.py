@@ -32,7 +32,7 @@ def variable(name: str) -> Symbol:
         letter, index, delay = match.groups("")
         letter = letter if len(letter) == 1 else "\\" + letter
         return Symbol(name, letter + (index and f"_{{{index}}}") + delay)
-    plain = re.fullmatch(r"[^\W\d]\w*(\[t-\d+\])?", name)
+    plain = re.fullmatch(r"[^\W\d]\w*(\[(t-)?\d+\])?", name)
     return Symbol(name if plain else f'"{name}"', rf"\text{{{name.translate(_LATEX_ESCAPES)}}}")
 
 
@@ -42,10 +42,10 @@ def number(value: float, digits: int = 8) -> Symbol:
     return Symbol(text, rf"{mantissa} \cdot 10^{{{int(exponent)}}}" if exponent else text)
 
 
-def shifted(symbol: Symbol, centre: float) -> Symbol:
+def shifted(symbol: Symbol, centre: float, digits: int = 8) -> Symbol:
     if not centre:
         return symbol
-    sign, size = "-" if centre > 0 else "+", number(abs(centre))
+    sign, size = "-" if centre > 0 else "+", number(abs(centre), digits)
     return Symbol(f"({symbol.text} {sign} {size.text})", f"({symbol.latex} {sign} {size.latex})")
 
 

@@ -55,6 +55,10 @@ class PredictivePolicy(Policy):
         self._warned: set[str] = set()
         self._next_check = 0
 
+    def restart(self, rows: Array) -> None:
+        for row in np.flatnonzero(rows[: len(self._loops)]):
+            self._loops[row] = Loop(self.predictor, self.program)
+
     def act(
         self,
         observations: ArrayLike | Mapping[str, Any],

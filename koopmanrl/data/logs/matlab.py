@@ -1,0 +1,87 @@
+"""MATLAB logs: vectors either way up, matrices, their columns as `data(:,2)`, and fields of structs as `run.y`."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.logs.array_tables import table_of_arrays
+from koopmanrl.data.logs.settings import LogSettings, column_names
+from koopmanrl.data.logs.table import Table, find_columns, numbered
+
+_SAVE_AGAIN = "In MATLAB or Octave, load it and save it again with save('log.mat', '-v7')."
+_OBJECTS = (
+    "It also holds an object, such as a table or a timeseries, that only MATLAB can read. Save its numbers as a "
+    "struct, as with run = table2struct(T, 'ToScalar', true)."
+)
+_WIDEST = 1000  # columns of a matrix that can be named one by one
+
+
+def read_matlab_table(path: Path, settings: LogSettings) -> Table:
+    variables = dict(_leaves(_content(path), ""))
+    signals = {name: value for name, value in variables.items() if _is_signal(value)}
+    named = signals | _single_columns(signals)
+    try:
+        positions = find_columns(str(path), list(named), settings)
+    except InputError as error:
+        if others := [name for name in column_names(settings) if name in variables and name not in signals]:
+            raise InputError(
+                f"{path}: {others[0]!r} is not a vector or a matrix with an entry for each step."
+            ) from None
+        objects = any(isinstance(value, scipy.io.matlab.MatlabOpaque) for value in variables.values())
+        raise InputError(f"{error} {_OBJECTS}" if objects else str(error)) from None
+    arrays = [list(named.values())[position] for position in positions]
+    if arrays[0].ndim < 3:  # or else the first axis counts episodes
+        arrays = [_upright(array) for array in arrays]
+    return table_of_arrays(path, arrays, settings, counted_from=1)
+
+
+def _content(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            content = scipy.io.loadmat(file, simplify_cells=True)
+    except NotImplementedError:
+        raise InputError(f"{path} is a MATLAB v7.3 file, which is HDF5 and cannot be read. {_SAVE_AGAIN}") from None
+    except Exception as error:  # SciPy's reader has no error class of its own for a damaged file
+        raise InputError(f"{path} is damaged, or is not a binary MATLAB file ({error}). {_SAVE_AGAIN}") from None
+    return {name: value for name, value in content.items() if not name.startswith("__")}
+
+
+def _leaves(node: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield from _leaves(value, f"{name}.{key}" if name else key)
+    elif isinstance(node, list):  # an array of structs
+        for number, value in enumerate(node, 1):
+            yield from _leaves(value, f"{name}({number})")
+    else:
+        yield name, node
+
+
+def _is_signal(value: Any) -> bool:
+    if type(value) is not np.ndarray or value.dtype.names or not 1 <= value.ndim <= 3 or value.size < 2:
+        return False
+    return not (value.dtype.hasobject and np.ndim(value.flat[0]))
+
+
+def _upright(array: Array) -> Array:
+    """A log has more steps than signals."""
+    return array.T if array.ndim == 2 and array.shape[0] < array.shape[1] else array
+
+
+def _single_columns(signals: dict[str, Array]) -> dict[str, Array]:
+    """As MATLAB indexes them. Those of a file's only matrix go by their numbers too, as in a file with no header."""
+    matrices = {name: array for name, array in signals.items() if array.ndim == 2 and min(array.shape) <= _WIDEST}
+    columns: dict[str, Array] = {}
+    for name, matrix in matrices.items():
+        upright = _upright(matrix)
+        for number, column in zip(numbered(upright.shape[1]), upright.T, strict=True):
+            columns[f"{name}(:,{number})" if upright is matrix else f"{name}({number},:)"] = column
+            if len(matrices) == 1:
+                columns[number] = column
+    return columns

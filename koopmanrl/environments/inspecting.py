@@ -1,0 +1,58 @@
+"""What an environment object says of how it was made: its wrappers, its time limit, and the settings that make it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
+
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.keywords import Keywords
+from koopmanrl.environments import BENCHMARKS, LinearSystem
+from koopmanrl.environments.base import System
+
+_TRANSPARENT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit)
+
+
+def wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def may_alter(layer: gymnasium.Env) -> bool:
+    return type(layer) not in _TRANSPARENT_WRAPPERS
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    # Gymnasium has no public name for the limit of an environment that was not registered.
+    limits = [each._max_episode_steps for each in wrappers(env) if isinstance(each, TimeLimit)]  # noqa: SLF001
+    if limits:
+        return int(min(limits))
+    return env.unwrapped.episode_steps if isinstance(env.unwrapped, System) else None
+
+
+def settings_that_make(env: gymnasium.Env) -> tuple[dict[str, Any], bool]:
+    """Those of `EnvironmentSettings`, and whether they make this very environment or only name it."""
+    inner, limit, plain = env.unwrapped, time_limit(env), not any(map(may_alter, wrappers(env)))
+    settings: dict[str, Any] = {"env_id": inner.spec.id if inner.spec else type(inner).__name__, "env_kwargs": {}}
+    keywords = inner.spec.kwargs if inner.spec else {}
+    if (
+        plain and isinstance(inner, System) and type(inner) in BENCHMARKS.values()
+    ):  # a benchmark gets its tuned settings, however it was made
+        settings["env_id"], keywords = f"{type(inner).__name__}-v0", {}
+        if isinstance(inner, LinearSystem):
+            settings["system_seed"] = inner.system_seed
+        elif inner.dt != type(inner)().dt:
+            keywords = {"dt": inner.dt}
+    elif inner.spec is None:
+        plain = False
+    if not plain or (registered := gymnasium.registry.get(settings["env_id"])) is None:
+        return settings, False
+    try:
+        own = {name: value for name, value in keywords.items() if repr(value) != repr(registered.kwargs.get(name, ...))}
+        settings["env_kwargs"] = Keywords.read("env_kwargs", own)
+    except InputError:
+        return settings, False
+    settings["max_episode_steps"] = None if limit == registered.max_episode_steps else limit
+    return settings, limit is not None or registered.max_episode_steps is None

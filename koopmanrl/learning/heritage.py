@@ -1,0 +1,129 @@
+"""What a run takes over from an earlier one, and how much of that still holds for its environment."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.storage import State
+from koopmanrl.data.offer import Priced
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.data.walk import Walk
+from koopmanrl.koopman_tensor import Monomials
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.tasks.kinds import fit_cost
+
+INHERITED = "inherited"  # the earlier run's policy, as a kind in a trial
+REPLAYED_PATHS, REPLAYED_STEPS = 3, 10
+_PRICING_PATHS, _PRICING_STEPS = 40, 10  # random ones, to which another cost is fitted
+_ALIKE = 1e-5  # of the largest number: another processor may round a step differently
+
+
+@dataclass(frozen=True)
+class Heritage:
+    """`same_system` and `same_cost` are first what the settings of the two runs suggest, and then what was found."""
+
+    policy: Policy
+    data: Transitions | None  # the simulator's steps
+    starts: Array | None
+    paths: list[State]  # how its first episodes began, from its journal
+    learner: State  # its learner's state, or nothing if that would not suit this run's
+    by_trials: str | None
+    episode_steps: int | None
+    same_system: bool
+    same_cost: bool
+
+    def to_state(self) -> State:
+        return vars(self) | {"policy": self.policy.to_state(), "data": self.data and vars(self.data)}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Heritage":
+        parts: State = {
+            "policy": policy_from_state(state["policy"]),
+            "data": state["data"] and Transitions(**state["data"]),
+        }
+        return cls(**state | parts)
+
+
+def adopted(heritage: Heritage, simulator: Simulator, budget: int, rng: np.random.Generator) -> Heritage:
+    """Its data is then all that the run begins with, at this run's prices. Finding that out takes a few steps."""
+    _require_fit(heritage.policy, simulator)
+    simulator.episode_steps  # noqa: B018  (it may take an episode, which is data too)
+    if heritage.data is None:
+        return heritage
+    fresh = [simulator.probe] if simulator.probe else []
+    heritage, walks = _tried(heritage, simulator, budget - simulator.spent(sum(map(len, fresh))))
+    if not heritage.same_system:
+        warn(
+            "this environment does not move as the earlier run's did, so that run's steps are left out. "
+            "Its policy is still tried."
+        )
+        simulator.wasted += sum(walk.asked for walk in walks)
+        return replace(heritage, data=None, starts=None, learner={}, by_trials=None)
+    fresh += map(simulator.keep, walks)
+    simulator.probe, old = None, heritage.data
+    assert old is not None
+    if (offer := simulator.offer) and not offer.hidden:
+        # An environment's own offer leaves out the bonus or the penalty of a last step.
+        costs = np.where(old.terminated & (not isinstance(offer.owner, Priced)), old.cost, offer.cost(old.x, old.u))
+        heritage, old = replace(heritage, same_cost=_alike(costs, old.cost)), replace(old, cost=costs)
+    elif not heritage.same_cost:
+        left = budget - simulator.spent(sum(map(len, fresh)))
+        if paths := min(_PRICING_PATHS, left // (2 * _PRICING_STEPS)):
+            fresh.append(simulator.random_paths(paths, _PRICING_STEPS, rng))
+        if (old := _priced_like(old, fresh)) is None:
+            warn(
+                "this environment's rewards are not the earlier run's, and no exact fit can price that run's steps "
+                "anew, so they are left out. To keep them, offer a cost(x, u), or pass one to koopmanrl.train."
+            )
+            simulator.wasted += sum(map(len, fresh))
+            return replace(heritage, data=None, starts=None, learner={}, by_trials=None)
+    simulator.inherited = len(old)
+    return replace(heritage, data=Transitions.join([old, *fresh]))
+
+
+def _require_fit(policy: Policy, simulator: Simulator) -> None:
+    earlier, now = (policy.state_size, len(policy.low)), (simulator.state_size, simulator.action_size)
+    if earlier != now:
+        raise InputError(f"start_from: that run has (states, actions) = {earlier}, and this environment has {now}.")
+    earlier_bounds, bounds = np.array([policy.low, policy.high]), np.array([simulator.low, simulator.high])
+    if not _alike(earlier_bounds, bounds):
+        raise InputError(
+            f"start_from: that run's actions are bounded by {earlier_bounds.tolist()}, "
+            f"and this environment's by {bounds.tolist()}."
+        )
+
+
+def _alike(these: Array, those: Array) -> bool:
+    """As far as both go."""
+    these, those = these[: len(those)], those[: len(these)]
+    return bool(len(these) and np.abs(these - those).max() <= _ALIKE * np.abs(those).max())
+
+
+def _tried(heritage: Heritage, simulator: Simulator, left: int) -> tuple[Heritage, list[Walk]]:
+    """Settings do not show an edit to the environment's code, so the earlier run's first steps are taken again."""
+    paths = heritage.paths[: max(0, left) // (2 * REPLAYED_STEPS)]
+    walks = [simulator.replay(path["seed"], path["u"]) for path in paths]
+    repeated = [
+        (path, walk) for path, walk in zip(paths, walks, strict=True) if _alike(walk.steps.x_next, path["x"][1:])
+    ]
+    if repeated:
+        same_cost = all(_alike(walk.steps.cost, path["cost"]) for path, walk in repeated)
+        return replace(heritage, same_system=True, same_cost=same_cost), walks
+    if paths:  # Either it has changed, or it never repeats, as a rig does not. Then only the settings can tell.
+        walks.append(simulator.replay(paths[0]["seed"], paths[0]["u"]))
+        if _alike(walks[-1].steps.x_next, walks[0].steps.x_next):
+            return replace(heritage, same_system=False), walks
+    return heritage, walks
+
+
+def _priced_like(old: Transitions, fresh: list[Transitions]) -> Transitions | None:
+    terms = Monomials(2).size(old.x.shape[1] + old.u.shape[1])
+    if sum(map(len, fresh)) < 2 * terms or old.terminated.any():
+        return None
+    new = Transitions.join(fresh)
+    cost = fit_cost(new.x, new.u, new.cost, "rewards")
+    return replace(old, cost=cost(old.x, old.u)) if cost.exact else None

@@ -1,0 +1,136 @@
+"""A run that begins where an earlier one ended, and gives that run's policy back unless it finds a better one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from koopmanrl.core.errors import DivergedError, warn
+from koopmanrl.core.seeds import draw_seed, stream
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.storage import State
+from koopmanrl.data.offer import UnpricedState
+from koopmanrl.data.screening import BadReadings
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.learning.heritage import INHERITED, Heritage, adopted
+from koopmanrl.learning.learner import Learner, Report
+from koopmanrl.models.model import Model
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import policy_from_state
+
+# Kept back for episodes of the earlier policy and the new ones from the same starts: at most this share of the
+# budget, and so many episodes in all.
+_PLAYOFF_SHARE, _MOST_EPISODES = 0.25, 60
+
+
+class Successor(Learner):
+    def __init__(
+        self,
+        settings: AgentSettings,
+        simulator: Simulator | None,
+        heritage: Heritage,
+        build: Callable[[Any, Heritage], Learner],
+    ) -> None:
+        # Under the earlier run's seed, it would meet the very same starts and noise again.
+        self._seed = draw_seed(stream(settings.seed, "successor", len(heritage.data or ())))
+        changes: dict[str, Any] = {"seed": self._seed}
+        self._simulator, self._episodes = simulator, 0
+        if simulator:
+            heritage = adopted(heritage, simulator, settings.total_timesteps, stream(self._seed, "pricing"))
+            episodes = min(_MOST_EPISODES, int(_PLAYOFF_SHARE * settings.total_timesteps) // simulator.episode_steps)
+            self._episodes = episodes if heritage.same_cost and episodes > 1 else 0
+            changes["total_timesteps"] = settings.total_timesteps - self._episodes * simulator.episode_steps
+            if heritage.data:
+                changes["num_starts"] = 0
+        self._heritage, self._inner = heritage, build(replace(settings, **changes), heritage)
+        self._outcome: State = {"kept": "new", "compared": None, "playoff_steps": 0}
+        self._chosen: Policy | None = None  # in place of the inner learner's own
+        self._follow()
+
+    def _follow(self) -> None:
+        self.follow(self._inner)
+        self.env_steps += self._outcome["playoff_steps"]
+
+    def advance(self) -> Report:
+        report = self._inner.advance()
+        if self._inner.done >= self._inner.total:
+            self._choose()
+        self._follow()
+        return report
+
+    def _choose(self) -> None:
+        inner, earlier = self._inner, self._heritage.policy
+        facts = inner.facts()
+        trial = facts.get("trial") if facts.get("by_trials") else None
+        if (predicted := inner.predicted_cost(earlier)) is not None:
+            self._decide("in the model", inner.policy(), predicted, inner.predicted_cost(inner.policy()) or 0.0)
+        elif self._episodes:
+            self._play_off(inner.finalists()[: self._episodes - 1])
+        elif trial:
+            self._outcome |= {"kept": "earlier" if trial["kind"] == INHERITED else "new", "compared": "in trials"}
+        elif facts.get("by_trials") and self._heritage.same_cost:
+            warn("no whole episode fitted into these steps, so the earlier policy is kept. Raise total_timesteps.")
+            self._outcome["kept"], self._chosen = "earlier", earlier
+        elif self._simulator and self._heritage.same_cost:
+            warn(
+                "these steps are too few to compare the new policy with the earlier one, so it may be worse. "
+                "`koopmanrl evaluate` on the two runs shows that."
+            )
+
+    def _play_off(self, rivals: list[Policy]) -> None:
+        """A new policy must lead by a standard error, since the best of several has had some luck."""
+        policies = [self._heritage.policy, *rivals]
+        count = self._episodes // len(policies)
+        played = np.array([[self._episode(policy, number) for number in range(count)] for policy in policies])
+        costs, self._outcome["playoff_steps"] = played[..., 0], int(played[..., 1].sum())
+        best = 1 + int(costs[1:].mean(axis=1).argmin())
+        measurable = count > 1 and np.isfinite(costs[[0, best]]).all()
+        margin = np.std(costs[best] - costs[0], ddof=1) / np.sqrt(count) if measurable else 0.0
+        self._decide(f"on {count} episode(s) each", policies[best], costs[0].mean(), costs[best].mean(), margin)
+
+    def _decide(self, how: str, new: Policy, earlier_cost: float, new_cost: float, margin: float = 0.0) -> None:
+        better = new_cost + margin < earlier_cost
+        self._chosen = new if better else self._heritage.policy
+        self._outcome |= {"kept": "new" if better else "earlier", "compared": how}
+        for name, cost in (("earlier_cost", earlier_cost), ("new_cost", new_cost)):
+            self._outcome[name] = float(cost) if np.isfinite(cost) else None
+
+    def _episode(self, policy: Policy, number: int) -> tuple[float, int]:
+        """Its cost and its steps."""
+        assert self._simulator is not None
+        try:
+            run = self._simulator.episodes(policy.controller(), 1, stream(self._seed, "playoff", number))
+        except BadReadings:
+            raise
+        except (DivergedError, UnpricedState):
+            return np.inf, self._simulator.episode_steps
+        finally:
+            policy.reset()
+        return float(run.cost.sum()), len(run)
+
+    def policy(self) -> Policy:
+        return self._chosen or self._inner.policy()
+
+    def model(self) -> Model | None:
+        return self._inner.model()
+
+    def seen_data(self) -> Transitions | None:
+        return self._inner.seen_data()
+
+    def facts(self) -> dict[str, Any]:
+        facts, outcome = dict(self._inner.facts()), self._outcome
+        if outcome["playoff_steps"]:  # what the inner learner says is of its own choice
+            facts |= {"predicted_cost": None} | ({"trial": None} if facts.get("by_trials") else {})
+        elif outcome["kept"] == "earlier" and outcome["compared"] != "in trials":
+            facts |= {"predicted_cost": outcome.get("earlier_cost")} | ({"rests_at": None} if "logs" in facts else {})
+        return facts | {"start": {"steps": self._simulator.inherited if self._simulator else None, **outcome}}
+
+    def state(self) -> State:
+        return self._inner.state() | {"succession": self._outcome, "chosen": self._chosen and self._chosen.to_state()}
+
+    def restore(self, state: State) -> None:
+        self._inner.restore(state)
+        self._outcome, self._chosen = state["succession"], state["chosen"] and policy_from_state(state["chosen"])
+        self._follow()

@@ -1,0 +1,60 @@
+"""`start_from`: the data, the model and the policy that an earlier run's folder holds. That folder is only read."""
+
+from pathlib import Path
+from typing import Any
+
+from koopmanrl.core import storage
+from koopmanrl.core.errors import warn
+from koopmanrl.core.fields import fields_of
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.data.journal import first_paths
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.learning.heritage import REPLAYED_PATHS, REPLAYED_STEPS, Heritage
+from koopmanrl.learning.settings import LIMITS
+from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.runs import folder as folders
+from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.loading import load_stored
+
+_SYSTEM = ("env_kwargs", "system_seed")
+_GOAL = ("target", "state_weights", "action_weights", "move_weights", "steady_action", *LIMITS)
+# What was learnt under other values of these has another shape or meaning.
+_SHAPE = ("hidden_size", "dtype", "scale_states", "state_order", "action_order", "regressor", "regressor_setting")
+_BULK = ("data", "starts", "experience", "pool", "latest", "adam", "chosen")
+
+
+def heritage_of(agent: Agent, settings: AgentSettings) -> Heritage:
+    assert settings.start_from is not None
+    folder = Path(settings.start_from)
+    config, checkpoint = folders.stored_config(folder), folder / folders.CHECKPOINT
+    training = storage.load(checkpoint, {"checkpoint": dict})["training"] if checkpoint.exists() else {}
+    policy = policy_from_state(training["policy"]) if training else load_stored(folder)
+    learner, objects = training.get("learner", {}), {*config.get("from_python", ()), *settings.from_python}
+
+    seen = learner.get("experience", learner)
+    has_steps = "data" in seen and "starts" in seen and not config.get("data")
+    if not has_steps and not settings.logs:
+        warn(f"{folder} keeps no steps of an environment, so only its policy is taken over.")
+    alike = config["algorithm"] == agent.name and _same(_SHAPE, config, settings) and "state_dictionary" not in objects
+    names = [each.rpartition(":")[2] for each in (config["env_id"], settings.env_id)]
+    same_system = names[0] == names[1] and _same(_SYSTEM, config, settings)
+    return Heritage(
+        policy,
+        Transitions(**seen["data"]) if has_steps else None,
+        seen["starts"] if has_steps else None,
+        first_paths(folder / folders.STEPS, len(policy.low), REPLAYED_PATHS, REPLAYED_STEPS),
+        {name: part for name, part in learner.items() if name not in _BULK} if alike else {},
+        learner.get("by_trials"),
+        training.get("episode_steps"),
+        same_system,
+        _same(_GOAL, config, settings) and "cost" not in objects,
+    )
+
+
+def _same(names: tuple[str, ...], config: dict[str, Any], settings: AgentSettings) -> bool:
+    def stored(name: str) -> Any:
+        value = config.get(name)
+        return fields[name].default if value is None and not fields[name].optional else value
+
+    fields = fields_of(type(settings))
+    return all(fields[name].check(stored(name)) == getattr(settings, name) for name in names if name in fields)

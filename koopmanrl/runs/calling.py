@@ -1,0 +1,188 @@
+"""`koopmanrl.train`: from a call's objects to settings, and from its run to a result."""
+
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import DivergedError, InputError, warn
+from koopmanrl.core.files import PathLike, read_bytes, read_json
+from koopmanrl.core.settings import AgentSettings
+from koopmanrl.environments.inspecting import settings_that_make
+from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.learning.settings import LogTaskSettings, TensorSettings, UserCode
+from koopmanrl.policies.base import Policy
+from koopmanrl.runs import folder as folders
+from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.bequest import heritage_of
+from koopmanrl.runs.config import resolve
+from koopmanrl.runs.display import RunProgress
+from koopmanrl.runs.loading import load_stored
+from koopmanrl.runs.recording import Given, Outcome, resume_run, start_run, stored_settings
+from koopmanrl.runs.training import Training, can_be_stored, prepared
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    policy: Policy
+    returns: Array  # (episodes, 2): the rows of returns.csv
+    tensor: KoopmanTensor | None
+    summary: dict[str, Any]  # the content of summary.json
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """What a callback is told after each piece of work."""
+
+    done: int
+    total: int
+    unit: str  # of those two: rounds, steps or designs
+    env_steps: int
+    returns: Array  # so far
+    losses: dict[str, float]
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Options:
+    run_dir: PathLike | None = None
+    resume: bool = False
+    callback: Callable[[Report], Any] | None = None
+    progress: bool = False
+
+
+def train(
+    agent: Agent, env: gymnasium.Env | str | None, values: Mapping[str, Any], code: UserCode, options: Options
+) -> Result:
+    _check_options(options)
+    _check_code(agent, code, values)
+    settings, given = _resolved(agent, env, dict(values), code, options.run_dir)
+    with ExitStack() as stack:
+        bars = stack.enter_context(RunProgress(agent.name.upper())) if options.progress else None
+
+        def watch(training: Training, *_: object) -> bool:
+            learner, returns = training.learner, training.returns
+            if bars:
+                bars.learning(learner.done, learner.total, learner.unit, returns)
+            if options.callback is None:
+                return True
+            assert training.policy is not None
+            progress = (learner.done, learner.total, learner.unit, learner.env_steps)
+            answer = options.callback(Report(*progress, returns, dict(training.losses), training.policy))
+            return answer is not False and answer is not np.False_
+
+        evaluating = bars.evaluating if bars else None
+        if options.run_dir is None:
+            code = replace(given.code, heritage=heritage_of(agent, settings) if settings.start_from else None)
+            training = stack.enter_context(prepared(agent, settings, given.env, code))
+            for _ in training.run():
+                if not watch(training):
+                    break
+            return _result(training, training.summary(evaluating))
+        _require_storable(agent, settings, given.code)
+        if options.resume and (Path(options.run_dir) / folders.CONFIG).exists():
+            _require_same_call(agent, settings, given.code, Path(options.run_dir))
+            return _result_of(resume_run(agent, Path(options.run_dir), watch, evaluating, given))
+        return _result_of(start_run(agent, settings, options.run_dir, watch, evaluating, given))
+
+
+def _check_options(options: Options) -> None:
+    if options.callback is not None and not callable(options.callback):
+        raise InputError(f"callback must be a function callback(report), not {options.callback!r}.")
+    if options.run_dir is not None and not (isinstance(options.run_dir, str | Path) and str(options.run_dir)):
+        raise InputError(f"run_dir must be the path of a folder, not {options.run_dir!r}.")
+    if options.resume and options.run_dir is None:
+        raise InputError("resume goes on with a run's folder: name it as run_dir.")
+
+
+def _check_code(agent: Agent, code: UserCode, given: Mapping[str, Any]) -> None:
+    if code.cost is not None and not callable(code.cost):
+        raise InputError(f"cost must be a function cost(x, u), not {code.cost!r}.")
+    if (dictionary := code.state_dictionary) is None:
+        return
+    if not isinstance(dictionary, Dictionary):
+        raise InputError(f"state_dictionary must be a dictionary such as Monomials(2), not {dictionary!r}.")
+    if not issubclass(agent.settings, TensorSettings):
+        raise InputError(f"{agent.name} has no tensor, so it takes no state_dictionary.")
+    if given.get("state_order") is not None:
+        raise InputError("give state_dictionary or state_order, not both.")
+    if not can_be_stored(code):
+        warn(
+            f"the dictionary {dictionary!r} cannot be saved: files hold data, never code. Training goes on, but the "
+            "tensor cannot be saved, nor can a policy of the paper preset."
+        )
+
+
+def _resolved(
+    agent: Agent, env: gymnasium.Env | str | None, values: dict[str, Any], code: UserCode, run_dir: PathLike | None
+) -> tuple[AgentSettings, Given]:
+    objects = [name for name in ("cost", "state_dictionary") if getattr(code, name) is not None]
+    if isinstance(env, str):
+        env, values["env_id"] = None, env
+    elif env is not None:
+        if made := [name for name in ("env_id", "system_seed", "env_kwargs") if name in values]:
+            raise InputError(f"{made[0]} says how to make an environment, but env is already made.")
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
+        making, whole = settings_that_make(env)
+        if values.get("max_episode_steps") is not None:
+            raise InputError("env is already made: give max_episode_steps to gymnasium.make, or wrap it in TimeLimit.")
+        values, objects = values | making, objects + ["env"] * (not whole)
+    if objects:
+        values["from_python"] = tuple(objects)
+    if values.get("data") is not None:
+        from koopmanrl.data.logs.memory import as_logs
+
+        logs, tables = as_logs(values["data"]), {}
+        for index, log in enumerate(logs):
+            if not isinstance(log, str):
+                file = folders.TABLES.replace("*", str(index + 1))
+                logs[index] = name = log.label if run_dir is None else str(Path(run_dir).absolute() / file)
+                tables[name] = log
+        values["data"], code = logs, replace(code, tables=tables)
+    return resolve(agent, values, code.tables), Given(env, code)
+
+
+def _require_storable(agent: Agent, settings: AgentSettings, code: UserCode) -> None:
+    if not isinstance(getattr(settings, "regressor", ""), str):
+        raise InputError("a run_dir cannot hold an estimator. Name a regressor, or save result.policy yourself.")
+    if not can_be_stored(code) and (settings.preset == "paper" or agent.name == "mpc"):
+        raise InputError("this policy would hold your dictionary, which no file can. Leave out run_dir.")
+
+
+def _require_same_call(agent: Agent, settings: AgentSettings, code: UserCode, folder: Path) -> None:
+    if (algorithm := folders.stored_config(folder)["algorithm"]) != agent.name:
+        raise InputError(f"{folder} holds a run of {algorithm}, not of {agent.name}.")
+    for name, stored in vars(stored_settings(agent, folder)).items():
+        if stored != (now := getattr(settings, name)):
+            raise InputError(f"{folder} holds another run: its {name} is {stored!r}, and this call's is {now!r}.")
+    for path, table in code.tables.items():
+        assert isinstance(settings, LogTaskSettings)
+        if read_bytes(path) != table.as_npz(settings.columns):
+            raise InputError(f"{folder} holds another run: {table} is not the one that it began with.")
+
+
+def _result(training: Training, summary: dict[str, Any]) -> Result:
+    if training.failure:
+        error = DivergedError(f"{training.failure}. The last good policy, if any, is this error's `policy`.")
+        error.policy = training.policy
+        raise error
+    assert training.policy is not None
+    return Result(training.policy, training.returns, training.learner.tensor, summary)
+
+
+def _result_of(outcome: Outcome) -> Result:
+    folder = outcome.folder
+    if outcome.summary is None:  # all is saved, so the signal may now do what the caller wants of it
+        signal.raise_signal(outcome.signal or signal.SIGINT)
+        raise KeyboardInterrupt
+    if outcome.training:
+        return _result(outcome.training, outcome.summary)
+    tensor = load_stored(folder / folders.TENSOR) if (folder / folders.TENSOR).exists() else None
+    return Result(load_stored(folder), folders.stored_returns(folder), tensor, read_json(folder / folders.SUMMARY))

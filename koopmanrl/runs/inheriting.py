@@ -1,0 +1,71 @@
+"""`start_from`: the settings that a new run takes over from an earlier run's folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.fields import checked, fields_of
+from koopmanrl.core.settings import EnvironmentSettings
+from koopmanrl.environments.making import full_id
+from koopmanrl.learning.settings import LIMITS, LOG_FIELDS
+from koopmanrl.runs import folder as folders
+from koopmanrl.runs.agent import Agent
+
+_OF_THE_PLACE = (*fields_of(EnvironmentSettings), "screen_readings", "eval_episodes", "num_starts")
+_OF_LOGS = (*LOG_FIELDS, "steady_action")
+_ITS_OWN = ("format_version", "algorithm", "preset", "exp_name", "start_from", "from_python")
+
+
+def with_inherited(agent: Agent, values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values`, over those of the run that they name. From another algorithm or preset, only the task is taken."""
+    if "num_rounds" not in fields_of(agent.settings) or values.get("preset", "default") != "default":
+        raise InputError("start_from is for sakc, skvi and mpc under the default preset.")
+    folder = Path(values["start_from"]).absolute()
+    config = folders.stored_config(folder)
+    earlier = {name: value for name, value in config.items() if name not in _ITS_OWN}
+    if (config["algorithm"], config.get("preset")) != (agent.name, "default"):
+        earlier = _of_the_task(agent, earlier, folder)
+    earlier = checked(agent.settings, earlier)
+
+    env_id, had_logs = full_id(values.get("env_id", config["env_id"])), earlier.get("data", ())
+    if values.get("data") and not had_logs:
+        raise InputError(f"{folder} learnt from an environment, so a run on logs has nothing to take from it.")
+    if "env" in config.get("from_python", ()) and "env_id" not in values:
+        raise InputError(f"the environment of {folder} was made in Python. Pass it again, or name one with env_id.")
+    if lost := [name for name in config.get("from_python", ()) if name not in ("env", *values.get("from_python", ()))]:
+        warn(f"{folder} was given its {' and '.join(lost)} in Python, which no file holds. This run goes without.")
+    if env_id.rpartition(":")[2] != config["env_id"].rpartition(":")[2] or "env" in values.get("from_python", ()):
+        left_behind = ("env_kwargs", "max_episode_steps", *_OF_LOGS)
+        earlier = {name: value for name, value in earlier.items() if name not in left_behind}
+    elif had_logs:
+        values = {**values, "data": _all_logs(folder, had_logs, values.get("data", ()))}
+    return earlier | dict(values) | {"start_from": str(folder)}
+
+
+def _of_the_task(agent: Agent, earlier: dict[str, Any], folder: Path) -> dict[str, Any]:
+    fields = fields_of(agent.settings)
+    if lost := [name for name in (*LIMITS, "disturbance") if earlier.get(name) and name not in fields]:
+        warn(f"{agent.name} has no {' or '.join(lost)}, which {folder} had. This run goes without.")
+    names = [*_OF_THE_PLACE, "seed", "threads"]
+    if earlier.get("num_starts") != 0:  # only to forbid them is a property of the task
+        names.remove("num_starts")
+    if earlier.get("data"):  # mpc's weights mean something else than the agents' do
+        of_mpc, to_mpc = "moves" in earlier, "moves" in fields
+        names += [name for name in _OF_LOGS if of_mpc == to_mpc or not name.endswith("_weights")]
+    return {name: earlier[name] for name in names if name in earlier and name in fields}
+
+
+def _all_logs(folder: Path, earlier: tuple[str, ...], given: tuple[str, ...]) -> tuple[str, ...]:
+    """Each once. An earlier log that has been moved is known by its content."""
+    sums = folders.stored_log_sums(folder)
+    by_content = {folders.digest(path): path for path in given}
+    logs = []
+    for path in earlier:
+        copy = folder / Path(path).name  # of a table, in a folder that has been moved
+        known = [by_content.get(sums.get(path, ""), ""), path, str(copy)]
+        if not (found := [place for place in known if Path(place).is_file()]):
+            raise InputError(f"{folder} learnt from {path}, which is gone. Put it back, or add its new place to data.")
+        logs.append(found[0])
+    places = {Path(path).resolve() for path in logs}
+    return (*logs, *(path for path in given if Path(path).resolve() not in places))
