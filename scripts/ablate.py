@@ -1,4 +1,7 @@
-"""Switch heuristics of the default agents off, and print how much more each run costs than with them on."""
+"""Switch heuristics of the default agents off, and print how much more each run costs than with them on.
+
+Without flags, each is tried where it has something to do, and the table of docs/results.md is rewritten.
+"""
 
 import json
 import multiprocessing
@@ -14,6 +17,7 @@ from unittest.mock import patch
 import gymnasium
 import numpy as np
 from benchmark_systems import PLANTS, from_logs
+from pages import markdown, rewrite
 
 import koopmanrl
 from koopmanrl.core.fields import setting
@@ -54,13 +58,38 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "actor_reach": {f"{SAKC}.imagined._LEAST_REACH": 1},
     "first_sizes": {f"{SAKC}.imagined._FIRST_SIZES": (1, 1, 1, 1, 0, 0)},
 }
+# name: what it does, and the agent and the system that it is shown on
+CASES = {
+    "noise": ("Imagined steps get resampled residuals", "skvi", "DoubleWell"),
+    "varying_noise": ("That noise depends on the state", "skvi", "VanDerPol"),
+    "walls": ("Clipped rows are left out of the model's fit", "skvi", "Pendulum"),
+    "reach": ("So are rows far beyond the starts", "logs", "Cart"),
+    "constraints": ("Imagined states are led back to cos² + sin² = 1", "skvi", "Pendulum"),
+    "checks": ("SKVI is judged twice in a round", "skvi", "Pendulum"),
+    "starts": ("Some rollouts begin where episodes do", "skvi", "Pendulum"),
+    "dear": ("Some begin where earlier policies ran up cost", "skvi", "Pendulum"),
+    "importance": ("Cheap states count more in every fit", "skvi", "Pendulum"),
+    "outliers": ("Wild returns lose weight in the value's fit", "skvi", "Lorenz"),
+    "cells": ("The value's Gaussians are spread evenly", "skvi", "Lorenz"),
+    "value_step": ("The value moves only part of the way to each fit", "skvi", "Lorenz"),
+    "later_rows": ("Each rollout gives several rows of that fit", "skvi", "Lorenz"),
+    "growing_horizon": ("The horizon is short while the model is poor", "sakc", "Pendulum"),
+    "restless": ("A run goes on while its policy still moves", "sakc", "Lorenz"),
+    "cooling+near+saturation": (
+        "The temperature falls; some rollouts begin near rest; deep saturation has a price",
+        "sakc",
+        "Lorenz",
+    ),
+    "first_sizes": ("The actor's first weights are large", "sakc", "Pendulum"),
+    "actor_reach": ("Its steps are sized to the actions that are needed", "sakc", "LinearSystem"),
+}
 SYSTEMS = (*(name.removesuffix("-v0") for name in BENCHMARKS), "Pendulum", *PLANTS, "Cliff")
 EPISODES = 50
 
 
 @dataclass(frozen=True)
 class Settings:
-    off: tuple[str, ...] = setting(tuple(SWITCHES), "heuristics, each by itself; a+b switches two off together")
+    off: tuple[str, ...] = setting((), f"to try on all agents and systems; a+b is both: {', '.join(SWITCHES)}")
     agents: tuple[str, ...] = setting(("sakc", "skvi"), "the agents", choices=("sakc", "skvi", "logs"))
     systems: tuple[str, ...] = setting(SYSTEMS, "benchmarks, Pendulum, or classes of tests/systems.py")
     seeds: tuple[int, ...] = setting((1, 2, 3), "of the agents", least=0)
@@ -83,7 +112,7 @@ def cost_of(run: Run) -> tuple[Run, float]:
             if agent == "logs":
                 policy = from_logs(simulator, seed)
             else:
-                policy = koopmanrl.train(agent, simulator.env, seed=seed).policy
+                policy = koopmanrl.train(agent, simulator.env, seed=seed, eval_episodes=0).policy
         except koopmanrl.DivergedError:
             return run, np.inf
         return run, float(episode_costs(policy.controller(), simulator, EPISODES).mean())
@@ -97,17 +126,28 @@ def main(argv: list[str]) -> None:
     record.parent.mkdir(parents=True, exist_ok=True)
     record.touch()
     costs = {tuple(run): cost for run, cost in map(json.loads, record.read_text().splitlines())}
-    runs = product(("", *settings.off), settings.agents, settings.systems, settings.seeds)
+    cases = list(product(settings.off, settings.agents, settings.systems))
+    cases = cases or [(off, agent, system) for off, (_, agent, system) in CASES.items()]
+    runs = dict.fromkeys(
+        (key, agent, system, seed) for off, agent, system in cases for key in ("", off) for seed in settings.seeds
+    )
     with multiprocessing.Pool(settings.num_workers) as pool, record.open("a") as file:
         for run, cost in pool.imap_unordered(cost_of, [run for run in runs if run not in costs]):
             costs[run] = cost
             print(json.dumps([run, cost]), file=file, flush=True)
-    for off, agent, system in product(settings.off, settings.agents, settings.systems):
+    rows = []
+    for off, agent, system in cases:
         changed, unchanged = (
             np.array([costs[key, agent, system, seed] for seed in settings.seeds]) for key in (off, "")
         )
-        changes = " ".join(f"{change:+.2%}" for change in (changed - unchanged) / np.abs(unchanged))
-        print(f"{off:<18}{agent:<6}{system:<14}{changes}")
+        changes = ", ".join(f"{change:+.2%}" for change in (changed - unchanged) / np.abs(unchanged))
+        name = "SKVI from logs" if agent == "logs" else agent.upper()
+        rows.append([f"`{off}`", CASES.get(off, [""])[0], f"{name}, {system}", changes.replace("-", "−")])
+    table = markdown(["Switch", "What it does", "Tried on", "Added cost without it, by seed"], rows)
+    if settings.off:
+        print(table)
+    else:
+        rewrite("docs/results.md", "heuristics", table)
 
 
 if __name__ == "__main__":

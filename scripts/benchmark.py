@@ -1,11 +1,10 @@
 """Time koopmanrl beside its peers, interleaved and repeated, on one thread each. Needs `pip install '.[benchmark]'`.
 
 Every contender is a process of its own, so that its peak memory is its own. Timings on a shared machine are noisy:
-compare only the ratios within one run.
+compare only the ratios within one run. The tables of docs/performance.md are rewritten.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,12 +15,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
+
+from pages import SYSTEMS, markdown, rewrite
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import setting
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.runs.cli import Parser, run_command, settings_from
-from koopmanrl.runs.display import progress, table
+from koopmanrl.runs.display import progress
 
 PARTS = ("step", "act", "fit", "scale", "commands", "sweep")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1") | {
@@ -35,16 +37,28 @@ GROUPS = {
     "fit": ("fit ours 2 2", "fit pykoop 2 2", "fit ours 4 2", "fit pykoop 4 2"),
     "scale": ("scale 1000000", "scale 10000000"),
 }
-# (what is compared, numerator, denominator)
-RATIOS = [
-    ("SB3's step / paper SAKC's", "step sb3", "step sakc"),
-    ("SBX's step / paper SAKC's", "step sbx", "step sakc"),
-    ("paper SAKC's step / the floor", "step sakc", "step floor"),
-    *((f"SB3's predict / {name}", "act sb3", name) for name in GROUPS["act"][:-1]),
-    *((f"pykoop / ours, orders {orders}", f"fit pykoop {orders}", f"fit ours {orders}") for orders in ("2 2", "4 2")),
-    ("time per row, 10 million / 1 million", "scale 10000000", "scale 1000000"),
-    ("sweep, one worker / two", "sweep 1 worker", "sweep 2 workers"),
+POLICIES = {
+    "act sakc": "default SAKC",
+    "act skvi": "default SKVI",
+    "act sakc paper": "published SAKC",
+    "act skvi paper": "published SKVI",
+}
+# What is done, our contender, the other one, and what to call that.
+PAIRS = [
+    ("A training step of the published SAKC", "step sakc", "step sb3", "Stable-Baselines3's SAC"),
+    ("", "step sakc", "step sbx", "SBX's SAC"),
+    ("", "step sakc", "step floor", "its matrix products alone"),
+    *((f"`act` of the {label}", name, "act sb3", "Stable-Baselines3's `predict`") for name, label in POLICIES.items()),
+    ("A tensor of 100,000 rows, degrees 2 and 2", "fit ours 2 2", "fit pykoop 2 2", "pykoop"),
+    ("The same, degrees 4 and 2", "fit ours 4 2", "fit pykoop 4 2", "pykoop"),
+    ("One row of a tensor of 10 million", "scale 10000000", "scale 1000000", "one of a million"),
+    ("A sweep of 16 runs on two workers", "sweep 2 workers", "sweep 1 worker", "on one"),
 ]
+COMMANDS = {
+    ("sakc", "default"): "SAKC, default",
+    ("skvi", "default"): "SKVI, default",
+    ("skvi", "paper"): "SKVI as published",
+}
 
 
 @dataclass(frozen=True)
@@ -102,7 +116,7 @@ class Results:
 def commands(results: Results, seed: int) -> Iterator[str]:
     """Whole commands, start-up included. A first run also compiles the kernels, into an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
-        for agent, preset in (("sakc", "default"), ("skvi", "default"), ("skvi", "paper")):
+        for agent, preset in COMMANDS:
             for env_id in BENCHMARKS:
                 name, words = f"run {agent} {preset} {env_id}", [agent, "--preset", preset, "--env_id", env_id]
                 words += ["--seed", str(seed)]
@@ -113,23 +127,38 @@ def commands(results: Results, seed: int) -> Iterator[str]:
                 yield name
 
 
-def show(results: Results) -> None:
-    def spread(values: list[float]) -> list[str]:
-        return [f"{value:.3g}" for value in (statistics.median(values), min(values), max(values))]
+def _time(seconds: float) -> str:
+    scale, unit = next(pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (0.0, "ns")) if seconds >= pair[0])
+    return f"{seconds / (scale or 1e-9):.3g} {unit}"
 
-    seconds = results.seconds
-    rows = [(name, *spread(values), round(results.megabytes[name]) or "") for name, values in seconds.items()]
-    print(table(("seconds per step, call, row or run", "median", "least", "most", "peak MB"), rows))
-    pairs = ((label, seconds[top], seconds[bottom]) for label, top, bottom in RATIOS if top in seconds)
-    ratios = [(label, *spread([a / b for a, b in zip(top, bottom, strict=True)])) for label, top, bottom in pairs]
-    if "step sb3" in seconds:
-        t = 50_000 * statistics.median(seconds["step sb3"])
-        print(f"\nT, Stable-Baselines3's time for 50,000 steps, is {t:.0f} s.")
-        runs = ((name, values) for name, values in seconds.items() if name.startswith("run "))
-        ratios += [(f"T / {name}", *spread([t / value for value in values])) for name, values in runs]
-    print("\n" + table(("ratio", "median", "least", "most"), ratios))
-    if "scale 10000000" in seconds:
-        print(f"\nOf the peak at 10 million rows, the data is {10_000_000 * 7 * 8 / 1e6:.0f} MB.")
+
+def parts_table(results: Results) -> str:
+    def cost(name: str) -> str:
+        memory = f", {megabytes:.0f} MB" if (megabytes := results.megabytes[name]) else ""
+        return _time(median(results.seconds[name])) + memory
+
+    rows = []
+    for task, ours, theirs, label in PAIRS:
+        if ratios := [a / b for a, b in zip(results.seconds[theirs], results.seconds[ours], strict=True)]:
+            spread = f"{median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
+            rows.append([task, cost(ours) if task else "", f"{label}: {cost(theirs)}", spread])
+    return markdown(["What is timed", "koopmanrl", "Beside it", "Times as fast"], rows)
+
+
+def commands_table(results: Results) -> str:
+    t = 50_000 * median(results.seconds["step sb3"])
+
+    def cell(name: str) -> str:
+        seconds = median(results.seconds[name])
+        return f"{seconds:.1f} s, T/{t / seconds:.0f}, {results.megabytes[name]:.0f} MB"
+
+    rows = []
+    for (agent, preset), label in COMMANDS.items():
+        rows.append([label, *(cell(f"run {agent} {preset} {env_id}") for env_id in SYSTEMS)])
+        if preset == "default":
+            compiling = (cell(f"run {agent} {preset} {env_id}, compiling") for env_id in SYSTEMS)
+            rows.append(["The same, compiling its kernels", *compiling])
+    return markdown([f"T = {t:,.0f} s", *SYSTEMS.values()], rows)
 
 
 def main(argv: list[str]) -> None:
@@ -153,7 +182,12 @@ def main(argv: list[str]) -> None:
 
                     for name, seconds in zip(("sweep 1 worker", "sweep 2 workers"), sweep_seconds(), strict=True):
                         results.seconds[name].append(seconds)
-    show(results)
+    if "commands" in parts:
+        rewrite("docs/performance.md", "commands", commands_table(results))
+    if {*PARTS} - {"commands"} <= {*parts}:
+        rewrite("docs/performance.md", "parts", parts_table(results))
+    else:
+        print(parts_table(results))
 
 
 if __name__ == "__main__":

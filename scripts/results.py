@@ -1,7 +1,6 @@
 """Finish the `results` campaign, and rewrite the tables of docs/results.md and the README from it."""
 
 import itertools
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +8,17 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from pages import SYSTEMS, markdown, rewrite
 
 import koopmanrl
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import setting
-from koopmanrl.core.files import write_text
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.threads import threads
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import make_env
-from koopmanrl.learning.evaluation import episode_costs, known_costs
+from koopmanrl.learning.evaluation import episode_costs, known_costs, no_control
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs.cli import Parser, run_command, settings_from
 from koopmanrl.runs.display import duration, progress
@@ -30,14 +28,11 @@ from koopmanrl_utils.report.runs import Run, Variant, find_runs
 from koopmanrl_utils.report.tables import number
 from koopmanrl_utils.studies.best_known import best_known_costs
 
-ROOT = Path(__file__).parent.parent
-SYSTEMS = dict(zip(BENCHMARKS, ("Linear", "Fluid flow", "Lorenz", "Double well"), strict=True))
 SAKC, SKVI, LQR = (Variant(name, "default") for name in ("sakc", "skvi", "lqr"))
 LQR_IN_A_WELL = Variant("lqr", "default", (("linearize_at", (1.0, 0.0)),))
 HEADLINE = {
     SAKC: "SAKC, default",
     SKVI: "SKVI, default",
-    Variant("mpc", "default"): "Predictive control",
     Variant("sakc", "paper"): "SAKC as published (one seed)",
     Variant("skvi", "paper"): "SKVI as published",
     LQR: "LQR on the true model",
@@ -45,6 +40,7 @@ HEADLINE = {
     Variant("sac_q", "default"): "SAC with twin critics (one seed)",
 }
 CONTENDERS = HEADLINE | {
+    Variant("mpc", "default"): "Predictive control",
     Variant("sac_v", "default"): "SAC with a value network (one seed)",
     Variant("reinforce", "default"): "REINFORCE (one seed)",
 }
@@ -59,8 +55,7 @@ class Settings:
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
-    lines = [["", *SYSTEMS.values()], ["---"] * (1 + len(SYSTEMS)), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return markdown(["", *SYSTEMS.values()], rows)
 
 
 def ratio(value: float) -> str:
@@ -95,13 +90,15 @@ def yardstick(env_id: str, system_seed: int) -> tuple[Simulator, Array, Array]:
     return simulator, starts, best_known_costs(simulator, starts).reshape(SETS, -1).mean(axis=1)
 
 
-def from_other_starts(folder: Path, run: Run) -> Array:
-    """The run's cost ratio from each set."""
+def from_other_starts(folder: Path, run: Run, controlled: bool) -> Array:
+    """The run's cost ratio from each set, or that of no control on its system."""
     assert run.settings is not None
     env_id, policy = run.settings.env_id, koopmanrl.load(folder / run.folder)
     assert isinstance(policy, Policy)
     simulator, starts, best = yardstick(env_id, run.settings.seed if env_id == LINEAR else 1)
-    costs = episode_costs(policy.controller(), simulator, 0, starts)
+    costs = episode_costs(
+        policy.controller() if controlled else no_control(policy.low, policy.high), simulator, 0, starts
+    )
     return np.asarray(costs.reshape(SETS, -1).mean(axis=1) / best)
 
 
@@ -119,35 +116,36 @@ def tables(folder: Path) -> dict[str, str]:
     def cost_rows(names: dict[Variant, str], cell: Callable[[Pooled], str]) -> list[list[str]]:
         return rows(names, cell) + rows({LQR: "No control"}, lambda pool: cell(uncontrolled(pool)))
 
-    def elsewhere(pool: Pooled) -> str:
-        ratios = np.array([from_other_starts(folder, run) for run in pool.runs])
-        update(next(done), 3 * len(SYSTEMS) + 1, "cells")
-        return f"{ratio(float(np.median(ratios.mean(axis=1))))} ({ratio(ratios.max())})"
+    @cache
+    def elsewhere(folders: tuple[str, ...], controlled: bool) -> Array:
+        """(runs, sets)."""
+        update(next(done), len(HEADLINE) * len(SYSTEMS) + 1, "cells")
+        return np.array([from_other_starts(folder, run, controlled) for run in results.runs if run.folder in folders])
+
+    def other_rows(cell: Callable[[float, float], str]) -> list[list[str]]:
+        """`cell` words the median over the seeds, and the worst of any seed on any set."""
+
+        def of(pool: Pooled, controlled: bool = True) -> str:
+            ratios = elsewhere(tuple(run.folder for run in pool.runs), controlled)
+            return cell(float(np.median(ratios.mean(axis=1))), float(ratios.max()))
+
+        return rows(HEADLINE, of) + rows({LQR: "No control"}, lambda pool: of(pool, controlled=False))
 
     with progress("Other starts") as update, threads(1):
         done = itertools.count(1)
-        other = rows({variant: HEADLINE[variant] for variant in (SAKC, SKVI, LQR, LQR_IN_A_WELL)}, elsewhere)
+        other = other_rows(lambda middle, worst: f"{ratio(middle)} ({ratio(worst)})")
     ablation = {
         variant: f"{variant.algorithm.upper()}, " + (f"`{variant.departures}`" if variant.changes else "default")
         for variant in results.variants
         if variant.family in (SAKC, SKVI)
     }
     return {
-        "headline": table(cost_rows(HEADLINE, lambda pool: number(pool.median("cost"), "cost_ratio"))),
+        "headline": table(other_rows(lambda middle, _: number(middle, "cost_ratio"))),
         "costs": table(cost_rows(CONTENDERS, lambda pool: median_and_worst(pool.costs))),
         "other starts": table(other),
         "effort": table(rows(CONTENDERS, effort)),
         "ablation": table(rows(ablation, ablated)),
     }
-
-
-def with_table(text: str, name: str, new: str) -> str:
-    """The page, with `new` in place of the table under the line `<!-- table: NAME -->`."""
-    marker = f"<!-- table: {name} -->"
-    text, count = re.subn(rf"(?<={marker}\n\n)(\|.*\n)+", lambda _: new, text)
-    if count != 1:
-        raise InputError(f"one table must follow the line {marker} and an empty line, but {count} do.")
-    return text
 
 
 def main(argv: list[str]) -> None:
@@ -157,9 +155,7 @@ def main(argv: list[str]) -> None:
     if sweep.main(["results", "--output_dir", settings.output_dir, "--num_workers", str(settings.num_workers)]):
         raise InputError("the campaign is not complete, so the tables are left as they are.")
     for name, new in tables(Path(settings.output_dir)).items():
-        page = ROOT / ("README.md" if name == "headline" else "docs/results.md")
-        write_text(page, with_table(page.read_text(encoding="utf-8"), name, new))
-        print(f"Rewrote the table {name!r} of {page}.")
+        rewrite("README.md" if name == "headline" else "docs/results.md", name, new)
 
 
 if __name__ == "__main__":

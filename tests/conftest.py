@@ -19,8 +19,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt. Likewise under nohup.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 ROOT = Path(__file__).parent.parent
 

@@ -151,8 +151,18 @@ def test_a_wheel_runs_with_its_presets(tmp_path, spawn):
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     shutil.rmtree(source)
-    script = "import koopmanrl.__main__ as m, koopmanrl_utils as u; print(m.__file__, u.__file__); m.main()"
-    process = spawn("-c", script, *words("skvi paper", run_dir="run"), PYTHONPATH=str(tmp_path / "site"))
+    script = "import koopmanrl.__main__ as m, koopmanrl_utils as u; print(m.__file__, u.__file__)\n"
+    commands = [words("skvi paper", run_dir="run"), ["export", "run", "--output_dir", "c"]]
+    process = spawn("-c", f"{script}for words in {commands}: m.dispatch(words)", PYTHONPATH=str(tmp_path / "site"))
     out, err = process.communicate()
     assert process.returncode == 0 and out.count(str(tmp_path / "site")) == 2 and "of best known" in out, err
     assert json.loads((tmp_path / "run" / "config.json").read_text())["action_order"] == 3
+    assert "controller_step" in (tmp_path / "c" / "controller.c").read_text()
+
+
+def test_the_help_begins_with_the_usual_flags(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("sakc", "--help")
+    text = capsys.readouterr().out
+    places = [text.index(f"  --{flag} ") for flag in ("env_id", "run_dir", "env_kwargs", "data", "regressor", "q_lr")]
+    assert places == sorted(places) and "most runs need only these" in text and "from_python" not in text

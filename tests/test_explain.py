@@ -75,7 +75,7 @@ def test_every_kind_of_feature_is_written_as_the_tensor_computes_it(cli):
     tensor = KoopmanTensor(phi, Monomials(1, centre=2.0, scale=3.0)).fit(x, u, x + np.tanh(x - [3, -40]) * u)
     tensor.save("own")
     out = cli("explain", "own", "--all_terms", "--digits", 14)[1]
-    values = dict(zip(("x", "y", "u1", "u2"), np.hstack([x, u]).T, strict=True))
+    values = dict(zip(("x", "y", "u0", "u1"), np.hstack([x, u]).T, strict=True))
     written = np.column_stack([evaluated(out, left, **values) for left in ("x'", "y'")])
     np.testing.assert_allclose(written, tensor.predict(x, u), atol=1e-5)
     assert "[9 terms with Gaussians]" in right_side(cli("explain", "own")[1], "x'")

@@ -75,7 +75,7 @@ def assert_same_loop(policy, env_id, folder, tolerance=1e-6, inputs=()):
 def test_the_agents(name, env_id, changes, tmp_path):
     import systems  # noqa: F401
 
-    policy = koopmanrl.train(name.split()[0], env_id, **QUICK[name] | changes).policy
+    policy = koopmanrl.train(name.split()[0], env_id, **QUICK[name] | changes, eval_episodes=0).policy
     assert_same_loop(policy, env_id, tmp_path, 1e-5)
 
 

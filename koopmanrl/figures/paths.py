@@ -59,7 +59,7 @@ def _name_panels(panels: Any, names: list[str]) -> None:
             axes.set_title(name, loc="left", fontsize=8, pad=2)
         else:
             axes.set_ylabel(name)
-        axes.yaxis.set_major_locator(MaxNLocator(3))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
 def _draw_state_maps(scene: Scene, figure: Figure) -> None:

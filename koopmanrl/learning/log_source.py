@@ -57,7 +57,7 @@ class LogSource(Source):
 
     def first_data(self) -> tuple[Transitions, Array]:
         settings = self._settings
-        log = read_logs(self._code.logs(settings.data), settings)
+        log = read_logs(self._code.logs(settings.data), settings, skip_copies=bool(settings.start_from))
         log, rows = in_standard_order(replace(log, loads=long_stretches(log))), len(log.states)
         self._read_goal(log.state_names, log.action_names)
         steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)

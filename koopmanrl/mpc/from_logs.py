@@ -47,7 +47,7 @@ class LogMpc(Learner):
 
     def advance(self) -> Report:
         settings = self._settings
-        log = read_logs(self._logs, settings.columns)
+        log = read_logs(self._logs, settings.columns, skip_copies=bool(settings.start_from))
         n, m = len(log.state_names), _count_actions(settings, log)
         names = [*log.state_names, *log.action_names]
         rows = np.hstack([log.states, log.actions])

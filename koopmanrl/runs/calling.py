@@ -25,7 +25,7 @@ from koopmanrl.runs.config import resolve
 from koopmanrl.runs.display import RunProgress
 from koopmanrl.runs.loading import load_stored
 from koopmanrl.runs.recording import Given, Outcome, resume_run, start_run, stored_settings
-from koopmanrl.runs.training import Training, can_be_stored, prepared
+from koopmanrl.runs.training import Training, prepared, unstorable
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +112,8 @@ def _check_code(agent: Agent, code: UserCode, given: Mapping[str, Any]) -> None:
         raise InputError(f"{agent.name} has no tensor, so it takes no state_dictionary.")
     if given.get("state_order") is not None:
         raise InputError("give state_dictionary or state_order, not both.")
-    if not can_be_stored(code):
-        warn(
-            f"the dictionary {dictionary!r} cannot be saved: files hold data, never code. Training goes on, but the "
-            "tensor cannot be saved, nor can a policy of the paper preset."
-        )
+    if reason := unstorable(code):
+        warn(f"{reason} Training goes on, but the tensor cannot be saved, nor can a policy of the paper preset.")
 
 
 def _resolved(
@@ -152,7 +149,7 @@ def _resolved(
 def _require_storable(agent: Agent, settings: AgentSettings, code: UserCode) -> None:
     if not isinstance(getattr(settings, "regressor", ""), str):
         raise InputError("a run_dir cannot hold an estimator. Name a regressor, or save result.policy yourself.")
-    if not can_be_stored(code) and (settings.preset == "paper" or agent.name == "mpc"):
+    if unstorable(code) and (settings.preset == "paper" or agent.name == "mpc"):
         raise InputError("this policy would hold your dictionary, which no file can. Leave out run_dir.")
 
 

@@ -46,7 +46,7 @@ class Training:
     ) -> None:
         self._started = time.perf_counter()
         self.agent, self.settings, self.simulator = agent, settings, simulator
-        self.storable = can_be_stored(code)
+        self.storable = not unstorable(code)
         self.warnings: list[str] = []
         with noting(self.warnings):
             self.learner = _learner(agent, settings, simulator, code or UserCode())
@@ -171,12 +171,14 @@ def _learner(agent: Agent, settings: AgentSettings, simulator: Simulator | None,
     return Successor(settings, simulator, code.heritage, build)
 
 
-def can_be_stored(code: UserCode | None) -> bool:
-    """Whether a file can hold the tensor, which it cannot with a dictionary of the user's own class."""
+def unstorable(code: UserCode | None) -> str | None:
+    """Why no file can hold the tensor, if none can."""
     try:
-        return not (code and code.state_dictionary) or bool(dictionary_state(code.state_dictionary))
-    except InputError:
-        return False
+        if code and code.state_dictionary:
+            dictionary_state(code.state_dictionary)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 @contextmanager

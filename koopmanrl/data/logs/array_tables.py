@@ -16,7 +16,7 @@ from koopmanrl.data.logs.cells import number, seconds
 from koopmanrl.data.logs.settings import LogSettings, column_names
 from koopmanrl.data.logs.table import Table, check_size, find_columns
 
-_ABSENT = ("<NA>", "NaT", "nan")  # as a DataFrame's empty cells print
+_ABSENT = ("<NA>", "NaT")  # as a DataFrame's empty cells print
 
 
 def read_npz_table(path: Path, settings: LogSettings) -> Table:

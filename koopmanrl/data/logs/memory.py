@@ -66,6 +66,8 @@ class MemoryLog:
             array = np.asarray(column.astype(float).filled(np.nan) if np.ma.is_masked(column) else column)
             if array.dtype.hasobject and array.size and np.ndim(array.flat[0]):  # a vector in each cell
                 array = np.array(array.tolist())
+            elif array.dtype.hasobject:  # text, whose empty cells a DataFrame holds as NaN
+                array = np.where(np.isin(text := array.astype(str), ("nan", "None")), "", text)
         except (ValueError, TypeError):
             raise InputError(f"{place} is not one array. Give every row the same number of entries.") from None
         if not 1 <= array.ndim <= 3 or not array.size:

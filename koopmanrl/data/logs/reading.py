@@ -57,8 +57,10 @@ class Log:
         return [(self.states[start:stop], self.actions[start : stop - 1]) for start, stop in bounds]
 
 
-def read_logs(given: "PathLike | Sequence[PathLike | MemoryLog]", settings: LogSettings) -> Log:
-    """Files and tables as one log. Each holds whole episodes."""
+def read_logs(
+    given: "PathLike | Sequence[PathLike | MemoryLog]", settings: LogSettings, skip_copies: bool = False
+) -> Log:
+    """Files and tables as one log. Each holds whole episodes. `skip_copies` takes equal ones once."""
     columns = len(column_names(settings))
     sources = [given] if isinstance(given, str | os.PathLike) else given
     files = [Path(each) if isinstance(each, str | os.PathLike) else each for each in sources]
@@ -74,8 +76,7 @@ def read_logs(given: "PathLike | Sequence[PathLike | MemoryLog]", settings: LogS
         table = _read_table(path, settings) if isinstance(path, Path) else path.table(settings)
         log = _stretches(path, table, settings)
         del table  # it may be as large as the log
-        if any(np.array_equal(log.states, each.states) and np.array_equal(log.actions, each.actions) for each in logs):
-            warn(f"{path} holds the same rows as a log before it, so it is left out.")
+        if skip_copies and any(np.array_equal(log.states, each.states) for each in logs):
             continue
         logs.append(log)
         rows += len(logs[-1].states)

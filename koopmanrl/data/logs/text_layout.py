@@ -102,7 +102,7 @@ def _without_header(
         shares = {mark: _numeric_share(cells) for mark, cells in readings.items() if len(cells) > 1}
         if is_comment([line]):
             continue
-        if max(shares.values(), default=0) < 0.5:
+        if max(shares.values(), default=0) <= 0.5:
             above = [line]
             continue
         delimiter = max(shares, key=shares.__getitem__)

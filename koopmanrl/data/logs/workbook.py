@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
@@ -80,6 +80,8 @@ def _as_text(book: CalamineWorkbook, name: str, settings: LogSettings, rows: int
     def spelled(cell: object) -> str:
         if isinstance(cell, timedelta):
             cell = cell.total_seconds()
+        if type(cell) is date:  # a time stamp at midnight
+            return f"{cell} 00:00:00"
         if isinstance(cell, float):
             return repr(cell).removesuffix(".0").replace(".", mark)
         return " ".join(str(cell).split())
