@@ -54,9 +54,9 @@ class Tanh(Dictionary):
 @pytest.mark.filterwarnings("ignore:the dictionary")
 @pytest.mark.parametrize("dictionary", [None, Monomials(1) + Tanh()], ids=["stored", "replayed"])
 def test_a_run_with_objects_goes_on_from_python_alone(dictionary, cli):
-    def call(run_dir, **more):
+    def call(run_dir, price=3, **more):
         env = gym.wrappers.TransformReward(gym.make("LinearSystem-v0", max_episode_steps=20), abs)
-        objects = {"cost": lambda x, u: (x**2).sum(-1) + 3 * (u**2).sum(-1), "state_dictionary": dictionary}
+        objects = {"cost": lambda x, u: (x**2).sum(-1) + price * (u**2).sum(-1), "state_dictionary": dictionary}
         return koopmanrl.train("skvi", env, run_dir=run_dir, **objects, **SKVI | {"num_rounds": 2} | more)
 
     call("whole")
@@ -67,6 +67,8 @@ def test_a_run_with_objects_goes_on_from_python_alone(dictionary, cli):
         assert status == 2 and "in Python" in err
     with pytest.raises(InputError, match="seed is 1, and this call's is 2"):
         call("cut", resume=True, seed=2)
+    with pytest.raises(InputError, match="another cost"):
+        call("cut", price=4, resume=True)
     assert call("cut", resume=True).summary["status"] == "finished" and files("cut") == files("whole")
     assert np.array_equal(call("cut", resume=True).returns, call(None).returns)
     assert "environment's own rewards" in cli("evaluate", "cut", "--env_id", "LinearSystem")[2]
@@ -81,6 +83,7 @@ def test_an_environment_is_recorded_only_if_it_can_be_made_again():
         "env_kwargs": {"dt": 0.02},
         "max_episode_steps": None,
     }
+    assert settings_that_make(gym.make("systems:Cart-v0"), with_module=True)[0]["env_id"] == "systems:Cart-v0"
     for env in (gym.wrappers.ClipAction(pendulum), pendulum.unwrapped, gym.make("Pendulum-v1", g=object())):
         assert not settings_that_make(env)[1]
 

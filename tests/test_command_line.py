@@ -164,5 +164,5 @@ def test_the_help_begins_with_the_usual_flags(cli, capsys):
     with pytest.raises(SystemExit):
         cli("sakc", "--help")
     text = capsys.readouterr().out
-    places = [text.index(f"  --{flag} ") for flag in ("env_id", "run_dir", "env_kwargs", "data", "regressor", "q_lr")]
+    places = [text.index(f"  --{flag} ") for flag in ("env_id", "run_dir", "env_kwargs", "state", "regressor", "q_lr")]
     assert places == sorted(places) and "most runs need only these" in text and "from_python" not in text

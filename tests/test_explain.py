@@ -103,6 +103,20 @@ def test_a_fit_to_logs_is_written_in_the_logs_names(cli):
     assert terms(cli("explain", "fit", "--threshold", 1e-6)[1], "level'") == pytest.approx(expected)
 
 
+def test_the_law_under_a_dead_time_reads_only_what_is_known(cli):
+    push, level = np.random.default_rng(3).uniform(0, 2, 400), [1.0] * 4
+    for force in push[:-4]:
+        level.append(0.8 * level[-1] + 0.2 * force)
+    task = {"state": "T", "action": "Q", "target": 1, "action_low": 0, "action_high": 2, "action_weights": 0.1}
+    data = {"data": {"T": level, "Q": push}, "history": 1, "dead_time": 3}
+    policy = koopmanrl.train("skvi", **data, **task, num_rounds=1, round_iterations=1, run_dir="run").policy
+    law = json.loads(cli("explain", "run", "--json")[1])
+    assert law["states"] == ["T", "Q[t-3]", "Q[t-2]", "Q[t-1]"] and "  Q = " in cli("explain", "run")[1]
+    actions = [policy.act([reading])[0] for reading in (1.01, 0.98, 1.02, 1.03)]
+    tangent = law["u"] - np.array(law["gain"]) @ (np.r_[1.03, actions[:3]] - law["x"])
+    assert tangent == pytest.approx(actions[3], abs=2e-3) and abs(actions[3] - law["u"][0]) > 0.01
+
+
 def test_a_users_name_stays_one_symbol():
     assert variable("theta[t-2]")[:2] == ("theta[t-2]", r"\theta[t-2]")
     assert variable("x12")[:2] == ("x12", "x_{12}")

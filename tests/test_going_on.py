@@ -12,6 +12,7 @@ from quick import QUICK, words
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
+from koopmanrl.learning.heritage import _alike
 
 BRIEF = QUICK["skvi default"] | {"num_rounds": 2, "total_timesteps": 500, "eval_episodes": 4}
 
@@ -144,6 +145,11 @@ def test_another_cost_keeps_the_steps(how, first, monkeypatch):
     assert result.summary["start"]["steps"] >= 400 and result.summary["env_steps"] <= 100
 
 
+def test_a_small_state_is_not_lost_beside_a_large_one():
+    path = np.c_[np.linspace(0, 0.01, 5), np.full(5, 5e5)]
+    assert _alike(path * (1 + 1e-9), path) and not _alike(path * [-1, 1], path)
+
+
 def test_steps_of_another_system_are_left_out(first):
     with pytest.warns(KoopmanWarning, match="does not move as the earlier run's did"):
         result = koopmanrl.train("skvi", start_from=first, env_kwargs={"keep": -0.7})
@@ -160,14 +166,10 @@ def test_by_trials_it_resumes_to_the_same_bits_without_the_old_folder(tmp_path):
     assert start["steps"] == old.summary["env_steps"] and start["playoff_steps"] > 0
     assert Leak.steps - before == whole.summary["env_steps"] <= 480
     assert start["kept"] == "new" or gain(whole.policy) == gain(old.policy)
-    assert (
-        koopmanrl.train("sakc", run_dir=tmp_path / "cut", callback=lambda _: False, **more).summary["status"]
-        == "stopped"
-    )
+    cut = koopmanrl.train("sakc", run_dir=tmp_path / "cut", callback=lambda _: False, **more)
+    assert cut.summary["status"] == "stopped" and gain(cut.policy) == gain(old.policy)  # nothing has beaten it yet
     shutil.rmtree(tmp_path / "old")
-    from koopmanrl.__main__ import dispatch
-
-    assert dispatch(["resume", str(tmp_path / "cut")]) == 0
+    koopmanrl.train("sakc", run_dir=tmp_path / "cut", resume=True, **more)
     for name in ("policy.safetensors", "returns.csv", "steps.bin"):
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
@@ -187,6 +189,8 @@ def test_more_logs_and_another_target(cli):
     summary = json.loads(Path("new/summary.json").read_text())
     assert summary["logs"]["rows"] == 300 and summary["rests_at"]["x"] == pytest.approx(1, abs=0.02)
     assert summary["start"]["new_cost"] < summary["start"]["earlier_cost"]
+    shutil.copy("b.csv", "a.csv")
+    assert "a.csv has changed since" in cli("skvi", "--start_from", "old")[2]
 
 
 def test_what_cannot_be_gone_on_from(first, tmp_path):

@@ -102,7 +102,7 @@ FORMS = {
     "one matrix": lambda: (matlab("f.mat", {"data": ROWS}), NUMBERED),
     "its columns": lambda: (
         matlab("f.mat", {"data": ROWS[:, :3], "more": ROWS.T}),
-        {"state": ["data(:,2)", "data(:,3)"], "action": ["more(4,:)"], "time": "data(:,1)"},
+        {"state": ["data(:,2)", "data(:, 3)"], "action": ["more(4,:)"], "time": "data(:,1)"},
     ),
     "a sheet as people keep it": lambda: (
         workbook(
@@ -122,9 +122,15 @@ FORMS = {
         ),
         NAMED,
     ),
-    "a sheet by number": lambda: (workbook("f.xlsx", a=[[1, 2]], b=ROWS.tolist()), NUMBERED | {"sheet": "2"}),
+    "a sheet by number": lambda: (workbook("f.xlsx", a=[[1, 2]], b=ROWS.tolist()), NUMBERED | {"sheet": ["2"]}),
     "no header, decimal commas": lambda: (text("f.csv", delimiter=";", mark=","), NUMBERED),
     "no header, a title": lambda: (text("f.txt", delimiter="\t", above="Rig 2\n# t p v u\n\n"), NUMBERED),
+    "a header as MATLAB writes it": lambda: (text("f.dat", delimiter=" ", above="% Rig 2\n% t p v u\n"), NAMED),
+    "a header, but by number": lambda: (text("f.dat", delimiter=" ", above="Time stamp p v u\n"), NUMBERED),
+    "cells": lambda: (
+        matlab("f.mat", {"c": np.array([*ROWS.T, None], object)[:-1]}),
+        {"state": ["c{2}", "c{3}"], "action": ["c{4}"], "time": "c{1}"},
+    ),
     "an array": lambda: (ROWS, NUMBERED),
     "a record array": lambda: (pd.DataFrame(COLUMNS).to_records(), NAMED),
     "time as the index": lambda: (
@@ -154,6 +160,19 @@ def test_a_header_of_numbers_is_still_a_header():
         assert np.array_equal(read("pandas.csv", [1, 2], [3])[0], ROWS[:-1, 1:])
 
 
+def test_a_name_with_a_space_is_pointed_out():
+    with pytest.warns(KoopmanWarning, match="the header has 5 words"):
+        read(text("f.dat", delimiter=" ", above="Time stamp p v u\n"), ["p"], ["v"])
+
+
+def test_each_sheet_is_a_log():
+    book = workbook(
+        "f.xlsx", a=[list("tpvu"), *ROWS[:90].tolist()], b=[list("upvt"), *ROWS[90:, [3, 1, 2, 0]].tolist()]
+    )
+    log = read_logs(book, LogSettings(("p", "v"), ("u",), sheet=("a", "b")))
+    assert log.lengths.tolist() == [90, 110] and np.array_equal(log.states, ROWS[:, 1:3])
+
+
 def test_mistakes_are_named():
     header, sheet = b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", [list("tpvu"), *ROWS.tolist()]
     Path("new.mat").write_bytes(header + bytes(400))
@@ -167,11 +186,12 @@ def test_mistakes_are_named():
         (matlab("scalar.mat", COLUMNS | {"u": 1.0}), NAMED, "'u' is not a vector"),
         ("cut.xlsx", NAMED, "damaged"),
         ("two.xlsx", NAMED, "several sheets.*--sheet: 'a', 'b'"),
-        ("two.xlsx", NAMED | {"sheet": "c"}, "unknown sheet 'c'"),
+        ("two.xlsx", NAMED | {"sheet": ["c"]}, "unknown sheet 'c'"),
         (workbook("word.xlsx", a=[*sheet[:9], [4, "off", 0, 0], *sheet[10:]]), NAMED, "sheet 'a', line 10: column 'p'"),
         (text("bare.csv"), NAMED, "by number, from 1"),
-        ("bare.csv", NUMBERED | {"action": [5]}, "no header: unknown column '5'"),
-        (text("named.csv", above="t,p,v,u\n"), NUMBERED, "unknown column '2'"),
+        ("bare.csv", NUMBERED | {"action": [5]}, "by number: unknown column '5'"),
+        (text("error.csv", above="#DIV/0!,1.5,2.5,3.5\n"), NUMBERED, "line 1: column '1' holds '#DIV/0!'"),
+        ("bare.csv", NUMBERED | {"sheet": ["a"]}, "unknown sheet 'a'"),
         (holed, NAMED, "the table, index 7: column 'p' is"),
         ([COLUMNS, COLUMNS | {"u": ROWS[:50, 3]}], NAMED, "table 2: 'u' has shape"),
         (3, NAMED, "must be a path, a DataFrame"),

@@ -1,5 +1,6 @@
 """The linear picture of a run about one state: its control law, and the dynamics with and without it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from koopmanrl.policies.value import ValuePolicy
 from koopmanrl.runs.display import table
 
 WIDEST = 12  # variables of a law or a matrix that is written out whole
+_MOST_TERMS = 60  # of a law with more variables, likewise
 _LARGEST = 4  # terms that stand for a longer law
 _NEAR = 0.1  # of the states' spread: the neighbourhood in which the law is held against the policy
 _ROUND = 1e-3  # of the spread too: a coordinate of the point that is nearer to zero is moved there
@@ -29,13 +31,16 @@ _DIGITS, _NO_GAIN = 5, 1e-9
 
 @dataclass(frozen=True)
 class Local:
-    """u = action − gain·(x − point), and δx′ = a·δx + b·δu."""
+    """u = action − gain·(x − point), and δx′ = a·δx + b·δu. Under a dead time, x ends with the actions on their way."""
 
     where: str
+    states: list[str]
+    actions: list[str]
     point: Array
     action: Array
     spread: Array  # of the states
     policy: Policy | None
+    act: Callable[[Array], Array] | None  # that policy, as a function of x
     gain: Array | None
     a: Array | None
     b: Array | None
@@ -43,29 +48,51 @@ class Local:
     @classmethod
     def of(cls, subject: Subject, simulator: Simulator | None, x: Array, u: Array) -> "Local":
         """`x` and `u` are typical states and actions."""
-        policy, tensor = subject.policy, subject.tensor
+        policy, tensor, (states, actions) = subject.policy, subject.tensor, subject.names
         where, point, action = _anchor(subject, simulator, x, u)
         spread, reach = (np.where(part.std(axis=0) > 0, part.std(axis=0), 1.0) for part in (x, u))
         point = np.where(np.abs(point) < _ROUND * spread, 0.0, point)
-        gain = a = b = None
         if isinstance(policy, PredictivePolicy):  # its action depends on its past and on its limits
             policy = None
         if isinstance(policy, ValuePolicy):  # on its grid of actions it is a staircase, which has no slope
             policy = policy_from_state(policy.to_state() | {"refine_actions": True})
-        if policy is not None:
-            action, gain = policy.act(point), 0.0 - differentiate(policy.act, point, 1e-3 * spread)
-        if tensor is not None and tensor.generator_dt is None:
+        act: Any = policy and policy.act
+        step: Any = tensor.predict if tensor and tensor.generator_dt is None else None
+        if policy and (wait := max(subject.dead_time, default=0)):
+            point, spread = np.r_[point, np.tile(act(point), wait)], np.r_[spread, np.tile(reach, wait)]
+            actions = list(subject.model.action_names)
+            states = [*states, *(f"{name}[t-{lag}]" for lag in range(wait, 0, -1) for name in actions)]
+            act, step = _after_waiting(act, step, *subject.sizes)
+        gain = a = b = None
+        if act:
+            action, gain = act(point), 0.0 - differentiate(act, point, 1e-3 * spread)
+        if step:
             n, steps = len(point), 1e-3 * np.r_[spread, reach]
-            both = differentiate(lambda rows: tensor.predict(rows[:, :n], rows[:, n:]), np.r_[point, action], steps)
+            both = differentiate(lambda rows: step(rows[:, :n], rows[:, n:]), np.r_[point, action], steps)
             a, b = both[:, :n], both[:, n:]
-        return cls(where, point, action, spread, policy, gain, a, b)
+        return cls(where, states, actions, point, action, spread, policy, act, gain, a, b)
 
-    def as_json(self, subject: Subject, dt: float | None) -> dict[str, Any]:
+    def as_json(self, dt: float | None) -> dict[str, Any]:
         arrays = {"x": self.point, "u": self.action, "gain": self.gain, "A": self.a, "B": self.b}
-        if subject.policy:
-            arrays |= {"low": subject.policy.low, "high": subject.policy.high}
-        about = {"states": subject.names[0], "actions": subject.names[1], "at": self.where, "dt": dt}
+        if self.policy:
+            arrays |= {"low": self.policy.low, "high": self.policy.high}
+        about = {"states": self.states, "actions": self.actions, "at": self.where, "dt": dt}
         return about | {name: None if array is None else array.tolist() for name, array in arrays.items()}
+
+
+def _after_waiting(act: Callable[..., Array], step: Callable[..., Array], n: int, m: int) -> tuple[Any, Any]:
+    """The policy and the step of a model without its dead time, for states that end with the waiting actions."""
+
+    def late_act(x: Array) -> Array:
+        z = x[..., :n]
+        for first in range(n, x.shape[-1], m):
+            z = step(z, x[..., first : first + m])
+        return act(z)
+
+    def late_step(x: Array, u: Array) -> Array:
+        return np.hstack([step(x[:, :n], x[:, n : n + m]), x[:, n + m :], u])
+
+    return late_act, late_step
 
 
 def _anchor(subject: Subject, simulator: Simulator | None, x: Array, u: Array) -> tuple[str, Array, Array]:
@@ -89,9 +116,9 @@ def _anchor(subject: Subject, simulator: Simulator | None, x: Array, u: Array) -
 
 
 def control_law(subject: Subject, local: Local, simulator: Simulator | None, whole: bool, latex: bool) -> str:
-    policy, gain, (states, actions) = local.policy, local.gain, subject.names
+    policy, gain, states, actions = local.policy, local.gain, local.states, local.actions
     assert policy is not None and gain is not None
-    whole, effects = whole or len(states) <= WIDEST, np.abs(gain) * local.spread
+    whole, effects = whole or len(states) <= WIDEST or gain.size <= _MOST_TERMS, np.abs(gain) * local.spread
     formulas = []
     for name, steady, row, effect in zip(actions, local.action, gain, effects, strict=True):
         shown = np.flatnonzero(effect > _NO_GAIN * effect.max())
@@ -105,8 +132,6 @@ def control_law(subject: Subject, local: Local, simulator: Simulator | None, who
     clipped = f"Clip it at {bounds.pop()}" if len(bounds) == 1 else "Clip it at the actions' bounds"
     lines = [f"Control law: the policy's tangent at {local.where}", "", typeset(formulas, latex), ""]
     lines.append(f"{clipped}. {_fidelity(local)}")
-    if any(subject.dead_time):
-        lines.append("The states are those that the model expects once the dead time has passed.")
     if not whole:
         lines.append("--json gives the whole law as numbers, and --all_terms as formulas.")
     elif simulator and local.where == "the target" and len(states) <= WIDEST:
@@ -116,11 +141,11 @@ def control_law(subject: Subject, local: Local, simulator: Simulator | None, who
 
 def _fidelity(local: Local) -> str:
     policy, gain = local.policy, local.gain
-    assert policy is not None and gain is not None
+    assert policy is not None and gain is not None and local.act is not None
     if isinstance(policy, LinearPolicy):
         return "The policy is this law everywhere."
     offsets = _NEAR * local.spread * stream(0, "law").standard_normal((500, len(local.point)))
-    actual = policy.act(local.point + offsets)
+    actual = local.act(local.point + offsets)
     misses = (local.action - offsets @ gain.T).clip(policy.low, policy.high) - actual
     if not (size := root_mean_square((actual - local.action).ravel())):
         return "The policy is constant near there."
@@ -152,9 +177,9 @@ def _beside_lqr(subject: Subject, local: Local, simulator: Simulator) -> list[st
 
 def linear_dynamics(subject: Subject, local: Local, dt: float | None) -> str:
     """In place of formulas that are too long to read."""
-    a, b, (states, actions) = local.a, local.b, subject.names
+    a, b, states, actions = local.a, local.b, local.states, local.actions
     assert a is not None and b is not None
-    lines = [f"Linearised at {local.where}, dx' = A dx + B du", ""]
+    lines = [f"Linearised at {local.where}, dx[t+1] = A dx[t] + B du[t]", ""]
     if len(states) <= WIDEST:
         both = np.hstack([a, b])
         both = np.where(np.abs(both) < 1e-6 * np.abs(both).max(axis=1, keepdims=True), 0.0, both)

@@ -46,7 +46,7 @@ def explanation(place: str, settings: ExplainSettings) -> Iterator[str]:
             dt = tensor.generator_dt or (tensor.stride * (dt or 1) if tensor.stride > 1 else dt)
         local = Local.of(subject, simulator, x, u)
         if settings.json:
-            yield json.dumps(local.as_json(subject, dt))
+            yield json.dumps(local.as_json(dt))
             return
         if tensor is not None:
             yield from _of_the_tensor(subject, tensor, local, x, u, dt, style, settings)

@@ -49,7 +49,7 @@ def _of_the_start(start: dict[str, Any]) -> str:
     )
     if "new_cost" in start:
         return f"{text} {start['compared']} (new {number(start['new_cost'])}, earlier {number(start['earlier_cost'])})"
-    return f"{text} {start['compared'] or ''}".rstrip()
+    return "the earlier run's"
 
 
 def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -65,10 +65,12 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
             parts = [f"{model['directions']} leading directions"] if model.get("directions") else []
             parts += [f"steps that span {model['stride']} of the environment's"] if model.get("stride", 1) > 1 else []
             rows.append(("", f"It works in {', and in '.join(parts)}."))
-    if (trial := summary.get("trial")) and not summary.get("start", {}).get("compared"):
+    start = summary.get("start")
+    start_decides = start and (start["compared"] or start["kept"] == "earlier")
+    if (trial := summary.get("trial")) and not start_decides:
         why = f" ({summary['by_trials']})" if summary["by_trials"] else ""
         rows.append(("Chosen by", f"real episodes{why}: the {trial['kind']} policy of step {trial['at_step']:,}"))
-    if (start := summary.get("start")) and (start["compared"] or start["kept"] == "earlier"):
+    if start and start_decides:
         rows.append(("Policy", _of_the_start(start)))
     if logs := summary.get("logs"):
         if (left_out := logs["rows"] - logs.get("rows_used", logs["rows"])) > 0:

@@ -1,5 +1,8 @@
 """The episodes that `koopmanrl plot` draws: played in a run's environment, or predicted by its model of the logs."""
 
+import warnings
+from contextlib import ExitStack
+
 import numpy as np
 
 from koopmanrl.commands.plot_settings import PlotSettings
@@ -70,7 +73,9 @@ def filmed(run: StoredRun, steps: int | None) -> Camera:
     settings, refusal = run.settings, f"--video needs an environment that can render, and {run.settings.source}"
     if settings.logs or settings.env_id in BENCHMARKS or "env" in settings.from_python:
         raise InputError(f"{refusal} {'was made in Python' if 'env' in settings.from_python else 'cannot'}.")
-    with simulator_for(settings, render_mode="rgb_array") as simulator:
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.filterwarnings("ignore", ".*not in the possible render_modes")  # which is said below
+        simulator = stack.enter_context(simulator_for(settings, render_mode="rgb_array"))
         if "rgb_array" not in simulator.env.metadata.get("render_modes", ()):
             raise InputError(f"{refusal} does not list 'rgb_array' in its metadata['render_modes'].")
         run.check_fits(simulator, settings.env_id)

@@ -11,7 +11,7 @@ from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
 
 _OF_MPC = (*LIMITS, "disturbance", "move_weights")
-_OF_A_TASK = ("data", "state", "action", "target", "action_low", "action_high")
+_OF_A_TASK = ("state", "action", "target", "action_low", "action_high")
 
 
 def _flags_by_title(agent: Agent) -> dict[str, list[str]]:
@@ -21,9 +21,9 @@ def _flags_by_title(agent: Agent) -> dict[str, list[str]]:
     if "num_rounds" not in fields or agent.name == "mpc":
         published = []
     return {
-        "most runs need only these": ["env_id", "seed", "total_timesteps", "preset", "start_from"],
+        "most runs need only these": ["env_id", "data", "seed", "total_timesteps", "preset", "start_from"],
         "the environment": [*fields_of(EnvironmentSettings), "eval_episodes", "num_starts", "screen_readings"],
-        "logs, in place of an environment": [*_OF_A_TASK, *LOG_FIELDS, "steady_action"],
+        "with --data": [*_OF_A_TASK, *LOG_FIELDS, "steady_action"],
         "limits": list(LIMITS),
         "the model": list(fields_of(TensorSettings)),
         "the algorithm": [name for name in fields if name not in published + last],

@@ -55,9 +55,10 @@ def warn(message: str) -> None:
 
 def unknown(what: str, given: object, known: Iterable[str]) -> str:
     """The message for a name that is not among `known`: the nearest name, else the choices."""
-    by_folded = {name.casefold(): name for name in known}
+    names = list(dict.fromkeys(known))
+    by_folded = {name.casefold(): name for name in names}
     nearest = difflib.get_close_matches(str(given).casefold(), by_folded, n=1, cutoff=0.6)
     if nearest:
         return f"unknown {what} {given!r}. Did you mean {by_folded[nearest[0]]!r}?"
-    choices = f" Choose from: {', '.join(by_folded.values())}." if 0 < len(by_folded) <= 24 else ""
+    choices = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 24 else ""
     return f"unknown {what} {given!r}.{choices}"

@@ -36,7 +36,7 @@ class AgentSettings(EnvironmentSettings):
     seed: int = setting(1, "fixes everything; -1 draws one (42 with torch_deterministic)", least=-1, most=MAX_SEED)
     total_timesteps: int = setting(
         50_000,
-        "the most steps to learn from; the published agents identify their tensor from more. See eval_episodes",
+        "the most steps to learn from; the published agents identify their tensor from more",
         least=1,
         most=10**9,
     )
@@ -74,7 +74,7 @@ class AgentSettings(EnvironmentSettings):
     @property
     def place(self) -> str:
         """The same, with what sets it apart from others of that name."""
-        return self.source + self.variation
+        return self.source + (f" and {len(self.logs) - 1} more" if len(self.logs) > 1 else self.variation)
 
 
 @dataclass(frozen=True)

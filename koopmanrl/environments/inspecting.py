@@ -32,8 +32,11 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return env.unwrapped.episode_steps if isinstance(env.unwrapped, System) else None
 
 
-def settings_that_make(env: gymnasium.Env) -> tuple[dict[str, Any], bool]:
-    """Those of `EnvironmentSettings`, and whether they make this very environment or only name it."""
+def settings_that_make(env: gymnasium.Env, with_module: bool = False) -> tuple[dict[str, Any], bool]:
+    """Those of `EnvironmentSettings`, and whether they make this very environment or only name it.
+
+    `with_module` names the module of its class in the id, so that another process can find it.
+    """
     inner, limit, plain = env.unwrapped, time_limit(env), not any(map(may_alter, wrappers(env)))
     settings: dict[str, Any] = {"env_id": inner.spec.id if inner.spec else type(inner).__name__, "env_kwargs": {}}
     keywords = inner.spec.kwargs if inner.spec else {}
@@ -55,4 +58,9 @@ def settings_that_make(env: gymnasium.Env) -> tuple[dict[str, Any], bool]:
     except InputError:
         return settings, False
     settings["max_episode_steps"] = None if limit == registered.max_episode_steps else limit
+    module = type(inner).__module__
+    if with_module and module.partition(".")[0] not in ("gymnasium", "koopmanrl"):
+        if module == "__main__":
+            return settings, False
+        settings["env_id"] = f"{module}:{settings['env_id']}"
     return settings, limit is not None or registered.max_episode_steps is None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
@@ -31,26 +31,32 @@ def draw_trajectories(scene: Scene, files: list[Path]) -> None:
 
 def _draw_state_lines(scene: Scene, figure: Figure) -> None:
     shown = scene.given_states or range(len(scene.state_names))
-    upper, lower = figure.subfigures(2, squeeze=False, height_ratios=[2.3, 0.4 + 0.75 * len(shown)])[:, 0]
-    planes = upper.subplots(1, 2, sharex=True, sharey=True)
-    grid = lower.subplots(len(shown), 2, sharex=True, sharey="row", squeeze=False)
     groups = {"no control": scene.uncontrolled, "controlled": scene.controlled}
-    for plane, column, (title, paths) in zip(planes, grid.T, groups.items(), strict=True):
-        for x, *_ in paths:
-            style: dict[str, Any] = {"linewidth": 0.9} if len(x) < _DENSE else {"linewidth": 0.4, "alpha": 0.7}
-            (line,) = plane.plot(*scene.on_plane(x), **style)
-            plane.plot(*scene.on_plane(x[:1]), "o", color=line.get_color())
-            for i, axes in zip(shown, column, strict=True):
-                axes.plot(scene.times(x), x[:, i], **style)
-        scene.label_plane(plane)
-        plane.set_title(title)
-        if scene.target is not None:
-            for i, axes in zip(shown, column, strict=True):
+    lower: Figure | SubFigure = figure
+    if has_plane := len(scene.state_names) > 1:
+        upper, lower = figure.subfigures(2, squeeze=False, height_ratios=[2.3, 0.4 + 0.75 * len(shown)])[:, 0]
+        for axes, (title, paths) in zip(upper.subplots(1, 2, sharex=True, sharey=True), groups.items(), strict=True):
+            for x, *_ in paths:
+                (line,) = axes.plot(*scene.on_plane(x), **_line_style(x))
+                axes.plot(*scene.on_plane(x[:1]), "o", color=line.get_color())
+            scene.label_plane(axes)
+            axes.set_title(title)
+            axes.label_outer()
+    grid = lower.subplots(len(shown), 2, sharex=True, sharey="row", squeeze=False)
+    for column, (title, paths) in zip(grid.T, groups.items(), strict=True):
+        for i, axes in zip(shown, column, strict=True):
+            for x, *_ in paths:
+                axes.plot(scene.times(x), x[:, i], **_line_style(x))
+            if scene.target is not None:
                 axes.axhline(scene.target[i], color=GREY, linewidth=0.6, linestyle="--", zorder=0)
+        column[0].set_title("" if has_plane else title)
         column[-1].set_xlabel(scene.time_label)
-    planes[1].set_ylabel("")
     _name_panels(grid[:, 0], [scene.state_names[i] for i in shown])
     lower.align_ylabels()
+
+
+def _line_style(rows: Array) -> dict[str, Any]:
+    return {"linewidth": 0.9} if len(rows) < _DENSE else {"linewidth": 0.4, "alpha": 0.7}
 
 
 def _name_panels(panels: Any, names: list[str]) -> None:

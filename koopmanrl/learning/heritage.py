@@ -19,7 +19,7 @@ from koopmanrl.tasks.kinds import fit_cost
 INHERITED = "inherited"  # the earlier run's policy, as a kind in a trial
 REPLAYED_PATHS, REPLAYED_STEPS = 3, 10
 _PRICING_PATHS, _PRICING_STEPS = 40, 10  # random ones, to which another cost is fitted
-_ALIKE = 1e-5  # of the largest number: another processor may round a step differently
+_ALIKE, _ROUNDING = 1e-5, 1e-6  # of a column's range and of its size: another processor may round a step differently
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Heritage:
     episode_steps: int | None
     same_system: bool
     same_cost: bool
+    same_goal: bool  # as far as settings give one: a target, weights and limits
 
     def to_state(self) -> State:
         return vars(self) | {"policy": self.policy.to_state(), "data": self.data and vars(self.data)}
@@ -98,9 +99,11 @@ def _require_fit(policy: Policy, simulator: Simulator) -> None:
 
 
 def _alike(these: Array, those: Array) -> bool:
-    """As far as both go."""
+    """As far as both go, and in each column's own units."""
     these, those = these[: len(those)], those[: len(these)]
-    return bool(len(these) and np.abs(these - those).max() <= _ALIKE * np.abs(those).max())
+    if not len(these):
+        return False
+    return bool((np.abs(these - those) <= _ALIKE * np.ptp(those, axis=0) + _ROUNDING * np.abs(those).max(axis=0)).all())
 
 
 def _tried(heritage: Heritage, simulator: Simulator, left: int) -> tuple[Heritage, list[Walk]]:

@@ -14,15 +14,17 @@ from koopmanrl.data.offer import UnpricedState
 from koopmanrl.data.screening import BadReadings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.heritage import INHERITED, Heritage, adopted
+from koopmanrl.learning.heritage import Heritage, adopted
 from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 
-# Kept back for episodes of the earlier policy and the new ones from the same starts: at most this share of the
-# budget, and so many episodes in all.
-_PLAYOFF_SHARE, _MOST_EPISODES = 0.25, 60
+# Kept back for episodes of the earlier policy and the new ones from the same starts: this share of the budget, within
+# so many episodes in all, but never more than half.
+_PLAYOFF_SHARE, _FEWEST_EPISODES, _MOST_EPISODES = 0.25, 4, 60
+_EACH = 4  # episodes that every policy must get, for a second new one to take part
+_LONE_MARGIN = 0.1  # of a typical episode's cost: the lead that is needed where one episode must decide
 
 
 class Successor(Learner):
@@ -39,14 +41,21 @@ class Successor(Learner):
         self._simulator, self._episodes = simulator, 0
         if simulator:
             heritage = adopted(heritage, simulator, settings.total_timesteps, stream(self._seed, "pricing"))
-            episodes = min(_MOST_EPISODES, int(_PLAYOFF_SHARE * settings.total_timesteps) // simulator.episode_steps)
-            self._episodes = episodes if heritage.same_cost and episodes > 1 else 0
+        heritage = replace(heritage, same_cost=heritage.same_cost and heritage.same_goal)
+        if simulator and heritage.same_cost:
+            affordable = settings.total_timesteps / simulator.episode_steps
+            episodes = int(min(np.clip(_PLAYOFF_SHARE * affordable, _FEWEST_EPISODES, _MOST_EPISODES), affordable / 2))
+            self._episodes = episodes if episodes > 1 else 0
             changes["total_timesteps"] = settings.total_timesteps - self._episodes * simulator.episode_steps
-            if heritage.data:
-                changes["num_starts"] = 0
+        if heritage.data:
+            changes["num_starts"] = 0
         self._heritage, self._inner = heritage, build(replace(settings, **changes), heritage)
-        self._outcome: State = {"kept": "new", "compared": None, "playoff_steps": 0}
-        self._chosen: Policy | None = None  # in place of the inner learner's own
+        self._outcome: State = {
+            "kept": "earlier" if heritage.same_cost else "new",
+            "compared": None,
+            "playoff_steps": 0,
+        }
+        self._chosen = heritage.policy if heritage.same_cost else None  # in place of the inner learner's own
         self._follow()
 
     def _follow(self) -> None:
@@ -62,32 +71,34 @@ class Successor(Learner):
 
     def _choose(self) -> None:
         inner, earlier = self._inner, self._heritage.policy
-        facts = inner.facts()
-        trial = facts.get("trial") if facts.get("by_trials") else None
         if (predicted := inner.predicted_cost(earlier)) is not None:
             self._decide("in the model", inner.policy(), predicted, inner.predicted_cost(inner.policy()) or 0.0)
         elif self._episodes:
-            self._play_off(inner.finalists()[: self._episodes - 1])
-        elif trial:
-            self._outcome |= {"kept": "earlier" if trial["kind"] == INHERITED else "new", "compared": "in trials"}
-        elif facts.get("by_trials") and self._heritage.same_cost:
-            warn("no whole episode fitted into these steps, so the earlier policy is kept. Raise total_timesteps.")
-            self._outcome["kept"], self._chosen = "earlier", earlier
+            self._play_off(inner.finalists()[: max(1, self._episodes // _EACH - 1)])
         elif self._simulator and self._heritage.same_cost:
             warn(
-                "these steps are too few to compare the new policy with the earlier one, so it may be worse. "
-                "`koopmanrl evaluate` on the two runs shows that."
+                "these steps are too few to show that a new policy is better, so the earlier one is kept. A later run "
+                f"can start from them. A comparison needs a total_timesteps of {4 * self._simulator.episode_steps:,}."
             )
+        else:
+            self._outcome["kept"], self._chosen = "new", None
 
     def _play_off(self, rivals: list[Policy]) -> None:
-        """A new policy must lead by a standard error, since the best of several has had some luck."""
+        """A new policy must lead by about a standard error, since the best of several has had some luck."""
+        from scipy.special import ndtr, stdtrit
+
         policies = [self._heritage.policy, *rivals]
         count = self._episodes // len(policies)
         played = np.array([[self._episode(policy, number) for number in range(count)] for policy in policies])
         costs, self._outcome["playoff_steps"] = played[..., 0], int(played[..., 1].sum())
         best = 1 + int(costs[1:].mean(axis=1).argmin())
-        measurable = count > 1 and np.isfinite(costs[[0, best]]).all()
-        margin = np.std(costs[best] - costs[0], ddof=1) / np.sqrt(count) if measurable else 0.0
+        if not np.isfinite(costs[[0, best]]).all():
+            margin = 0.0
+        elif count > 1:
+            margin = stdtrit(count - 1, ndtr(1)) * np.std(costs[best] - costs[0], ddof=1) / np.sqrt(count)
+        else:
+            data = self._inner.seen_data()
+            margin = _LONE_MARGIN * max(abs(costs[0, 0]), abs(data.cost.mean()) * played[0, 0, 1] if data else 0.0)
         self._decide(f"on {count} episode(s) each", policies[best], costs[0].mean(), costs[best].mean(), margin)
 
     def _decide(self, how: str, new: Policy, earlier_cost: float, new_cost: float, margin: float = 0.0) -> None:
@@ -121,10 +132,10 @@ class Successor(Learner):
 
     def facts(self) -> dict[str, Any]:
         facts, outcome = dict(self._inner.facts()), self._outcome
-        if outcome["playoff_steps"]:  # what the inner learner says is of its own choice
-            facts |= {"predicted_cost": None} | ({"trial": None} if facts.get("by_trials") else {})
-        elif outcome["kept"] == "earlier" and outcome["compared"] != "in trials":
-            facts |= {"predicted_cost": outcome.get("earlier_cost")} | ({"rests_at": None} if "logs" in facts else {})
+        if outcome["playoff_steps"] or outcome["kept"] == "earlier":  # the inner learner speaks of its own choice
+            in_the_model = outcome["compared"] == "in the model"
+            facts["predicted_cost"] = outcome["earlier_cost"] if in_the_model else None
+            facts |= {"rests_at": None} if "logs" in facts else {"trial": None} if facts.get("by_trials") else {}
         return facts | {"start": {"steps": self._simulator.inherited if self._simulator else None, **outcome}}
 
     def state(self) -> State:

@@ -17,7 +17,10 @@ from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.loading import load_stored
 
 _SYSTEM = ("env_kwargs", "system_seed")
-_GOAL = ("target", "state_weights", "action_weights", "move_weights", "steady_action", *LIMITS)
+_GOAL = (
+    *("state", "action", "disturbance", "target", "action_low", "action_high", *LIMITS),
+    *("state_weights", "action_weights", "move_weights", "steady_action", "horizon", "moves"),
+)
 # What was learnt under other values of these has another shape or meaning.
 _SHAPE = ("hidden_size", "dtype", "scale_states", "state_order", "action_order", "regressor", "regressor_setting")
 _BULK = ("data", "starts", "experience", "pool", "latest", "adam", "chosen")
@@ -47,7 +50,8 @@ def heritage_of(agent: Agent, settings: AgentSettings) -> Heritage:
         learner.get("by_trials"),
         training.get("episode_steps"),
         same_system,
-        _same(_GOAL, config, settings) and "cost" not in objects,
+        "cost" not in objects,
+        _same(_GOAL, config, settings),
     )
 
 

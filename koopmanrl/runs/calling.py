@@ -12,10 +12,15 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import DivergedError, InputError, warn
+from koopmanrl.core.fields import checked
 from koopmanrl.core.files import PathLike, read_bytes, read_json
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.data.journal import first_paths
+from koopmanrl.data.offer import call_cost
 from koopmanrl.environments.inspecting import settings_that_make
+from koopmanrl.environments.making import full_id
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.learning.heritage import REPLAYED_PATHS, REPLAYED_STEPS
 from koopmanrl.learning.settings import LogTaskSettings, TensorSettings, UserCode
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs import folder as folders
@@ -62,7 +67,12 @@ def train(
 ) -> Result:
     _check_options(options)
     _check_code(agent, code, values)
-    settings, given = _resolved(agent, env, dict(values), code, options.run_dir)
+    values, given = _as_settings(env, dict(values), code, options.run_dir)
+    resumed = Path(options.run_dir) if options.run_dir and options.resume else None
+    resumed = resumed if resumed and (resumed / folders.CONFIG).exists() else None
+    settings = (
+        _of_the_same_call(agent, values, given.code, resumed) if resumed else resolve(agent, values, given.code.tables)
+    )
     with ExitStack() as stack:
         bars = stack.enter_context(RunProgress(agent.name.upper())) if options.progress else None
 
@@ -86,9 +96,8 @@ def train(
                     break
             return _result(training, training.summary(evaluating))
         _require_storable(agent, settings, given.code)
-        if options.resume and (Path(options.run_dir) / folders.CONFIG).exists():
-            _require_same_call(agent, settings, given.code, Path(options.run_dir))
-            return _result_of(resume_run(agent, Path(options.run_dir), watch, evaluating, given))
+        if resumed:
+            return _result_of(resume_run(agent, resumed, watch, evaluating, given))
         return _result_of(start_run(agent, settings, options.run_dir, watch, evaluating, given))
 
 
@@ -116,9 +125,9 @@ def _check_code(agent: Agent, code: UserCode, given: Mapping[str, Any]) -> None:
         warn(f"{reason} Training goes on, but the tensor cannot be saved, nor can a policy of the paper preset.")
 
 
-def _resolved(
-    agent: Agent, env: gymnasium.Env | str | None, values: dict[str, Any], code: UserCode, run_dir: PathLike | None
-) -> tuple[AgentSettings, Given]:
+def _as_settings(
+    env: gymnasium.Env | str | None, values: dict[str, Any], code: UserCode, run_dir: PathLike | None
+) -> tuple[dict[str, Any], Given]:
     objects = [name for name in ("cost", "state_dictionary") if getattr(code, name) is not None]
     if isinstance(env, str):
         env, values["env_id"] = None, env
@@ -127,7 +136,7 @@ def _resolved(
             raise InputError(f"{made[0]} says how to make an environment, but env is already made.")
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
-        making, whole = settings_that_make(env)
+        making, whole = settings_that_make(env, with_module=run_dir is not None)
         if values.get("max_episode_steps") is not None:
             raise InputError("env is already made: give max_episode_steps to gymnasium.make, or wrap it in TimeLimit.")
         values, objects = values | making, objects + ["env"] * (not whole)
@@ -143,7 +152,7 @@ def _resolved(
                 logs[index] = name = log.label if run_dir is None else str(Path(run_dir).absolute() / file)
                 tables[name] = log
         values["data"], code = logs, replace(code, tables=tables)
-    return resolve(agent, values, code.tables), Given(env, code)
+    return values, Given(env, code)
 
 
 def _require_storable(agent: Agent, settings: AgentSettings, code: UserCode) -> None:
@@ -153,16 +162,39 @@ def _require_storable(agent: Agent, settings: AgentSettings, code: UserCode) -> 
         raise InputError("this policy would hold your dictionary, which no file can. Leave out run_dir.")
 
 
-def _require_same_call(agent: Agent, settings: AgentSettings, code: UserCode, folder: Path) -> None:
+def _of_the_same_call(agent: Agent, values: Mapping[str, Any], code: UserCode, folder: Path) -> AgentSettings:
+    """The settings in a run's folder, if nothing in this call contradicts them."""
     if (algorithm := folders.stored_config(folder)["algorithm"]) != agent.name:
         raise InputError(f"{folder} holds a run of {algorithm}, not of {agent.name}.")
-    for name, stored in vars(stored_settings(agent, folder)).items():
-        if stored != (now := getattr(settings, name)):
+    settings = stored_settings(agent, folder)
+    given = checked(agent.settings, {name: value for name, value in values.items() if name != "config_file"})
+    for name, now in ({"from_python": ()} | given).items():
+        if not _agrees(name, now, stored := getattr(settings, name)):
             raise InputError(f"{folder} holds another run: its {name} is {stored!r}, and this call's is {now!r}.")
     for path, table in code.tables.items():
         assert isinstance(settings, LogTaskSettings)
         if read_bytes(path) != table.as_npz(settings.columns):
             raise InputError(f"{folder} holds another run: {table} is not the one that it began with.")
+    if code.cost and (folder / folders.POLICY).exists():
+        actions = len(load_stored(folder).low)
+        for begun in first_paths(folder / folders.STEPS, actions, REPLAYED_PATHS, REPLAYED_STEPS):
+            sound = np.isfinite(x := begun["x"][:-1]).all(axis=1)
+            if not np.allclose(call_cost(code.cost, x[sound], begun["u"][sound]), begun["cost"][sound]):
+                raise InputError(f"{folder} holds a run for another cost. To go on with this one, use start_from.")
+    return settings
+
+
+def _agrees(name: str, given: Any, stored: Any) -> bool:
+    """Whether a setting as it was given may have been resolved to the stored one."""
+    if name == "env_id":
+        return bool(full_id(given) == stored)
+    if name == "start_from" and given:
+        return str(Path(given).absolute()) == stored
+    if name == "data":
+        return {str(Path(path).absolute()) for path in given} <= set(stored)
+    if name == "sheet":
+        return set(given) <= set(stored)
+    return given == stored or (name, given) in (("seed", -1), ("system_seed", None), ("exp_name", None))
 
 
 def _result(training: Training, summary: dict[str, Any]) -> Result:

@@ -17,11 +17,11 @@ _OF_LOGS = (*LOG_FIELDS, "steady_action")
 _ITS_OWN = ("format_version", "algorithm", "preset", "exp_name", "start_from", "from_python")
 
 
-def with_inherited(agent: Agent, values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values`, over those of the run that they name. From another algorithm or preset, only the task is taken."""
-    if "num_rounds" not in fields_of(agent.settings) or values.get("preset", "default") != "default":
+def with_inherited(agent: Agent, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is given, over the settings of the run that it names. Another algorithm or preset gives only its task."""
+    if "num_rounds" not in fields_of(agent.settings) or given.get("preset", "default") != "default":
         raise InputError("start_from is for sakc, skvi and mpc under the default preset.")
-    folder = Path(values["start_from"]).absolute()
+    values, folder = dict(given), Path(given["start_from"]).absolute()
     config = folders.stored_config(folder)
     earlier = {name: value for name, value in config.items() if name not in _ITS_OWN}
     if (config["algorithm"], config.get("preset")) != (agent.name, "default"):
@@ -39,8 +39,9 @@ def with_inherited(agent: Agent, values: Mapping[str, Any]) -> dict[str, Any]:
         left_behind = ("env_kwargs", "max_episode_steps", *_OF_LOGS)
         earlier = {name: value for name, value in earlier.items() if name not in left_behind}
     elif had_logs:
-        values = {**values, "data": _all_logs(folder, had_logs, values.get("data", ()))}
-    return earlier | dict(values) | {"start_from": str(folder)}
+        values["data"] = _all_logs(folder, had_logs, values.get("data", ()))
+        values["sheet"] = tuple(dict.fromkeys([*earlier.get("sheet", ()), *values.get("sheet", ())]))
+    return earlier | values | {"start_from": str(folder)}
 
 
 def _of_the_task(agent: Agent, earlier: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -59,13 +60,17 @@ def _of_the_task(agent: Agent, earlier: dict[str, Any], folder: Path) -> dict[st
 def _all_logs(folder: Path, earlier: tuple[str, ...], given: tuple[str, ...]) -> tuple[str, ...]:
     """Each once. An earlier log that has been moved is known by its content."""
     sums = folders.stored_log_sums(folder)
-    by_content = {folders.digest(path): path for path in given}
+    by_content = {folders.digest(path): path for path in given if Path(path).is_file()}
     logs = []
     for path in earlier:
-        copy = folder / Path(path).name  # of a table, in a folder that has been moved
-        known = [by_content.get(sums.get(path, ""), ""), path, str(copy)]
-        if not (found := [place for place in known if Path(place).is_file()]):
+        own = folder / Path(path).name  # a table, in a folder that has been moved
+        moved = by_content.get(sums.get(path, "")) or (
+            str(own) if folders.digest(str(own)) == sums.get(path, "") else None
+        )
+        if not moved and not Path(path).is_file():
             raise InputError(f"{folder} learnt from {path}, which is gone. Put it back, or add its new place to data.")
-        logs.append(found[0])
+        if not moved and folders.digest(path) != sums.get(path, folders.digest(path)):
+            warn(f"{path} has changed since {folder} learnt from it. Only the rows that it has now are used.")
+        logs.append(moved or path)
     places = {Path(path).resolve() for path in logs}
     return (*logs, *(path for path in given if Path(path).resolve() not in places))

@@ -95,7 +95,7 @@ class TrialLearner(Learner):
         """The earlier run's policy keeps the record of its trial, if that was of the same task."""
         earlier, state = Contest(), heritage.learner
         same_task = heritage.same_cost and heritage.episode_steps == self._simulator.episode_steps
-        if same_task and "modeller" in state and not state.get("succession", {}).get("playoff_steps"):
+        if same_task and "modeller" in state and "succession" not in state:
             earlier.restore(state["contest"])
         if earlier.champion is None:
             return self._try_first(heritage.policy, INHERITED, rng)

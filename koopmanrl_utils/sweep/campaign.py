@@ -17,6 +17,7 @@ from koopmanrl.core.storage import FORMAT_VERSION, check_version
 from koopmanrl.environments.making import full_id
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.config import PRESET_FOLDER, read_config
+from koopmanrl.runs.folder import stored_config
 
 Group = dict[str, Any]
 
@@ -188,7 +189,8 @@ def _expand(group: Group, spared: set[str]) -> Iterator[Request]:
         fields = fields_of(agent.settings)
         fixed, grid, vary = ({k: v for k, v in group[table].items() if k in fields} for table in _TABLES)
         base = read_config(agent, group["config_file"]) if "config_file" in group else {}
-        env_id, seed = base.pop("env_id", AgentSettings.env_id), base.pop("seed", AgentSettings.seed)
+        usual = stored_config(fixed["start_from"])["env_id"] if fixed.get("start_from") else AgentSettings.env_id
+        env_id, seed = base.pop("env_id", usual), base.pop("seed", AgentSettings.seed)
         if base.get("system_seed") == seed:
             del base["system_seed"]  # in a run's own record it merely followed the seed
         environments, seeds = group.get("environments", [full_id(env_id)]), group.get("seeds") or read_seeds(seed)

@@ -26,6 +26,7 @@ def read_matlab_table(path: Path, settings: LogSettings) -> Table:
     variables = dict(_leaves(_content(path), ""))
     signals = {name: value for name, value in variables.items() if _is_signal(value)}
     named = signals | _single_columns(signals)
+    named |= {name: named[bare] for name in column_names(settings) if (bare := name.replace(" ", "")) in named}
     try:
         positions = find_columns(str(path), list(named), settings)
     except InputError as error:
@@ -59,14 +60,15 @@ def _leaves(node: Any, name: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(node, list):  # an array of structs
         for number, value in enumerate(node, 1):
             yield from _leaves(value, f"{name}({number})")
+    elif type(node) is np.ndarray and node.dtype == object and node.size and np.ndim(node.flat[0]):  # of cells
+        for number, value in enumerate(node.ravel("F"), 1):
+            yield from _leaves(value, f"{name}{{{number}}}")
     else:
         yield name, node
 
 
 def _is_signal(value: Any) -> bool:
-    if type(value) is not np.ndarray or value.dtype.names or not 1 <= value.ndim <= 3 or value.size < 2:
-        return False
-    return not (value.dtype.hasobject and np.ndim(value.flat[0]))
+    return type(value) is np.ndarray and not value.dtype.names and value.ndim <= 3 and value.size > 1
 
 
 def _upright(array: Array) -> Array:

@@ -1,8 +1,7 @@
 """Measured logs, read into stretches: runs of evenly spaced rows that cross no episode's end and no gap."""
 
 import os
-import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,27 +60,24 @@ def read_logs(
     given: "PathLike | Sequence[PathLike | MemoryLog]", settings: LogSettings, skip_copies: bool = False
 ) -> Log:
     """Files and tables as one log. Each holds whole episodes. `skip_copies` takes equal ones once."""
+    from koopmanrl.data.logs.formats import read_tables
+
     columns = len(column_names(settings))
     sources = [given] if isinstance(given, str | os.PathLike) else given
     files = [Path(each) if isinstance(each, str | os.PathLike) else each for each in sources]
     if not files:
         raise InputError("no log was given.")
     logs: list[Log] = []
-    seen, rows = set[Path](), 0
-    for path in files:
-        if isinstance(path, Path):
-            if path.resolve() in seen:
-                raise InputError(f"{path} is given twice. Pass each log once.")
-            seen.add(path.resolve())
-        table = _read_table(path, settings) if isinstance(path, Path) else path.table(settings)
+    rows = 0
+    for path, table in read_tables(files, settings):
         log = _stretches(path, table, settings)
         del table  # it may be as large as the log
         if skip_copies and any(np.array_equal(log.states, each.states) for each in logs):
             continue
         logs.append(log)
-        rows += len(logs[-1].states)
+        rows += len(log.states)
         check_size(f"{path} and the files before it", rows, columns)
-        _check_alike(files[0], logs[0], path, logs[-1])
+        _check_alike(files[0], logs[0], path, log)
     if len(logs) == 1:
         return logs[0]
     steps = [len(log.states) - len(log.lengths) for log in logs]
@@ -93,40 +89,6 @@ def read_logs(
         logs[0].action_names,
         None if settings.time is None else float(np.average([log.dt or 0.0 for log in logs], weights=steps)),
     )
-
-
-def _read_table(path: Path, settings: LogSettings) -> Table:
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'pipe or a device'}. Pass the log files.")
-    try:
-        return _reader_of(path)(path, settings)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
-
-
-def _reader_of(path: Path) -> Callable[[Path, LogSettings], Table]:
-    """By the file's content. Only MATLAB's oldest format needs its name too."""
-    from koopmanrl.data.logs import array_tables, matlab, text_table, workbook
-
-    with path.open("rb") as file:
-        magic = file.read(8)
-    if magic.startswith(b"PAR1"):
-        return array_tables.read_parquet_table
-    if magic.startswith(b"\xd0\xcf\x11\xe0") or (magic.startswith(b"PK") and _holds_sheets(path)):
-        return workbook.read_workbook_table
-    if magic.startswith(b"PK\x03\x04"):
-        return array_tables.read_npz_table
-    if magic in (b"MATLAB 5", b"MATLAB 7") or (path.suffix.lower() == ".mat" and b"\0" in magic):
-        return matlab.read_matlab_table
-    return text_table.read_text_table
-
-
-def _holds_sheets(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return any(name.startswith(("xl/", "content.xml")) for name in archive.namelist())
-    except zipfile.BadZipFile:
-        return path.suffix.lower() in (".xlsx", ".xlsm", ".ods")
 
 
 def _check_alike(first_path: object, first: Log, path: object, log: Log) -> None:

@@ -20,7 +20,9 @@ class LogSettings:
     time: str | None = setting(
         None, "its column of time stamps, to find gaps and restarts (auto: evenly spaced rows)", what=COLUMN
     )
-    sheet: str | None = setting(None, "of a workbook, by name or from 1 (auto: the one with these columns)", what=SHEET)
+    sheet: tuple[str, ...] = setting(
+        (), "of a workbook, by name or from 1; needed if several have these columns. Each is a log", what=SHEET
+    )
     skip_rows: int = setting(0, "data rows to drop at the start of each episode", least=0, most=10**9)
     gaps: str = setting("refuse", "at an empty cell, refuse the log or split the episode", choices=("refuse", "split"))
     bad_rows: str = setting("drop", "leave out wild and doubled rows, or keep them", choices=("drop", "keep"))

@@ -73,7 +73,7 @@ def find_columns(place: str, header: Sequence[str], settings: LogSettings) -> li
         found = matches(name, header)
         if not found:
             known = [_plain(cell) for cell in header if _plain(cell)]
-            hint = " Separate names with spaces, not commas." if "," in name else ""
+            hint = " Separate names with spaces, not commas." if "," in name and "(" not in name else ""
             raise InputError(f"{place}: {unknown('column', name, known)}{hint}")
         if len(found) > 1:
             both = " and ".join(f"{index + 1} ({header[index].strip()!r})" for index in found[:2])

@@ -46,7 +46,7 @@ def records(path: object, lines: Iterable[str], delimiter: str, before: int = 0)
 def is_comment(cells: list[str]) -> bool:
     """Blank, or a remark. A spreadsheet's errors, such as #DIV/0!, are neither."""
     first = cells[0].lstrip() if cells else ""
-    if first.startswith("#"):
+    if first.startswith(("#", "%")):
         return not (first == "#N/A" or (first.isupper() and first.endswith(("!", "?"))))
     return not any(cell.strip(" \t\u00a0\x00\x1a\ufeff") for cell in cells)
 
@@ -63,7 +63,7 @@ def _find_header(
     for index, line in enumerate(lines[:_TITLE_LINES]):
         numeric = False
         for delimiter in delimiters:
-            text = line.strip().removeprefix("#").lstrip() if delimiter == " " else line
+            text = line.strip().lstrip("#%").lstrip() if delimiter == " " else line
             cells = next(records(path, [text], delimiter, index))[1]
             if len(cells) < 2:
                 continue
@@ -92,37 +92,29 @@ def _find_header(
 def _without_header(
     path: object, lines: list[str], names: list[str], delimiters: Sequence[str]
 ) -> tuple[int, str, list[str]] | None:
-    """The same, if the columns are asked for by number and the first row of numbers has no names above it."""
+    """The same, if the columns are asked for by number and no header has those numbers as its names."""
     if not all(name.isdecimal() for name in names):
         return None
-    above: list[str] = []
     for index, line in enumerate(lines[:_TITLE_LINES]):
         # Where a comma could be either, it is the decimal mark.
         readings = {mark: next(records(path, [line], mark, index))[1] for mark in sorted(delimiters, key=", ".find)}
         shares = {mark: _numeric_share(cells) for mark, cells in readings.items() if len(cells) > 1}
-        if is_comment([line]):
-            continue
-        if max(shares.values(), default=0) <= 0.5:
-            above = [line]
+        if all(map(is_comment, readings.values())) or max(shares.values(), default=0) <= 0.5:
             continue
         delimiter = max(shares, key=shares.__getitem__)
-        cells = readings[delimiter]
-        if any(_filled(row) >= _filled(cells) for _, row in records(path, above, delimiter, index)):
+        cells, above = readings[delimiter], [row for _, row in records(path, lines[:index][-_UNIT_ROWS:], delimiter)]
+        if any(_holds_numbers_as_names(row, names) for row in above):
             return None
-        if _holds_numbers_as_names(cells, names):
-            if [cell.strip() for cell in cells] != numbered(len(cells)) and max(map(int, names)) <= len(cells):
-                warn(f"{path}, line {index + 1} is read as the columns' names. If it is data, put a header above it.")
-            return None
-        return index, delimiter, numbered(len(cells))
+        if not _holds_numbers_as_names(cells, names):
+            return index, delimiter, numbered(len(cells))
+        if [cell.strip() for cell in cells] != numbered(len(cells)) and max(map(int, names)) <= len(cells):
+            warn(f"{path}, line {index + 1} is read as the columns' names. If it is data, put a header above it.")
+        return None
     return None
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
 def _numeric_share(cells: list[str]) -> float:
-    return sum(map(_is_numeric, cells)) / max(2, _filled(cells))
+    return sum(map(_is_numeric, cells)) / max(2, sum(bool(cell.strip()) for cell in cells))
 
 
 def _holds_numbers_as_names(cells: list[str], names: list[str]) -> bool:
@@ -147,7 +139,7 @@ def find_layout(
     nameless = _without_header(*asked)
     preamble, delimiter, header = nameless or _find_header(*asked)
     positions = find_columns(
-        f"{path}, which has no header" if nameless else f"{path}, line {preamble}", header, settings
+        f"{path}, whose columns go by number" if nameless else f"{path}, line {preamble}", header, settings
     )
     numeric = positions[:-1] if settings.episode is not None else positions
     rows = [row for row in records(path, lines[preamble:], delimiter, preamble) if not is_comment(row[1])]
@@ -157,6 +149,11 @@ def find_layout(
             break
         preamble = line
         captions.append(cells)
+    if delimiter == " " and rows and (widest := max(len(cells) for _, cells in rows)) < len(header):
+        warn(
+            f"{path}: the header has {len(header)} words, and no row has more than {widest} cells. If a name has a "
+            "space in it, the columns after it are misread: put it in quotes, or name the columns by number."
+        )
     if settings.decimal is not None:
         decimal = "," if settings.decimal == "comma" else "."
     else:

@@ -5,27 +5,40 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.data.logs.table import Table, matches
+from koopmanrl.data.logs.table import Table, matches, numbered
 from koopmanrl.data.logs.text_layout import Layout, find_layout
 from koopmanrl.data.logs.text_table import read_rows
 
 _HEAD = 2000  # rows that the layout is judged from
 
 
-def read_workbook_table(path: Path, settings: LogSettings) -> Table:
+def read_workbook_tables(path: Path, settings: LogSettings) -> Iterator[Table]:
+    """Those of the named sheets that it has, or else the one with the columns."""
     with _opened(path) as book:
-        sheets = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        name = (
-            _named(path, sheets, settings.sheet) if settings.sheet else _with_the_columns(path, book, sheets, settings)
-        )
-        layout, text = _layout(path, book, name, settings), _as_text(book, name, settings)
-    return read_rows(f"{path}, sheet {name!r}", lambda: io.StringIO(text), layout, settings)
+        sheets = _sheets(book)
+        named = dict.fromkeys(name for wanted in settings.sheet if (name := _named(sheets, wanted)))
+        for name in named or [_with_the_columns(path, book, sheets, settings)]:
+            layout, text = _layout(path, book, name, settings), _as_text(book, name, settings)
+            yield read_rows(f"{path}, sheet {name!r}", partial(io.StringIO, text), layout, settings)
+
+
+def require_sheets(workbooks: list[Path], settings: LogSettings) -> None:
+    """Each sheet that is named must be in one of them."""
+    books = []
+    for path in workbooks:
+        with _opened(path) as book:
+            books.append(_sheets(book))
+    for wanted in settings.sheet:
+        if not any(_named(sheets, wanted) for sheets in books):
+            message = unknown("sheet", wanted, [name for sheets in books for name in sheets])
+            raise InputError(message if books else f"{message} None of the logs is a workbook.")
 
 
 @contextmanager
@@ -39,14 +52,14 @@ def _opened(path: Path) -> Iterator[CalamineWorkbook]:
         ) from None
 
 
-def _named(path: Path, sheets: list[str], wanted: str) -> str:
-    if wanted in sheets:
-        return wanted
+def _sheets(book: CalamineWorkbook) -> list[str]:
+    return [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+
+
+def _named(sheets: list[str], wanted: str) -> str | None:
     if len(found := matches(wanted, sheets)) == 1:
         return sheets[found[0]]
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(sheets):
-        return sheets[int(wanted) - 1]
-    raise InputError(f"{path}: {unknown('sheet', wanted, sheets)}")
+    return dict(zip(numbered(len(sheets)), sheets, strict=True)).get(wanted)
 
 
 def _with_the_columns(path: Path, book: CalamineWorkbook, sheets: list[str], settings: LogSettings) -> str:
