@@ -43,7 +43,8 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
         # As if every step were as cheap as the cheapest one seen.
         steps = evaluation["cut_at"] or limit or 0
         least = None if data is None or data.terminated.any() else steps * float(data.cost.min())
-        yield from _of_the_cost(evaluation, summary.get("predicted_cost"), summary.get("trial"), least)
+        trial = None if summary.get("start", {}).get("playoff_steps") else summary.get("trial")  # that did not choose
+        yield from _of_the_cost(evaluation, summary.get("predicted_cost"), trial, least)
 
 
 def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bool) -> Iterator[str]:
