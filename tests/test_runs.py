@@ -112,7 +112,7 @@ runpy.run_module("koopmanrl.sakc", run_name="__main__")
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_process_resumes_to_the_same_bits(number, spawn, cli):
     # The double well has noise of its own, and its first episode lasts 2,000 steps.
-    command = words("sakc paper", env_id="DoubleWell-v0", total_timesteps=2100, checkpoint_seconds=0, eval_episodes=0)
+    command = words("sakc paper", env_id="DoubleWell-v0", total_timesteps=2100, checkpoint_seconds=0)
     process = spawn("-c", SIGNALLED, *command[1:], "--run_dir", "killed", OMP_NUM_THREADS="4", SIGNAL=str(int(number)))
     out, err = process.communicate()
     assert Path("killed/checkpoint.safetensors").exists(), err
