@@ -154,8 +154,7 @@ def draw_tsne(rows: Rows, own: Rows, stem: Path) -> None:
                 axes.scatter(*point, s=40, marker="*", c="black", linewidths=0, label=label)
                 axes.annotate(str(number), point, (4, 3), textcoords="offset points")
             if heap := _largest_heap(_points(rows)):
-                backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
-                axes.annotate(f"×{heap[1]}", heap[0], (-5, 5), textcoords="offset points", ha="right", bbox=backing)
+                axes.annotate(f"×{heap[1]}", heap[0], (4, 0), textcoords="offset points", va="center", zorder=0)
             axes.set(title=title, xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
             axes.margins(0.1)
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.06), ncols=2, markerscale=1.5)
