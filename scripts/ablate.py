@@ -135,6 +135,8 @@ def main(argv: list[str]) -> None:
         for run, cost in pool.imap_unordered(cost_of, [run for run in runs if run not in costs]):
             costs[run] = cost
             print(json.dumps([run, cost]), file=file, flush=True)
+        pool.close()  # the workers would take being terminated for a user's stop
+        pool.join()
     rows = []
     for off, agent, system in cases:
         changed, unchanged = (
