@@ -119,19 +119,24 @@ class _GaussianLift(ScaledLift):
 
 @lazy_kernel
 def _forward(z: Array, centres: Array, factors: Array, series: tuple[float, ...], flat: float, out: Array) -> None:
+    """Short passes over a row are faster than a long one, in which each operation waits for the one before."""
     s0, s1, s2, s3, s4, s5, s6 = series
+    row = np.empty(z.shape[1], out.dtype)
     for k in range(len(centres)):
-        for b in range(z.shape[1]):
-            out[k, b] = 0
-        for i in range(len(z)):
+        centre = centres[k, 0]
+        for b in range(len(row)):
+            row[b] = (z[0, b] - centre) * (z[0, b] - centre)
+        for i in range(1, len(z)):
             centre = centres[k, i]
-            for b in range(z.shape[1]):
-                out[k, b] += (z[i, b] - centre) * (z[i, b] - centre)
+            for b in range(len(row)):
+                row[b] += (z[i, b] - centre) * (z[i, b] - centre)
         factor = factors[k]
-        for b in range(z.shape[1]):
-            d = out[k, b] * factor
+        for b in range(len(row)):
+            d = row[b] * factor
             d = flat if d > flat else d
-            value = s0 + d * (s1 + d * (s2 + d * (s3 + d * (s4 + d * (s5 + d * s6)))))
+            row[b] = s0 + d * (s1 + d * (s2 + d * (s3 + d * (s4 + d * (s5 + d * s6)))))
+        for b in range(len(row)):
+            value = row[b]
             for _ in range(_SQUARINGS):
                 value *= value
             out[k, b] = value
