@@ -1,6 +1,6 @@
 """Whether a log shows what its actions do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,15 +17,26 @@ _CHECKED_ROWS = 20_000
 _OWN_SHARE, _OWN_SHARE_WITH_DELAYS = 2e-2, 1e-3
 
 
-def check_excitation(log: Log, history: int, names: Sequence[str] | None = None) -> None:
-    """Warn of each action whose effect the log cannot tell apart from that of the state or of the other actions."""
+def check_excitation(log: Log, history: int) -> None:
+    for index, cause in enumerate(unexcited(log, history)):
+        if cause:
+            warn(
+                f"the actions do not excite the system: {log.action_names[index]!r} {cause}, so the log does not show "
+                "what other actions would do. Record again with a random signal added to it."
+            )
+        elif 1 < len(log.lengths) <= _FEW_STRETCHES:
+            _check_stretches(log, index)
+
+
+def unexcited(log: Log, history: int = 1) -> Iterator[str | None]:
+    """For each action, why the log cannot tell its effect apart from that of the state or of the other actions."""
     history = min(max(history, _HISTORY), int(log.lengths.max()) - 1)
     rows, n = usable_rows(log, history), len(log.state_names)
     rows = rows[:: 1 + len(rows) // _CHECKED_ROWS]
     z, u = standardise(delay_rows(log, rows, history)), log.actions[rows]
     x, constant = z[:, :n], np.ptp(log.actions, axis=0) == 0
     curved = [x**3, *(x[:, i:] * x[:, i, None] for i in range(n if n <= 12 else 0))]
-    for index, name in enumerate(names or log.action_names):
+    for index in range(u.shape[1]):
         own, others = u[:, index], standardise(np.delete(u, index, axis=1))
         free = _free(own)
         cause = "never changes" if constant[index] else None
@@ -38,13 +49,7 @@ def check_excitation(log: Log, history: int, names: Sequence[str] | None = None)
                 cause = words
         if cause is None and _under_feedback(log, index):
             cause = "follows from the past states, as in closed loop without a test signal"
-        if cause:
-            warn(
-                f"the actions do not excite the system: {name!r} {cause}, so the log does not show what other "
-                "actions would do. Record again with a random signal added to it."
-            )
-        elif 1 < len(log.lengths) <= _FEW_STRETCHES:
-            _check_stretches(log, index)
+        yield cause
 
 
 def _check_stretches(log: Log, index: int) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from koopmanrl.core.errors import InputError
 from koopmanrl.export.source import Source, cleared, each
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, Learnt, Monomials
-from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_recurrence
 from koopmanrl.koopman_tensor.dictionaries.base import Joined
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
 
 
 class Lifted(NamedTuple):
@@ -51,8 +51,8 @@ def lifted(source: Source, dictionary: Dictionary, n: int, backward: bool = Fals
 
 def _of_scaled(source: Source, dictionary: Dictionary, n: int, z: str, d_z: str) -> tuple[list[str], list[str]]:
     """The statements of the two passes."""
-    if type(dictionary) is Monomials:
-        parent, variable = monomial_recurrence(n, dictionary.order)
+    if type(dictionary) is Monomials or type(dictionary) is SparseMonomials:
+        parent, variable = dictionary.recurrence(n)
         given = f"{len(parent)}, {source.constant('parent', parent)}, {source.constant('variable', variable)}, {z}, out"
         return [f"monomials({given});"], [f"monomials_back({given}, d_out, {d_z});"]
     if type(dictionary) is Fourier:

@@ -6,7 +6,7 @@ from koopmanrl.export.dictionaries import lifted
 from koopmanrl.export.source import Source, cleared, each, number, piece
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.predictive import loop
-from koopmanrl.policies.predictive.policy import ABSURD, PredictivePolicy
+from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.policies.predictive.program import DAMPING
 
 _PASSES = 20  # of the solver, for each unknown

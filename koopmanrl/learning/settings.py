@@ -131,7 +131,7 @@ class LogControlSettings(LogTaskSettings, RoundSettings):
     episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
 
 
-LIMITS = ("state_low", "state_high", "action_rate")
+LIMITS = ("state_low", "state_high", "action_rate", "safe_action")
 LOG_FIELDS = (
     *fields_of(LogTaskSettings),
     "disturbance",

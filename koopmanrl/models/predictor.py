@@ -9,9 +9,11 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.storage import State
 from koopmanrl.models.model import Model
-from koopmanrl.models.resting import steady_state
 
 _FLOAT = np.dtype(np.float64)
+_STIFFNESS = 1e4  # of staying steady, against nearness to a target
+_PULL = 1e-5  # towards the last row, which settles what the target leaves open
+_ROUNDS, _LONGEST_ROUND, _CONVERGED = 30, 1.0, 1e-9
 
 
 class Predictor:
@@ -36,9 +38,12 @@ class Predictor:
         )
         self._phi = model.tensor.state_dictionary.batch_last(of_z, _FLOAT)
         self._psi = model.tensor.action_dictionary.batch_last(of_inputs, _FLOAT)
-        self.weights = model.readout[:, :, :n].transpose(2, 0, 1).copy()  # (n, |φ|, |ψ|)
-        self.weights[:, 0, 0] -= units.centre[:n]
-        self.weights /= units.scale[:n, None, None]
+        weights = model.readout[:, :, :n].transpose(2, 0, 1).copy()
+        weights[:, 0, 0] -= units.centre[:n]
+        self._take(weights / units.scale[:n, None, None])
+
+    def _take(self, weights: Array) -> None:
+        self.weights = weights  # (n, |φ|, |ψ|)
         self._linear: tuple[Array, Array] | None = None
         if self._phi.size + self._psi.size == 2 + len(self.lags) and not self.weights[:, 1:, 1:].any():
             self._linear = self.tangents(np.zeros((len(self.lags), 1)))
@@ -64,10 +69,10 @@ class Predictor:
             self._psi.backward(u, psi, d_psi[i], slopes[i, -inputs:])
         return values - (slopes * points).sum(axis=1), slopes
 
-    def linearised(self, row: Array) -> Predictor:
-        """About having stayed at this row."""
+    def with_weights(self, weights: Array) -> Predictor:
+        """Another plant on the same dictionaries. It is for simulation: `model` stays this one's."""
         other = copy(self)
-        vars(other).update(_linear=self.tangents(row[self.columns, None]))
+        Predictor._take(other, weights)
         return other
 
     def step(self, points: Array) -> Array:
@@ -79,17 +84,35 @@ class Predictor:
         """(n, reads), having stayed at this row."""
         return self.tangents(row[self.columns, None])[1][..., 0]
 
+    def taps_at(self, row: Array) -> Array:
+        """(lags, n, columns): the same slopes, by how many rows lie between a cause and the state that it moves."""
+        taps = np.zeros((self.lags.max() + 2, self.n, self.width))
+        taps[self.lags + 1, :, self.columns] = self.slopes_at(row).T
+        return taps
+
     def steady_slopes(self, row: Array) -> Array:
         """(n, columns): of the change that one step makes to a steady row."""
         return np.asarray(self.slopes_at(row) @ self._spread - np.eye(self.n, self.width))
 
     def nearest_rest(self, target: Array, weights: Array, limits: Array, bias: Array | float = 0.0) -> Array:
         """The steady row within the `limits` (2, columns) whose states are nearest to the target."""
+        from scipy.optimize import lsq_linear
 
-        def change(rows: Array) -> Array:
-            return np.asarray(self.step(rows.T[self.columns]).T + bias - rows[:, : self.n])
-
-        return steady_state(change, lambda rows: (rows[:, : self.n] - target) ** 2 @ weights, *limits)
+        (low, high), row = limits, np.zeros(self.width).clip(*limits)
+        free, nearness = low < high, np.sqrt(weights / weights.max())[:, None] * np.eye(self.n, self.width)
+        for _ in range(_ROUNDS):  # of Gauss–Newton
+            change, slopes = self.step(row[self.columns, None])[:, 0] + bias - row[: self.n], self.steady_slopes(row)
+            stiffness = _STIFFNESS / (np.linalg.norm(slopes, axis=1) + _CONVERGED)
+            matrix = np.vstack([stiffness[:, None] * slopes, nearness, _PULL * np.eye(self.width)])
+            wanted = np.r_[-stiffness * change, nearness[:, : self.n] @ (target - row[: self.n]), np.zeros(self.width)]
+            bounds = (low - row)[free], (high - row)[free]
+            move = lsq_linear(matrix[:, free], wanted, bounds, method="bvls").x
+            # Slopes change only within the box, so only there must a step be short.
+            within = np.abs((row[free] + move).clip(*self.box[:, free]) - row[free].clip(*self.box[:, free])).max()
+            row[free] += move if self.linear else move / max(1.0, within / _LONGEST_ROUND)
+            if np.abs(move).max() < _CONVERGED * (1 + np.abs(row).max()):
+                break
+        return row.clip(low, high)
 
     def to_state(self) -> State:
         return {"model": self.model.to_state(), "dead_time": self.dead_time, "units": vars(self.units), "box": self.box}

@@ -1,4 +1,4 @@
-"""A predictive controller from measured logs: one model, one tuning, and a look at what it will do."""
+"""A predictive controller from measured logs: plausible plants, a design that suits them all, and its sign-off."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,29 +8,41 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.storage import State
-from koopmanrl.data.excitation import check_excitation
+from koopmanrl.data.excitation import unexcited
 from koopmanrl.data.logs.reading import Log, read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.learning.identification import log_model_settings
 from koopmanrl.learning.learner import Learner, Report
 from koopmanrl.learning.log_goal import action_bounds, per_column, state_weights
 from koopmanrl.learning.settings import UserCode
+from koopmanrl.models.armax.ensemble import Ensemble, identify, most_informative
+from koopmanrl.models.dead_time import with_dead_time
 from koopmanrl.models.fitting import fit_model
+from koopmanrl.models.held_out import in_standard_order
 from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.models.reporting import log_facts, warn_if_poor
-from koopmanrl.models.settings import Hints
-from koopmanrl.mpc.estimation import sensor_noise
-from koopmanrl.mpc.limits import scaled_limits
+from koopmanrl.models.reporting import log_facts
+from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.mpc.estimation import most_repeats, sensor_noise, steps_to_answer
+from koopmanrl.mpc.limits import safe_action, scaled_limits
+from koopmanrl.mpc.refusal import refuse
 from koopmanrl.mpc.response import describe, predicted_response, warn_of_response
+from koopmanrl.mpc.selection import Candidate, select
 from koopmanrl.mpc.settings import MpcSettings
-from koopmanrl.mpc.tuning import Tuning, Wishes, default_weights
+from koopmanrl.mpc.sign_off import SignOff
+from koopmanrl.mpc.spec import MpcSpec, default_weights, response_time
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
+_EVIDENT = 30.0  # the deviance that an action must explain. The best of some hundred dead times gets half by chance.
 _TOO_NOISY = 1.5  # times the jitter that is allowed
 _COVERED = 0.05  # of the logged range: so far beyond it still counts as covered
+_SAMPLED_ROWS, _NOISELESS = 2000, 1e-5
+_RESTRICTIONS = (
+    *("horizon", "state_weights", "action_weights", "move_weights", "action_rate"),
+    *("history", "dead_time", "state_order", "action_order"),
+)
 
 
 class LogMpc(Learner):
@@ -47,46 +59,90 @@ class LogMpc(Learner):
 
     def advance(self) -> Report:
         settings = self._settings
-        log = read_logs(self._logs, settings.columns, skip_copies=bool(settings.start_from))
+        whole = read_logs(self._logs, settings.columns, skip_copies=bool(settings.start_from))
+        log = most_informative(in_standard_order(whole))
         n, m = len(log.state_names), _count_actions(settings, log)
         names = [*log.state_names, *log.action_names]
         rows = np.hstack([log.states, log.actions])
         units, bounds = Standardiser.of_spread(rows), action_bounds(settings, names[n : n + m])
-        wishes = self._wishes(log, m, units, bounds)
+        spec, safe = self._spec(log, m, units, bounds), safe_action(settings, names[n : n + m], bounds)
 
-        model_settings = replace(log_model_settings(settings, self._dictionary), linear=settings.linear)
-        if model_settings.dead_time and len(model_settings.dead_time) in (1, m):
-            dead_time = np.pad(np.full(m, model_settings.dead_time), (0, len(names) - n - m))
-            model_settings = replace(model_settings, dead_time=tuple(dead_time.tolist()))
-        model = self._model = fit_model(log, model_settings, hints=Hints(self._dictionary))
-        prompt = replace(model.prompt or model, noise=None)
-        check_excitation(log, prompt.history, log.action_names[:m])
-        warn_if_poor(model)
-        box = units(np.array([rows.min(axis=0), rows.max(axis=0)]))
-        predictor = Predictor(prompt, np.array(model.dead_time or [0] * (len(names) - n)), units, box)
-
-        wishes = replace(wishes, noise=sensor_noise(log, model) / units.scale[:n])
+        ensemble = self._identified(log, units, bounds)
+        likeliest, noise = ensemble.plants[0], sensor_noise(log, ensemble.innovations * units.scale[:n])
+        spec = replace(spec, noise=noise / units.scale[:n])
         if settings.state_weights is None:
-            limited = np.isfinite(wishes.limits[0, :n]) | np.isfinite(wishes.limits[1, :n])
-            wishes = replace(wishes, state_weights=default_weights(predictor, limited, m))
-        rest = wishes.nearest_rest(predictor, wishes.rest[:n])
-        tuning = Tuning(predictor, replace(wishes, rest=np.r_[wishes.rest[:n], rest[n:]]))
-        policy = self._policy = PredictivePolicy(n, bounds[0], bounds[1], None, predictor, tuning.best(), names)
+            spec = replace(spec, state_weights=default_weights(likeliest, np.isfinite(spec.limits[:, :n]).any(0), m))
+        rest = spec.nearest_rest(likeliest, spec.rest[:n])
+        spec = replace(spec, rest=np.r_[spec.rest[:n], rest[n:]])
+        chosen = self._accepted(select(ensemble.models, ensemble.plants, spec), ensemble, log, bounds)
 
-        response, jitter = predicted_response(policy), tuning.jitter(policy.design)
-        self._review(policy, rest, jitter)
+        repeats = list(map(most_repeats, log.states.T, noise))
+        design = replace(
+            chosen.design,
+            patience=np.array([repeats, steps_to_answer(chosen.model, chosen.design)]),
+            safe_action=None if safe is None else (safe - units.centre[n : n + m]) / units.scale[n : n + m],
+        )
+        plants = np.array([plant.taps_at(rest) for plant in ensemble.plants])
+        policy = self._policy = PredictivePolicy(n, bounds[0], bounds[1], None, chosen.model, design, names, plants)
+        model = self._model = _stored_model(chosen.model, log)
+
+        response, sign_off = predicted_response(policy), SignOff.of(policy)
+        self._review(policy, whole, rest, chosen.jitter)
         warn_of_response(policy, response)
-        self._facts = log_facts(model, len(log.states)) | describe(policy, response)
-        self._facts["mpc"]["jitter"], self._facts["predicted_cost"] = jitter, tuning.error(policy.design)
+        sign_off.warn_if_thin()
+        cost = float(chosen.errors.mean())
+        self._facts = log_facts(model, len(whole.states)) | describe(policy, response) | sign_off.facts(names)
+        self._facts["model"] |= {"noisy": bool(spec.noise.max() > _NOISELESS), "held_out": model.forecasts is not None}
+        self._facts["mpc"]["jitter"], self._facts["predicted_cost"] = chosen.jitter, cost
         self.tensor, self.done = model.tensor, 1
-        return Report(0, losses={"model_error": model.error or 0.0, "predicted_cost": self._facts["predicted_cost"]})
+        return Report(0, losses={"model_error": model.error or 0.0, "predicted_cost": cost})
 
-    def _wishes(self, log: Log, m: int, units: Standardiser, bounds: Array) -> Wishes:
+    def _identified(self, log: Log, units: Standardiser, bounds: Array) -> Ensemble:
+        """The plausible plants, and the models that the controller may plan with."""
+        settings, m, inputs = self._settings, bounds.shape[1], len(log.action_names)
+        given = replace(log_model_settings(settings, self._dictionary), linear=settings.linear)
+        if given.dead_time:
+            if len(given.dead_time) not in (1, m, inputs):
+                columns = ", ".join(log.action_names)
+                raise InputError(f"dead_time has {len(given.dead_time)} numbers, but the columns are {columns}.")
+            of_actions = given.dead_time * (m if len(given.dead_time) == 1 else 1)
+            given = replace(given, dead_time=of_actions + (0,) * (inputs - len(of_actions)))
+        for action, cause in zip(range(m), unexcited(log), strict=False):
+            if cause:
+                refuse(log, action, bounds, f"{log.action_names[action]!r} {cause}, and does not excite the system")
+        ensemble = identify(log, units, settings.history, given.dead_time)
+        if (evidence := ensemble.evidence[:m]).min() < _EVIDENT:
+            action, states = int(evidence.argmin()), " or ".join(map(repr, log.state_names))
+            reason = f"no effect of {log.action_names[action]!r} on {states} stands out from the noise"
+            refuse(log, action, bounds, f"{reason} (are these the right columns?)")
+        automatic = ModelSettings(history=given.history, dead_time=given.dead_time, linear=given.linear)
+        if given == automatic and self._dictionary is None:
+            return replace(ensemble, models=ensemble.models[: 1 if settings.linear else None])
+        model = fit_model(log, given, hints=Hints(self._dictionary))  # the user has named its form, or its regressor
+        dead_time, box = np.array(model.dead_time or [0] * inputs), ensemble.plants[0].box
+        return replace(ensemble, models=[Predictor(replace(model.prompt or model, noise=None), dead_time, units, box)])
+
+    def _accepted(self, chosen: Candidate | None, ensemble: Ensemble, log: Log, bounds: Array) -> Candidate:
+        if chosen and chosen.sound:
+            return chosen
+        if chosen is None:
+            reason = "no design is stable even with the likeliest plant"
+        elif chosen.diverges:
+            reason = "the best design runs away in its own simulation"
+        else:
+            reason = f"the best design is unstable with {chosen.unstable:.0%} of the plants that it leaves plausible"
+        if given := [f"--{name}" for name in _RESTRICTIONS if getattr(self._settings, name)]:
+            reason += f". First try without {' and '.join(given)}, which may be the cause"
+        plant, m = ensemble.plants[0], bounds.shape[1]
+        settling = int(plant.dead_time[:m].max()) + response_time(plant, np.zeros(plant.width), m)
+        refuse(log, int(ensemble.evidence[:m].argmin()), bounds, reason, settling)
+
+    def _spec(self, log: Log, m: int, units: Standardiser, bounds: Array) -> MpcSpec:
         """All that the settings say, checked before the fit."""
         settings, states, actions, n = self._settings, log.state_names, log.action_names[:m], len(log.state_names)
         of_states, of_actions = units.scale[:n] ** 2, units.scale[n : n + m] ** 2
         target = (per_column(settings, "target", states) - units.centre[:n]) / units.scale[:n]
-        return Wishes(
+        return MpcSpec(
             np.pad(target, (0, len(log.action_names))),
             *scaled_limits(settings, states, actions, bounds, units),
             noise=np.zeros(n),
@@ -98,8 +154,10 @@ class LogMpc(Learner):
             jitter=settings.jitter,
         )
 
-    def _review(self, policy: PredictivePolicy, rest: Array, jitter: float) -> None:
-        n, m, box = policy.state_size, len(policy.low), policy.predictor.box
+    def _review(self, policy: PredictivePolicy, log: Log, rest: Array, jitter: float) -> None:
+        n, m = policy.state_size, len(policy.low)
+        extremes = [np.r_[extreme(log.states, axis=0), extreme(log.actions, axis=0)] for extreme in (np.min, np.max)]
+        box = policy.predictor.units(np.array(extremes))
         margin = _COVERED * np.ptp(box, axis=0)
         if message := policy.out_of_reach(policy.design.rest[:n], rest[n + m :]):
             warn(message)
@@ -130,6 +188,11 @@ class LogMpc(Learner):
     def restore(self, state: State) -> None:
         self._policy, self._model = policy_from_state(state["policy"]), Model.from_state(state["model"])
         self._facts, self.tensor, self.done = state["facts"], self._model.tensor, 1
+
+
+def _stored_model(predictor: Predictor, log: Log) -> Model:
+    dead_time = tuple(predictor.dead_time.tolist())
+    return with_dead_time(predictor.model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else predictor.model
 
 
 def _count_actions(settings: MpcSettings, log: Log) -> int:

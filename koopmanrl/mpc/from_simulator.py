@@ -21,13 +21,14 @@ from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.region import trusted_box
-from koopmanrl.mpc.limits import scaled_limits
+from koopmanrl.mpc.estimation import steps_to_answer
+from koopmanrl.mpc.limits import safe_action, scaled_limits
 from koopmanrl.mpc.settings import MpcSettings
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.predictive.design import Design, spread_knots
 from koopmanrl.policies.predictive.loop import Loop
-from koopmanrl.policies.predictive.policy import ABSURD, PredictivePolicy
+from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.tasks.cost import joint_units
 from koopmanrl.tasks.environment_cost import warn_if_poor
 
@@ -35,6 +36,7 @@ _DISCOUNT = 0.9999  # of the regulator that prices the last state
 _HORIZONS = (12, 36, 108, 324)  # tried in turn, for as long as that gains...
 _GAIN = 0.003  # ...this share of the cost
 _STARTS, _STEPS = 6, 500  # of the episodes that are imagined for that
+_DIVERGED = 100.0  # units, at which an imagined state is held
 _BIAS, _NOISY_BIAS = 0.05, 0.002  # the share of a surprise that is taken for a lasting load
 
 
@@ -61,6 +63,7 @@ class SimulatorMpc(Learner):
         self._names = [*(f"x{i}" for i in range(n)), *(f"u{i}" for i in range(m))]
         self._moves = per_column(settings, "move_weights", self._names[n:], 0.0)
         self._limits(Standardiser(np.zeros(n + m), np.ones(n + m)))  # so that a mistake costs no steps
+        self._safe_action = safe_action(settings, self._names[n:], np.array([simulator.low, simulator.high]))
         self.total, self._accurate = settings.num_rounds, False
         self._model: Model | None = None
         self._facts: dict[str, Any] = {}
@@ -128,7 +131,9 @@ class SimulatorMpc(Learner):
             horizon=horizon,
             knots=spread_knots(self._settings.moves, horizon - 1),
             correction=np.array([np.eye(n), bias * np.eye(n)]),
+            safe_action=None if self._safe_action is None else world.actions(self._safe_action),
         )
+        design = replace(design, patience=np.array([np.full(n, np.inf), steps_to_answer(predictor, design)]))
         return PredictivePolicy(n, simulator.low, simulator.high, None, predictor, design, self._names)
 
     def policy(self) -> Policy:
@@ -169,5 +174,5 @@ def _imagined_cost(world: World, policy: PredictivePolicy) -> float:
     for _ in range(min(world.task.episode_steps, _STEPS)):
         rows = np.hstack([z, [loop.step(state) for loop, state in zip(loops, z, strict=True)]])
         total += float((world.price(rows) - world.price(world.rest[None])).sum())
-        z = policy.predictor.step(rows.T).T.clip(-ABSURD, ABSURD)
+        z = policy.predictor.step(rows.T).T.clip(-_DIVERGED, _DIVERGED)
     return total

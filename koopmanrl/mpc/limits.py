@@ -20,3 +20,12 @@ def scaled_limits(
     limits, n = np.hstack([[low, high], bounds]), len(states)
     centre, scale = units.centre[: limits.shape[1]], units.scale[: limits.shape[1]]
     return (limits - centre) / scale, per_column(settings, "action_rate", actions, np.inf) / scale[n:]
+
+
+def safe_action(settings: MpcSettings, actions: Sequence[str], bounds: Array) -> Array | None:
+    if not settings.safe_action:
+        return None
+    safe, (low, high) = per_column(settings, "safe_action", actions), bounds
+    if ((safe < low) | (safe > high)).any():
+        raise InputError(f"safe_action must be within {low.tolist()} and {high.tolist()}, not {safe.tolist()}.")
+    return safe

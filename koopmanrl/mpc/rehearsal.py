@@ -1,4 +1,4 @@
-"""A controller in closed loop with its own model, or with a spoilt one. All is in the predictor's units."""
+"""A predictive controller, limits and all, in closed loop with a simulated plant. All is in the predictor's units."""
 
 from typing import NamedTuple
 
@@ -6,42 +6,44 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.policies.predictive.loop import Loop
-from koopmanrl.policies.predictive.policy import ABSURD
+from koopmanrl.policies.predictive.loop import ABSURD, Loop
 from koopmanrl.policies.predictive.program import Program
 
 
-class Plant(NamedTuple):
-    """How the rehearsed system departs from the model."""
+class Actuator(NamedTuple):
+    """How a simulated plant departs from its model: by a gain, and by more factors below and above the logged actions."""
 
     gain: float = 1.0
-    delay: int = 0
+    below: float = 1.0
+    above: float = 1.0
 
 
-def rehearse(
-    predictor: Predictor,
+def simulate(
+    model: Predictor,
     program: Program,
+    plant: Predictor,
     start: Array,
     targets: Array,
-    loads: Array | None = None,
-    noise: Array | None = None,
-    plant: Plant = Plant(),  # noqa: B008
+    loads: Array,
+    actuator: Actuator = Actuator(),  # noqa: B008
 ) -> Array:
-    """The states and the actions (steps, n + m) from a steady row, under each step's target, load and sensor noise.
+    """The states and the actions (steps, n + m) from the plant's steady row `start`, under each step's target and load.
 
-    A load adds to the action. Once the system has run away, the rest of the rows repeat.
+    A load adds to the action. Once the plant has run away, the rest of the rows repeat.
     """
-    n, m, now, steps = program.n, program.m, program.now, len(targets)
-    loop, rows = Loop(predictor, program), np.tile(start, (now + plant.delay + steps + 1, 1))
-    seen, reads = np.empty((steps, n + m)), program.reads[:, None]
-    for t in range(steps):
-        loop.target, state = targets[t], rows[now + t, :n]
-        action = loop.step(state if noise is None else state + noise[t], None if t else start[n : n + m])
+    n, m, now = program.n, program.m, int(plant.lags.max())
+    loop, rows = Loop(model, program), np.tile(start, (now + len(targets) + 1, 1))
+    seen, steady = np.empty((len(targets), n + m)), start[n : n + m]
+    covered = np.minimum(plant.box[0, n : n + m], steady), np.maximum(plant.box[1, n : n + m], steady)
+    for t, (target, load) in enumerate(zip(targets, loads, strict=True)):
+        loop.target, state = target, rows[now + t, :n]
+        action = loop.step(state, None if t else steady)
         seen[t, :n], seen[t, n:] = state, action
         if np.abs(state).max() > ABSURD:
             seen[t:] = seen[t]
             break
-        change = plant.gain * (action - start[n : n + m])
-        rows[now + t + plant.delay, n : n + m] += change if loads is None else change + loads[t]
-        rows[now + t + 1, :n] = predictor.step(rows.ravel()[(now + t) * program.width + reads])[:, 0]
+        beyond = action - np.minimum(np.maximum(action, covered[0]), covered[1])
+        bent = action + beyond * np.where(beyond < 0, actuator.below - 1, actuator.above - 1)
+        rows[now + t, n : n + m] = steady + actuator.gain * (bent - steady) + load
+        rows[now + t + 1, :n] = plant.step(rows[now + t - plant.lags, plant.columns, None])[:, 0]
     return seen

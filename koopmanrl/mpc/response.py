@@ -7,8 +7,8 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
-from koopmanrl.mpc.rehearsal import rehearse
-from koopmanrl.mpc.tuning import LOAD
+from koopmanrl.mpc.rehearsal import simulate
+from koopmanrl.mpc.spec import LOAD
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _STEP = 1.0  # of the states' spread, from the side of the data's middle
@@ -48,7 +48,7 @@ def predicted_response(policy: PredictivePolicy) -> Response:
         steps = min(_LONGEST, max(span * design.horizon, 10 * _AT_REST))
         targets = np.repeat([start[:n], end[:n]], [_AT_REST, 2 * steps], axis=0)
         loads = np.repeat([0 * load, load], [_AT_REST + steps, steps], axis=0)
-        rows = rehearse(policy.predictor, policy.program, start, targets, loads)
+        rows = simulate(policy.predictor, policy.program, policy.predictor, start, targets, loads)
         response = Response(rows, targets, load, _AT_REST, _AT_REST + steps, state)
         if None not in map(_settling, response.errors()):
             break

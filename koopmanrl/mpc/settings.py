@@ -17,6 +17,7 @@ class MpcSettings(LogTaskSettings, TensorSettings, AgentSettings):
     state_low: tuple[float, ...] = setting((), "a soft lower limit on each state, or -inf", unbounded=True)
     state_high: tuple[float, ...] = setting((), "a soft upper limit on each state, or inf", unbounded=True)
     action_rate: tuple[float, ...] = setting((), "the largest change of each action in a step", above=0, unbounded=True)
+    safe_action: tuple[float, ...] = setting((), "the actions to give while a sensor is dead, unplugged or frozen")
     state_weights: tuple[float, ...] | None = setting(
         None, "with data: the price of each squared error (auto: one over the state's variance in the logs)", least=0
     )

@@ -1,171 +1,175 @@
-"""The horizon, the price of moves and the speed of the filter, from rehearsals in the model.
+"""The horizon, the price of moves and the Kalman filter, by the linearised loop with each plausible plant.
 
-The best design leaves the least absolute error after a step in the target and one in the load, both in the model and
-in a system that is stronger and later than that, while noise moves its actions by no more than is allowed.
+The best design leaves the least absolute error after a step in the setpoint and one in the load, on average over those
+plants, while it keeps its margins and noise moves its actions by no more than is allowed.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.seeds import stream
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.mpc.estimation import correction
-from koopmanrl.mpc.rehearsal import Plant, rehearse
+from koopmanrl.mpc.estimation import kalman_gain
+from koopmanrl.mpc.linear_loop import Controller, LinearLoop, Plants, feedback_gain
+from koopmanrl.mpc.margins import classical_margins, disk_peaks
+from koopmanrl.mpc.spec import HORIZONS, MpcSpec, OperatingRange, response_time
 from koopmanrl.policies.predictive.design import Design, spread_knots
-from koopmanrl.policies.predictive.program import Program
 
-LOAD = 0.5  # of the actions' spread in the logs
-_HORIZONS = (10, 200)
-_SETTLED, _GROWTH = 0.05, 30.0  # of a step response; and of an unstable mode over the horizon
+# What a log cannot show is added to the plausible plants in turn: half a step more of delay, and a gain that beyond the
+# logged actions is so many times greater on one side and less on the other.
+_LATER, _BEND = 0.5, 1.6
+_ACTUATORS = ((1, 1, 1), (1, 1 / _BEND, _BEND), (1, _BEND, 1 / _BEND))
+# The gain may rise or fall by the first factor with the likeliest plant, and by the second with all but a few others.
+_GAIN_MARGIN, _LEAST_GAIN_MARGIN, _FEW = 2.1, 1.7, 0.1
+_HIGHEST_PEAK = 2.6  # of |S − ½|, likewise with all but a few
+_STRICTNESS = np.array([6.0, 3.0, 3.0])  # missing a gain margin, the peak or the jitter counts as this power of error
+_STEP = 2.0  # of the setpoint, in standard deviations of the states
+_OF_LOAD = 0.25  # the error is a geometric mean of those after the two steps, with this weight on the load's
+_WINDOW = (100, 250)  # steps for each, beyond three dead times
 _FREE = 0.5  # the share of the horizon over which a plan may move
-_STRONGER, _LATER = 1.3, 0.1  # the spoilt system's gain; and its added delay, as a share of the dead time, plus a step
-_REACH = 0.75  # of the states' spread: the rehearsed targets lie so far on either side of the logs' middle
-_NOISY_STEPS, _WARM_UP = 100, 20
-_FIRST = (0.1, 1e-3)  # the price of moves, and the filter's drift
-# Those two and the horizon change by powers of these factors, within these ranges, in long strides and then in short.
-_FACTORS, _RANGES, _STRIDES = (2.0, 1.7, 0.5), ((-14, 17), (-24, 15), (0, 3)), (3, 1)
-_STRICTNESS = 3.0  # a jitter beyond the allowed counts as this power of the error
-_WORTHWHILE = 0.01
-_FIXES, _GIVING_WAY = 0.2, 1e-3
-_NEIGHBOURS = ((1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (1, 1, 0), (-1, -1, 0), (0, 0, 1), (0, 0, -1))
+_WORTHWHILE = 0.003
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """In the predictor's units. What is None is tuned."""
+class Knobs(NamedTuple):
+    """Common logarithms, in eighths."""
 
-    rest: Array
-    limits: Array
-    rate: Array
-    noise: Array
-    state_weights: Array
-    action_weights: Array
-    move_weights: Array | None
-    horizon: int | None
-    moves: int
-    jitter: float
-
-    def nearest_rest(self, predictor: Predictor, target: Array) -> Array:
-        disturbances = self.rest[self.limits.shape[1] :]
-        return predictor.nearest_rest(target, self.state_weights, np.hstack([self.limits, [disturbances] * 2]))
+    price: int  # of a move, over that of the weightiest state
+    drift: int  # of the filter
+    kicks: int = 16  # likewise, over the drift. With fewer, a saturating loop can fall into a limit cycle.
+    horizon: int = 0  # over the plant's response time
 
 
-def response_time(predictor: Predictor, row: Array, m: int) -> int:
-    """Steps beyond the dead time in which the response to a held action settles, or grows out of bounds."""
-    n, width, now, steps = predictor.n, predictor.width, int(predictor.lags.max()), 2 * _HORIZONS[1]
-    slopes, wait = predictor.slopes_at(row), int(predictor.dead_time[:m].max())
-    companion = np.eye(n * predictor.model.history, k=-n)
-    companion[:n] = slopes[:, : len(companion)]
-    growth = float(np.log(np.abs(np.linalg.eigvals(companion)).max() + 1e-300))
-    if growth * _HORIZONS[1] > np.log(_GROWTH):
-        return int(max(np.log(_GROWTH) / growth, _HORIZONS[0]))
-    rows = np.zeros((now + wait + steps + 1, width, m))
-    rows[now:, n : n + m] = np.eye(m)
-    for t in range(now, len(rows) - 1):
-        rows[t + 1, :n] = slopes @ rows[t - predictor.lags, predictor.columns]
-    response = rows[now + wait :, :n]
-    unsettled = (np.abs(response - response[-1]) > _SETTLED * np.abs(response).max(axis=(0, 1))).any(axis=(1, 2))
-    return int(np.clip(np.flatnonzero(unsettled).max(initial=0), *_HORIZONS))
-
-
-def default_weights(predictor: Predictor, limited: Array, m: int) -> Array:
-    """All alike. But of more states than actions, those with limits give way, if the others fix the steady state."""
-    along = _steady_directions(predictor, np.zeros(predictor.width), m)
-    if (~limited).sum() < along.shape[1] or np.linalg.svd(along[~limited])[1].min(initial=1) < _FIXES:
-        return np.ones(predictor.n)
-    return np.where(limited, _GIVING_WAY, 1.0)
-
-
-def _steady_directions(predictor: Predictor, row: Array, m: int) -> Array:
-    """(n, m): the states' part of the orthonormal directions in which a steady row stays steady."""
-    return np.asarray(scipy.linalg.null_space(predictor.steady_slopes(row)[:, : predictor.n + m])[: predictor.n])
+_LOWEST, _HIGHEST = Knobs(-48, -96, 12, -8), Knobs(40, 24, 24, 4)
+_PRICES, _DRIFTS, _CLOSER = range(-28, 21, 8), range(-72, 1, 12), (6, 3)  # the first look
+_STRIDES = (Knobs(4, 4, 4, 2), Knobs(2, 2, 4, 1), Knobs(1, 1, 2, 1))
+_DIRECTIONS = [*np.eye(4, dtype=int), (1, 1, 0, 0), (1, 2, 0, 0), (2, 1, 0, 0), (0, 1, -1, 0)]
 
 
 class Tuning:
-    def __init__(self, predictor: Predictor, wishes: Wishes) -> None:
-        self._predictor, self._wishes = predictor, wishes
-        n, m = predictor.n, len(wishes.rate)
-        self._middle = wishes.nearest_rest(predictor, np.zeros(n))
-        # Along the steady states, since a target off them would only measure how far off it is.
-        along = _steady_directions(predictor, self._middle, m)
-        direction = (along @ np.linalg.pinv(along))[:, int(wishes.state_weights.argmax())]
-        direction *= _REACH / max(np.abs(direction).max(), _SETTLED)
-        self._ends = [wishes.nearest_rest(predictor, self._middle[:n] + side * direction) for side in (-1, 1)]
-        self._wait = int(predictor.dead_time[:m].max())
-        self.response_time = response_time(predictor, self._middle, m)
-        self._correction = cache(lambda drift: correction(predictor, self._middle, wishes.noise, drift))
+    """Of a controller with this `model`, for `plants` of which the first is the likeliest."""
 
-    def best(self) -> Design:
-        # The way there is found on the linearised model, whose rehearsals are far quicker.
-        rough = self if self._predictor.linear else Tuning(self._predictor.linearised(self._middle), self._wishes)
-        powers = rough.search((0, 0, 0), _STRIDES)
-        return self._design(powers if rough is self else self.search(powers, _STRIDES[-1:]))
+    def __init__(self, model: Predictor, plants: list[Predictor], spec: MpcSpec, region: OperatingRange) -> None:
+        self._model, self._spec, self._region = model, spec, region
+        # The plants are dealt to the operating points, but the likeliest is at each.
+        self._points = [region.middle] if plants[0].linear and model.linear else [region.setpoint, *region.ends]
+        dealt = [[plants[0], *plants[1 + i :: len(self._points)]] for i in range(len(self._points))]
+        self._plants = [_linearised(some, row, spec.m) for some, row in zip(dealt, self._points, strict=True)]
+        self._wait = int(model.dead_time[: spec.m].max())
+        self._response_time = response_time(model, region.middle, spec.m)
+        self._steps = 3 * self._wait + int(np.clip(2 * self._response_time, *_WINDOW))
+        self._filter = cache(lambda drift, kicks: kalman_gain(model, region.middle, spec.noise, drift, drift * kicks))
+        self._gains: dict[tuple[int, int], list[tuple[Array, Array, Array]]] = {}
+        self._taps = [model.taps_at(row) for row in self._points]
+        self._score = cache(self._scored)
+        self._stable = cache(lambda knobs: all(loop.stable(slice(1))[0] for loop in self.loops(knobs)))
 
-    def search(self, powers: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
-        given = self._wishes
-        fixed = (given.move_weights is not None, False, given.horizon is not None)
-        score: Callable[[tuple[int, ...]], float] = cache(lambda powers: self._score(self._design(powers)))
-        for stride in strides:
-            steps = [
-                np.multiply(step, (stride, stride, 1)) for step in _NEIGHBOURS if not np.any(np.multiply(step, fixed))
-            ]
+    def best(self, least_price: int = _LOWEST.price) -> Knobs | None:
+        """None if no design is stable with the likeliest plant."""
+        free = np.array([self._spec.move_weights is None, True, True, self._spec.horizon is None])
+        prices = sorted({max(price, least_price) for price in _PRICES}) if free[0] else [0]
+        best = next(filter(self._stable, self._first_look(prices)), None)
+        if best is None:
+            return None
+        lowest = _LOWEST._replace(price=least_price)
+        for strides in _STRIDES:
+            steps = [np.multiply(step, strides) * free * sign for step in _DIRECTIONS for sign in (1, -1)]
             while True:
-                trials = [tuple(np.clip(powers + step, *np.transpose(_RANGES)).tolist()) for step in steps]
-                better = next((i for i, trial in enumerate(trials) if score(trial) < score(powers) - _WORTHWHILE), None)
-                if better is None:
+                trials = [Knobs(*np.clip(best + step, lowest, _HIGHEST).tolist()) for step in steps]
+                wanted = self._score(best) - _WORTHWHILE
+                better = (i for i, trial in enumerate(trials) if self._score(trial) < wanted and self._stable(trial))
+                if (i := next(better, None)) is None:
                     break
-                powers = trials[better]
-                steps.insert(0, steps.pop(better))
-        return powers
+                best = trials[i]
+                steps.insert(0, steps.pop(i))
+        return best
 
-    def _design(self, powers: tuple[int, ...]) -> Design:
-        given, (moving, drifting, shortening) = self._wishes, np.power(_FACTORS, powers)
-        horizon = given.horizon or max(_HORIZONS[0], round(self.response_time * shortening))
+    def _first_look(self, prices: list[int]) -> list[Knobs]:
+        """Best first. Cheap moves with a slow filter rival dear ones with a quick one, so each price finds its own."""
+        seen = []
+        for price in prices:
+            tried = [Knobs(price, drift) for drift in _DRIFTS]
+            for stride in _CLOSER:
+                drift = min(tried, key=self._score).drift
+                tried += [Knobs(price, drift - stride), Knobs(price, drift + stride)]
+            seen += tried
+        return sorted((knobs for knobs in seen if self._score(knobs) < np.inf), key=self._score)
+
+    def design(self, knobs: Knobs) -> Design:
+        given, (price, drift, kicks, stretch) = self._spec, 10 ** (np.array(knobs) / 8)
+        horizon = given.horizon or int(np.clip(round(self._response_time * stretch), *HORIZONS))
         prices = given.move_weights
         if prices is None:
-            prices = np.full(len(given.rate), _FIRST[0] * moving * given.state_weights.max())
+            prices = np.full(given.m, price * given.state_weights.max())
         of_states, of_actions, of_moves = (
             np.diag(np.sqrt(w)) for w in (given.state_weights, given.action_weights, prices)
         )
         stage = scipy.linalg.block_diag(of_states, np.block([[of_actions, 0 * of_actions], [of_moves, -of_moves]]))
-        knots = spread_knots(given.moves, min(horizon - 1, max(round(_FREE * horizon), given.moves)))
-        parts = (
-            stage[stage.any(axis=1)],
-            of_states,
-            self._wait + horizon,
-            knots,
-            self._correction(_FIRST[1] * drifting),
+        return Design(
+            given.rest,
+            given.limits,
+            given.rate,
+            given.noise,
+            stage=stage[stage.any(axis=1)],
+            final=of_states,
+            horizon=self._wait + horizon,
+            knots=spread_knots(given.moves, min(horizon - 1, max(round(_FREE * horizon), given.moves))),
+            correction=self._filter(drift, kicks),
         )
-        return Design(given.rest, given.limits, given.rate, given.noise, *parts)
 
-    def _score(self, design: Design) -> float:
-        plants = (Plant(), Plant(_STRONGER, 1 + round(_LATER * self._wait)))
-        error = np.mean([np.log(self.error(design, plant) + 1e-9) for plant in plants])
-        return float(error + _STRICTNESS * np.log(max(1.0, self.jitter(design) / self._wishes.jitter)))
+    def loops(self, knobs: Knobs) -> list[LinearLoop]:
+        """One for each operating point."""
+        design, count = self.design(knobs), 1 if self._model.linear else len(self._points)
+        if (key := (knobs.price, design.horizon)) not in self._gains:
+            self._gains[key] = [feedback_gain(self._model, design, row) for row in self._points[:count]]
+        controllers = [Controller.of(self._taps[i], self._gains[key][i], design.correction) for i in range(count)]
+        return [LinearLoop(controllers[i % count], plants) for i, plants in enumerate(self._plants)]
 
-    def error(self, design: Design, plant: Plant = Plant()) -> float:  # noqa: B008
-        """The summed absolute error of the rehearsal, in spreads of the states."""
-        (start, end), n, steps = (
-            self._ends,
-            self._predictor.n,
-            3 * self._wait + max(self.response_time, 4 * _HORIZONS[0]),
-        )
-        loads = np.zeros((2 * steps, len(design.rate)))
-        loads[steps:] = LOAD * np.sign(end - start)[n : n + len(design.rate)]
-        targets, weights = np.tile(end[:n], (len(loads), 1)), np.sqrt(self._wishes.state_weights)
-        rows = rehearse(self._predictor, Program(self._predictor, design), start, targets, loads, plant=plant)
-        return float((np.abs(rows[:, :n] - targets) @ weights).sum() / weights.max())
-
-    def jitter(self, design: Design) -> float:
+    def jitter(self, loops: list[LinearLoop]) -> float:
         """The standard deviation of an action's moves at rest, over its range."""
-        n, program, jitters = self._predictor.n, Program(self._predictor, design), []
-        noise = design.noise * stream(0, "jitter").standard_normal((_WARM_UP + _NOISY_STEPS, n))
-        for rest in self._ends[: 1 if self._predictor.linear else 2]:
-            actions = rehearse(self._predictor, program, rest, np.tile(rest[:n], (len(noise), 1)), noise=noise)[:, n:]
-            jitters.append(np.diff(actions[_WARM_UP:], axis=0).std(axis=0) / np.ptp(design.limits[:, n:], axis=0))
-        return float(np.max(jitters))
+        ranges = np.ptp(self._spec.limits[:, self._model.n :], axis=0)
+        return float(np.max([loop.jitter(self._spec.noise) / ranges for loop in loops]))
+
+    def _scored(self, knobs: Knobs) -> float:
+        try:
+            loops = self.loops(knobs)
+            margins = [classical_margins(loop) for loop in loops]
+        except (np.linalg.LinAlgError, ValueError):  # the Riccati equation, at the ends of the ranges
+            return np.inf
+        nearness = [np.maximum(each[:, 0], 1 / each[:, 1]) for each in margins]  # to instability, which is at 1
+        shortfalls = (
+            max(_GAIN_MARGIN * max(each[0] for each in nearness), _LEAST_GAIN_MARGIN * _of_most(nearness)),
+            _of_most([disk_peaks(loop) for loop in loops]) / _HIGHEST_PEAK,
+            self.jitter(loops) / self._spec.jitter,
+        )
+        errors = np.hstack([self._errors(loop, row) for loop, row in zip(loops, self._points, strict=True)])
+        error = np.log(errors.mean(axis=1) + 1e-9) @ (1 - _OF_LOAD, _OF_LOAD)
+        score = error + _STRICTNESS @ np.log(np.maximum(shortfalls, 1))
+        return float(score) if np.isfinite(score) else np.inf
+
+    def _errors(self, loop: LinearLoop, row: Array) -> Array:
+        """(2, plants): the summed absolute errors after a step in the setpoint, and then one in the load."""
+        spec, region, n = self._spec, self._region, self._model.n
+        side = -1.0 if (row - region.middle)[:n] @ region.direction > 0.5 else 1.0  # from an end, the step is inwards
+        targets = np.tile(side * _STEP * region.direction, (2 * self._steps, 1))
+        loads = np.repeat([0 * region.load, side * region.load], self._steps, axis=0)
+        # A setpoint on a bound would leave nothing to compare, so there is always room to undo the load.
+        room = np.abs(region.load) * [[-1], [1]]
+        bounds, covered = ((each - row[: each.shape[1]])[:, n : n + spec.m] for each in (spec.limits, self._model.box))
+        bounds, covered = (np.array([np.minimum(a[0], room[0]), np.maximum(a[1], room[1])]) for a in (bounds, covered))
+        states = loop.simulate(targets, loads, bounds, covered, np.resize(_ACTUATORS, (len(loop.sensitivity), 3)).T)
+        errors = spec.error_weights @ np.abs(states - targets[..., None])
+        return np.asarray(errors.reshape(2, self._steps, -1).sum(axis=1))
+
+
+def _linearised(plants: list[Predictor], row: Array, m: int) -> Plants:
+    taps = np.pad([plant.taps_at(row) for plant in plants], ((0, 0), (0, 1), (0, 0), (0, 0)))
+    inputs = taps[1::3, :, :, plants[0].n :]
+    inputs += _LATER * (np.roll(inputs, 1, axis=1) - inputs)
+    return Plants(taps, m)
+
+
+def _of_most(values: list[Array]) -> float:
+    return float(np.quantile(np.concatenate(values), 1 - _FEW))

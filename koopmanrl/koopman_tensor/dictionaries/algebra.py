@@ -16,8 +16,11 @@ def monomial_terms(n: int, order: int) -> tuple[tuple[int, ...], ...]:
 
 @cache
 def monomial_recurrence(n: int, order: int) -> tuple[Array, Array]:
+    return recurrence_of(monomial_terms(n, order))
+
+
+def recurrence_of(terms: tuple[tuple[int, ...], ...]) -> tuple[Array, Array]:
     """`parent` and `variable` such that monomial i > 0 is monomial parent[i] times variable[i]."""
-    terms = monomial_terms(n, order)
     position = {term: index for index, term in enumerate(terms)}
     return np.array([position[term[:-1]] for term in terms]), np.array([term[-1] if term else 0 for term in terms])
 

@@ -9,9 +9,11 @@ from koopmanrl.koopman_tensor.dictionaries.learnt import Learnt
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.dictionaries.products import Products
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
 
 KINDS: dict[str, type[Dictionary]] = {
     "Monomials": Monomials,
+    "SparseMonomials": SparseMonomials,
     "Gaussians": Gaussians,
     "Fourier": Fourier,
     "Learnt": Learnt,

@@ -36,11 +36,18 @@ class Monomials(Scaled):
 
     def exponents(self, n: int) -> Array:
         """The power of each variable in each monomial: (k, n)."""
-        return np.array([[term.count(i) for i in range(n)] for term in monomial_terms(n, self.order)])
+        return np.array([[term.count(i) for i in range(n)] for term in self.terms(n)])
+
+    def terms(self, n: int) -> tuple[tuple[int, ...], ...]:
+        """The variables that each monomial multiplies."""
+        return monomial_terms(n, self.order)
+
+    def recurrence(self, n: int) -> tuple[Array, Array]:
+        return monomial_recurrence(n, self.order)
 
     def __call__(self, x: ArrayLike) -> Array:
         z = self._scaled(x)
-        parent, variable = (part.tolist()[1:] for part in monomial_recurrence(z.shape[-1], self.order))
+        parent, variable = (part.tolist()[1:] for part in self.recurrence(z.shape[-1]))
         if z.size == z.shape[-1]:  # one point: floats beat arrays
             point, values = z.ravel().tolist(), [1.0]
             for p, v in zip(parent, variable, strict=True):
@@ -65,7 +72,7 @@ class Monomials(Scaled):
     def taylor_change(self, x: Array, step: Array) -> Array:
         z, step, values = self._scaled(x), self._scaled_step(step), self(x)
         first, second = np.zeros_like(values), np.zeros_like(values)
-        parent, variable = monomial_recurrence(x.shape[1], self.order)
+        parent, variable = self.recurrence(x.shape[1])
         for i in range(1, len(parent)):
             p, v = parent[i], variable[i]
             first[:, i] = first[:, p] * z[:, v] + values[:, p] * step[:, v]
@@ -102,7 +109,7 @@ def with_linear_part(dictionary: Dictionary) -> Dictionary:
 class _MonomialLift(ScaledLift):
     def __init__(self, monomials: Monomials, units: Standardiser, dtype: np.dtype) -> None:
         super().__init__(monomials, units, dtype)
-        self._recurrence = monomial_recurrence(len(units.scale), monomials.order)
+        self._recurrence = monomials.recurrence(len(units.scale))
 
     def forward(self, z: Array, features: Array) -> None:
         _forward(self._own(z), *self._recurrence, features)

@@ -24,11 +24,21 @@ class Design:
     final: Array  # (n, n)
     horizon: int
     knots: Array  # the steps at which a plan is free, from 0. It is a straight line between them, and then constant.
-    correction: Array  # (history + 1, n, n): of each remembered state and then of the bias, by a surprise
+    correction: Array  # (history + 1, n, n): of each remembered state and then of the bias, by an innovation
+    # (2, n): the steps after which a reading that stands still is a fault: by itself, and under a hard push. Either may
+    # be infinite. Without this, only readings that are not numbers are faults.
+    patience: Array | None = None
+    safe_action: Array | None = None  # (m,), for as long as a sensor is at fault
 
     @property
     def state_weights(self) -> Array:
         return np.asarray(np.square(self.stage[:, : len(self.noise)]).sum(axis=0))
+
+    @property
+    def basis(self) -> Array:
+        """(horizon + 1, knots): the planned action at each step, from those at the knots."""
+        steps = np.arange(self.horizon + 1)
+        return np.column_stack([np.interp(steps, self.knots, unit) for unit in np.eye(len(self.knots))])
 
     def row_limits(self, disturbances: Array) -> Array:
         """(2, columns), of a row with these disturbances."""

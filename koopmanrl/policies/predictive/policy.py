@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,30 @@ from koopmanrl.core.storage import State
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.predictive.design import Design
-from koopmanrl.policies.predictive.loop import Loop
+from koopmanrl.policies.predictive.loop import ABSURD, Loop
 from koopmanrl.policies.predictive.program import Program
+from koopmanrl.policies.predictive.sensors import Verdict
+from koopmanrl.policies.predictive.status import Status
 
-ABSURD = 100.0  # units from the data's middle: such a number is no reading
+_FAR = 100.0  # units: a disturbance beyond that is left to the feedback, and so is an action so far past its bounds
 _NOISES, _NEAR = 3.0, 0.02  # a state is on target within so many standard deviations, or this share of a unit
 _BEYOND = 0.5  # of the range that the data covers
 _HELD = 0.01  # of the greatest weight: a state with less is not held to its target
+_MODEL_ERROR = 0.3  # units
+_PROGRESS = 0.9  # an error that keeps this share of itself for a horizon is there to stay
+_FAULTS = {
+    Verdict.MISSING: "is missing or absurd, so the model's forecast stands in for it",
+    Verdict.WILD: "jumped, far from its forecast. One such reading is passed over",
+    Verdict.DEAD: "has been missing for several steps, so its sensor is taken for dead",
+    Verdict.STUCK: "stands still where it should move, so its sensor is taken for frozen or unplugged",
+}
 
 
 class PredictivePolicy(Policy):
-    """`names` are those of the states, the actions and the disturbances."""
+    """`names` are those of the states, the actions and the disturbances.
+
+    `plants` (members, lags, n, columns) are the taps, at the target, of the plants that the log leaves plausible.
+    """
 
     kind = "predictive"
 
@@ -38,10 +50,14 @@ class PredictivePolicy(Policy):
         predictor: Predictor,
         design: Design,
         names: list[str],
+        plants: Array | None = None,
     ) -> None:
         super().__init__(state_size, low, high, value)
         self.predictor, self.design, self.names = predictor, design, names
+        self.plants = plants
         self.program = Program(predictor, design)
+        # How far each kind of input may be from the data's middle.
+        self.believed = {"disturbance": _FAR, "applied": _FAR + np.abs(design.limits[:, state_size:]).max()}
         centres, scales = (
             np.split(part, [state_size, state_size + len(low)]) for part in vars(predictor.units).values()
         )
@@ -53,7 +69,10 @@ class PredictivePolicy(Policy):
     def reset(self) -> None:
         self._loops: list[Loop] = []
         self._warned: set[str] = set()
-        self._next_check = 0
+        self._faults: set[str] = set()
+        self._steps = 0
+        self._misses: dict[int, tuple[Array, float]] = {}
+        self.status: Any = Status.OK  # of the last step. For a batch it is an array, with one for each row.
 
     def restart(self, rows: Array) -> None:
         for row in np.flatnonzero(rows[: len(self._loops)]):
@@ -79,10 +98,13 @@ class PredictivePolicy(Policy):
             raise InputError("this controller knows no disturbance. Name the log's columns with --disturbance.")
         given = {"target": (target, self.states), "disturbance": (disturbance, self.disturbances)}
         given["applied"] = (applied, self.actions)
-        action = self._step(x, **{name: _rows(name, *pair, x) for name, pair in given.items() if pair[0] is not None})
-        self._next_check -= 1
-        for loop in self._loops:
-            self._watch(loop)
+        with np.errstate(all="ignore"):
+            rows = {name: _rows(name, *pair, x) for name, pair in given.items() if pair[0] is not None}
+            action = self._step(x, **rows)
+            self._warn_of_faults()
+            if self._steps % self.design.horizon == 0 and "\0reach" not in self._warned:
+                self._check_reach()
+        self._steps += 1
         return action
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
@@ -98,42 +120,68 @@ class PredictivePolicy(Policy):
                 f"observations has {len(measured)} row(s), but this policy remembers the past of {len(self._loops)}. "
                 "Call reset() before it starts on other episodes."
             )
-        if target is not None and not (np.abs(target) < np.inf).all():
-            raise InputError(f"target must be finite, not {self.states.undo(target).squeeze().tolist()}.")
-        measured, actions = self._readings(measured, 0), np.empty((len(measured), m))
-        disturbance = None if disturbance is None else self._readings(disturbance, n + m)
-        applied = None if applied is None else self._readings(applied, n)
+        measured = np.where(np.abs(measured) < ABSURD, measured, np.nan)
+        actions, statuses = np.empty((len(measured), m)), np.empty(len(measured), object)
         for i, loop in enumerate(self._loops):
+            sound, told = True, None if applied is None else np.full(m, np.nan)
             if target is not None:
-                loop.target = np.minimum(np.maximum(target[i], -ABSURD), ABSURD)
+                sound &= self._take(target[i], np.inf, loop.target, "the target of ", 0)
             if disturbance is not None:
-                loop.disturbances = np.where(np.isnan(disturbance[i]), loop.disturbances, disturbance[i])
-            actions[i] = loop.step(measured[i], None if applied is None else applied[i])
+                sound &= self._take(disturbance[i], self.believed["disturbance"], loop.disturbances, "", n + m)
+            if applied is not None and told is not None:
+                sound &= self._take(applied[i], self.believed["applied"], told, "the applied ", n)
+            actions[i] = loop.step(measured[i], told)
+            statuses[i] = loop.status if sound else loop.status | Status.BAD_INPUT
+        self.status = statuses.reshape(x.shape[:-1])[()]
         return np.minimum(np.maximum(self.actions.undo(actions), self.low), self.high).reshape(*x.shape[:-1], m)
 
-    def _readings(self, rows: Array, first: int) -> Array:
-        """With NaN for what cannot be a reading. `first` is the column that they begin at."""
-        if (sound := np.abs(rows) < ABSURD).all():
-            return rows
-        for name in (self.names[first + column] for column in np.flatnonzero(~sound.all(axis=0))):
-            self._warn_once(name, f"{name!r} is missing or absurd. While it is, the controller goes on by its model.")
-        return np.where(sound, rows, np.nan)
+    def _take(self, given: Array, limit: float, place: Array, what: str, first: int) -> bool:
+        """Copy the numbers that are below the limit, and say whether all were. `first` is the column they begin at."""
+        sound = np.abs(given) < limit
+        np.copyto(place, np.minimum(np.maximum(given, -ABSURD), ABSURD), where=sound)
+        if all_sound := bool(sound.all()):
+            return all_sound
+        for name in (f"{what}{self.names[first + column]!r}" for column in np.flatnonzero(~sound)):
+            self._warn_once(name, f"{name} is missing or absurd. While it is, the controller keeps the value it had.")
+        return all_sound
 
-    def _watch(self, loop: Loop) -> None:
-        if not loop.solved:
-            self._warn_once("\0solver", "the solver failed at a step, so the controller followed its previous plan.")
-        for name in compress(self.names, loop.glitches):
-            self._warn_once(
-                f"\0jump {name}", f"{name!r} jumped, far from its forecast. One such reading is passed over."
-            )
-        if not self.predictor.linear and "\0reach" not in self._warned:
-            far = np.abs(loop.rows[self.program.now, : self.state_size] - self._middle) > self._far
-            for name in compress(self.names, far):
-                self._warn_once(f"\0far {name}", f"{name!r} is far outside the data that the model was fitted to.")
-        # Finding the nearest steady state takes many steps' time, so it is done rarely, and only if a plan ends astray.
-        if self._next_check <= 0 and "\0reach" not in self._warned and self.misses(loop.rows[-1], loop.target):
-            self._next_check = self.design.horizon
-            if message := self.out_of_reach(loop.target, loop.disturbances, loop.bias):
+    def _warn_of_faults(self) -> None:
+        """Of a passing one once, and of a lasting one whenever it begins. `status` has every step's."""
+        faults = set()
+        for loop in self._loops:
+            if Status.SOLVER_FAILED in loop.status:
+                self._warn_once("\0solver", "the solver failed at a step, so the controller followed its last plan.")
+            if Status.MODEL_MISMATCH in loop.status:
+                self._warn_once(
+                    "\0mismatch",
+                    "the plant does not answer as its model says. Check the actuators, the sensors and the load. "
+                    "`policy.status` shows for how long this lasts.",
+                )
+            for name, sensor in zip(self.names, loop.sensors, strict=False):
+                if sensor.verdict in (Verdict.DEAD, Verdict.STUCK):
+                    faults.add(f"{name!r} {_FAULTS[sensor.verdict]}")
+                elif sensor.verdict in _FAULTS:
+                    self._warn_once(f"{sensor.verdict} {name}", f"{name!r} {_FAULTS[sensor.verdict]}.")
+            if not self.predictor.linear and "\0reach" not in self._warned:
+                far = np.abs(loop.rows[self.program.now, : self.state_size] - self._middle) > self._far
+                for name in (self.names[column] for column in np.flatnonzero(far)):
+                    self._warn_once(f"\0far {name}", f"{name!r} is far outside the data that the model was fitted to.")
+        instead = "goes on by its model alone" if self.design.safe_action is None else "gives the safe action"
+        for fault in sorted(faults - self._faults):
+            warn(f"at step {self._steps}, {fault}. Until it is back, the controller {instead}.")
+        self._faults = faults
+
+    def _check_reach(self) -> None:
+        """A model alone is not believed in this: a target must also have been missed for a horizon, with no progress."""
+        for i, loop in enumerate(self._loops):
+            present = loop.rows[self.program.now]
+            error = float(np.abs(present[: self.state_size] - loop.target) @ np.sqrt(self.design.state_weights))
+            target, before = self._misses.pop(i, (None, np.inf))
+            if not (self.misses(present, loop.target) and self.misses(loop.rows[-1], loop.target)):
+                continue
+            self._misses[i] = loop.target.copy(), error
+            stays = np.array_equal(target, loop.target) and error > _PROGRESS * before
+            if stays and (message := self.out_of_reach(loop.target, loop.disturbances, loop.bias)):
                 self._warn_once("\0reach", message)
 
     def _warn_once(self, subject: str, message: str) -> None:
@@ -152,7 +200,12 @@ class PredictivePolicy(Policy):
         return self.predictor.nearest_rest(target, self.design.state_weights, limits, bias)
 
     def out_of_reach(self, target: Array, disturbances: Array, bias: Array | float = 0.0) -> str | None:
-        if not self.misses(rest := self.nearest_rest(target, disturbances, bias), target):
+        n, rest = len(target), self.nearest_rest(target, disturbances, bias)
+        unlimited = self.design.row_limits(disturbances)
+        unlimited[:, : n + len(self.low)] = [[-np.inf], [np.inf]]
+        # With more states than actions, a target that the plant can hold is a little off the model's steady states.
+        meant = self.predictor.nearest_rest(target, self.design.state_weights, unlimited, bias)[:n]
+        if not self.misses(rest, meant if np.abs(meant - target).max() < _MODEL_ERROR else target):
             return None
         wanted, nearest = (
             ", ".join(f"{v:.5g}" for v in self.states.undo(row[: len(target)])) for row in (target, rest)
@@ -161,7 +214,8 @@ class PredictivePolicy(Policy):
         return f"{which} cannot be held within the limits. The nearest steady state is about {nearest}."
 
     def arguments(self) -> State:
-        return {"predictor": self.predictor.to_state(), "design": vars(self.design), "names": self.names}
+        parts = {"predictor": self.predictor.to_state(), "design": vars(self.design)}
+        return parts | {"names": self.names, "plants": self.plants}
 
     @classmethod
     def from_state(cls, state: State) -> PredictivePolicy:

@@ -29,7 +29,7 @@ class Program:
 
         # How each number of the line depends on the moves. Those of the states are filled in at each step.
         steps = np.arange(design.horizon + 1)
-        self.basis = np.column_stack([np.interp(steps, knots, unit) for unit in np.eye(len(knots))])
+        self.basis = design.basis
         self._effects = np.zeros((self.rows * width, self.moves))
         planned = self._effects.reshape(self.rows, width, -1)[self.now :, n : n + m]
         planned[:] = np.kron(self.basis, np.eye(m)).reshape(planned.shape)
@@ -47,7 +47,10 @@ class Program:
         # A model errs most when things move fast, so of the room that is left before a limit, a plan keeps a share.
         self.origins = np.tile((reached[0] - 1) * width + states, len(reached))
         self.shares = np.repeat(np.exp((reached[0] - 1 - reached) / _APPROACH), len(states))
-        self.stiffness = design.horizon * float(design.state_weights.max()) / _SOFTNESS
+        # Only the ratios of weights matter, and the solver's tolerances are absolute.
+        unit = np.sqrt(design.state_weights.max()) or 1.0
+        self.stage, self.final = design.stage / unit, design.final / unit
+        self.stiffness = design.horizon / _SOFTNESS
         self.unknowns = self.moves + len(limited)
 
         self._matrix = np.zeros((len(paced) + len(self.guarded), self.unknowns))
@@ -70,7 +73,7 @@ class Program:
         curvature, slope = np.zeros((self.unknowns, self.unknowns)), np.zeros(self.unknowns)
         starts = self.now * self.width, (self.rows - 1) * self.width
         _forecast(free, effects, offsets, slopes, self.reads, starts[0], self.width, design.horizon)
-        for factor, start, steps in ((design.stage, starts[0], design.horizon), (design.final, starts[1], 1)):
+        for factor, start, steps in ((self.stage, starts[0], design.horizon), (self.final, starts[1], 1)):
             _add_costs(curvature, slope, free, effects, factor, reference, self.priced, start, self.width, steps)
         diagonal = curvature.ravel()[:: self.unknowns + 1]
         diagonal[:moves] += DAMPING * diagonal.sum() / moves
@@ -80,8 +83,9 @@ class Program:
             self._matrix[-guards:, :moves] = self.signs[:, None] * effects[self.guarded]
             room = np.maximum(self.signs * (self.walls - free[self.origins]), 0)
             self._upper[-guards:] = self.signs * (self.walls - free[self.guarded]) - self.shares * room
+        size = diagonal[:moves].mean() or 1.0
         solution, _, status, _ = daqp.solve(
-            curvature, slope, self._matrix, self._upper, self._lower, primal_tol=_TOLERANCE
+            curvature / size, slope / size, self._matrix, self._upper, self._lower, primal_tol=_TOLERANCE
         )
         if status < 1 or not np.isfinite(solution.sum()):
             return False

@@ -1,0 +1,105 @@
+"""The nonlinear terms of a state's equation: a curve in each input, and low powers of the present states.
+
+Each bends the linear equation along one or two signals that the log covers, and none multiplies one row by another.
+So the slopes stay moderate over all of the log's range, and beyond it a `Predictor` goes on in a straight line.
+"""
+
+import math
+from dataclasses import replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.models.armax.equation import Equation, Regressor, Term
+from koopmanrl.models.armax.likelihood import whitened
+from koopmanrl.models.held_out import some
+
+_INPUT_DEGREE, _STATE_DEGREE = 4, 3
+_MOST, _TRIES, _ROUNDS = 12, 3, 6
+_LEAST_GAIN = 0.1  # of an input's gain at the log's middle, that it keeps all over the log's range
+_GRID, _STATES = 50, 200  # values of an input, and logged states, at which that is checked
+
+Product = tuple[int, ...]  # of columns. It has at most one input, which comes last.
+
+
+def curved(equation: Equation, box: Array) -> Equation:
+    """With the terms that the log shows clearly, one by one. `box` (2, columns) is the range that it covers."""
+    chosen: list[Product] = []
+    while len(chosen) < _MOST:
+        for product in _most_promising(equation, _candidates(equation, chosen)):
+            trial = _with_products(_with_products(equation, [*chosen, product]), [*chosen, product])
+            wins = trial.fit.deviance + equation.sample.price_of_curve < equation.fit.deviance
+            if wins and (np.ptp(monotonic_box(trial, box), axis=0) >= np.ptp(box, axis=0) / 2).all():
+                equation = trial
+                chosen.append(product)
+                break
+        else:
+            break
+    return equation
+
+
+def _candidates(equation: Equation, chosen: list[Product]) -> list[Product]:
+    n, read = equation.sample.n, [column for column, lags in enumerate(equation.taps) if lags]
+    states = [column for column in read if column < n]
+    products: list[Product] = [pair for pair in combinations_with_replacement(read, 2) if pair[0] in (*states, pair[1])]
+    products += [(state, state, column) for state in states for column in read if column >= n]
+    for column in read:
+        highest = _STATE_DEGREE if column < n else _INPUT_DEGREE
+        products += [(column,) * degree for degree in range(3, highest + 1)]
+    return [product for product in products if product not in chosen]
+
+
+def _regressor(equation: Equation, product: Product) -> Regressor:
+    """An input's curve passes through the same lags as the input itself, as behind a valve: a Hammerstein model."""
+    n, last = equation.sample.n, product[-1]
+    if last < n:
+        return ((tuple((column, 0) for column in product), 1.0),)
+    first = sum(len(lags) for lags in equation.taps[:last])
+    weights = equation.fit.coefficients[first : first + len(equation.taps[last])]
+
+    def term(lag: int) -> Term:
+        return tuple((column, lag if column == last else 0) for column in product)
+
+    shares = weights / (np.abs(weights).max() or 1.0)
+    if product[0] < n:  # a state times a change of the input would let chatter move the mean, and a plan would use that
+        shares = np.abs(shares)
+    return tuple(zip(map(term, equation.taps[last]), shares.tolist(), strict=True))
+
+
+def _with_products(equation: Equation, products: list[Product]) -> Equation:
+    """The weights of the lags come from the last fit, so calling this again improves them."""
+    return replace(equation, curves=tuple(_regressor(equation, product) for product in products)).refitted(_ROUNDS)
+
+
+def _most_promising(equation: Equation, products: list[Product]) -> list[Product]:
+    """Those that explain most of the innovations, with the noise as it is."""
+    if not products:
+        return []
+    sample, regressors = equation.sample, [_regressor(equation, product) for product in products]
+    white = whitened(sample.columns([*equation.regressors, *regressors]), equation.fit.noise, sample.ages)
+    basis, new = np.linalg.qr(white[: -len(products)].T)[0], white[-len(products) :]
+    sizes = np.vecdot(new, new)
+    new -= new @ basis @ basis.T
+    explained = (new @ equation.fit.innovations) ** 2 / (np.vecdot(new, new) + 1e-9 * sizes + 1e-300)
+    return [products[i] for i in np.argsort(-explained)[:_TRIES]]
+
+
+def monotonic_box(equation: Equation, box: Array) -> Array:
+    """The box, with each input's range cut short of where its effect fades or turns over at some of the states.
+
+    A polynomial may do that at the thin ends of a log. A range is empty if it does so in the middle.
+    """
+    sample, terms, box = equation.sample, equation.polynomial(), box.copy()
+    states = [some(sample.values(((state, 0),)), _STATES)[:, None, None] for state in range(sample.n)]
+    for column in range(sample.n, sample.width):
+        values = np.linspace(0, box[:, column], _GRID)  # from the middle to each end
+        gains = np.zeros((len(states[0]), *values.shape))
+        for term, coefficient in terms.items():
+            if power := sum(each == column for each, _ in term):
+                factor = math.prod(states[each] for each, _ in term if each != column)
+                gains += coefficient * factor * power * values ** (power - 1)
+        linear = sum(terms[((column, lag),)] for lag in equation.taps[column])
+        sound = np.logical_and.accumulate((gains * linear >= _LEAST_GAIN * linear**2).all(axis=0))
+        box[:, column] *= (sound.sum(axis=0) - 1).clip(0) / (_GRID - 1)
+    return box

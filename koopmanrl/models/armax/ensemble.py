@@ -1,0 +1,130 @@
+"""From a log to its best linear model, its best nonlinear one, and a bootstrap ensemble of plausible plants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import stream
+from koopmanrl.data.logs.reading import Log
+from koopmanrl.models.armax.assembly import Layout, Polynomials
+from koopmanrl.models.armax.curves import curved, monotonic_box
+from koopmanrl.models.armax.equation import Equation, Sample
+from koopmanrl.models.armax.likelihood import deviation
+from koopmanrl.models.armax.orders import HIGHEST_ORDER, OrderSearch, best_of, scanned_dead_times
+from koopmanrl.models.held_out import MIN_STEPS, typical_length
+from koopmanrl.models.predictor import Predictor
+
+MEMBERS = 24
+_MOST_ROWS, _PIECE = 12_000, 2000
+_LONGEST_DEAD_TIME = 200  # and a quarter of a typical stretch
+_ORDERS_TO_CURVE = 3
+_BLOCK = 10  # rows whose innovations are resampled together
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    models: list[Predictor]  # the linear one, and then a nonlinear one if the log shows a curve
+    plants: list[Predictor]  # the last of those, and then others that could have given the log about as well
+    innovations: Array  # (n,): the standard deviation of its one-step prediction errors, in scaled units
+    evidence: Array  # (inputs,): the deviance that each explains, in the state where that is most
+
+
+def identify(log: Log, units: Standardiser, history: int | None, dead_time: Sequence[int] | None) -> Ensemble:
+    """`units` are those of the states and then the inputs. A `history` bounds the orders."""
+    n, rows = log.states.shape[1], units(np.hstack([log.states, log.actions]))
+    box, scaled = np.array([rows.min(axis=0), rows.max(axis=0)]), replace(log, states=rows[:, :n], actions=rows[:, n:])
+    linear, best, rivals = [], [], []
+    for leaders in _leaders(scaled, history, dead_time):
+        linear.append(best_of(leaders))
+        # A curve can pass for a higher order, so the orders below the best get another chance.
+        near = leaders[: 1 + leaders.index(linear[-1])][-_ORDERS_TO_CURVE:]
+        bent = [curved(leader, box) for leader in near]
+        best.append(best_of(bent))
+        rivals.append(bent + leaders[leaders.index(linear[-1]) + 1 :])
+    boxes = np.array([monotonic_box(equation, box) for equation in best])
+    box = np.array([boxes[:, 0].max(axis=0), boxes[:, 1].min(axis=0)])
+
+    def predictors(models: list[Polynomials]) -> list[Predictor]:
+        layout = Layout(models, units, history, dead_time)
+        first = Predictor(layout.model(models[0], log), np.array(layout.dead_time), units, box)
+        return [first.with_weights(layout.weights(model)) for model in models]
+
+    models = []
+    for equations in (linear, best) if any(equation.curves for equation in best) else (linear,):
+        (model,) = predictors([[equation.polynomial() for equation in equations]])
+        model.model = replace(model.model, error=_relative_error(equations))
+        models.append(model)
+    plants = predictors([[each.polynomial() for each in best], *(_replicate(rivals, i) for i in range(MEMBERS))])
+    innovations = np.array([deviation(equation.fit.innovations) for equation in best])
+    return Ensemble(models, plants, innovations, np.max([_evidence(equation) for equation in linear], axis=0))
+
+
+def most_informative(log: Log) -> Log:
+    """Of a long log, the pieces in which the inputs vary most."""
+    if len(log.states) <= _MOST_ROWS:
+        return log
+    cuts = [np.arange(start, start + length - 1, _PIECE) for start, length in zip(log.starts, log.lengths, strict=True)]
+    starts = np.concatenate(cuts)
+    lengths = np.diff(starts, append=len(log.states))
+    inputs = Standardiser.of_spread(log.actions)(log.actions)
+    means, squares = (np.add.reduceat(power, starts) / lengths[:, None] for power in (inputs, inputs**2))
+    ranks = np.argsort(np.argsort(means**2 - squares, axis=0, kind="stable"), axis=0).min(axis=1)
+    order = np.argsort(ranks, kind="stable")
+    kept = np.isin(np.arange(len(starts)), order[np.cumsum(lengths[order]) <= _MOST_ROWS])
+    return log.rows(np.flatnonzero(np.repeat(kept, lengths)), lengths[kept])
+
+
+def _leaders(log: Log, history: int | None, dead_time: Sequence[int] | None) -> list[list[Equation]]:
+    """For each state, the best linear equation of each order."""
+    n, typical = log.states.shape[1], typical_length(log)
+    highest = min(history or HIGHEST_ORDER, HIGHEST_ORDER, max(1, typical // 4))
+    if dead_time is None:
+        sample = _sample(log, max(1, min(_LONGEST_DEAD_TIME + 3, typical // 4)))
+        guesses = [scanned_dead_times(sample, state) for state in range(n)]
+    else:
+        guesses = [list(dead_time)] * n
+    sample = _sample(log, max(map(max, guesses)) + highest)
+    earliest = dead_time or [0] * log.actions.shape[1]
+    return [OrderSearch(sample, state, highest, earliest).leaders(guess) for state, guess in enumerate(guesses)]
+
+
+def _sample(log: Log, reach: int) -> Sample:
+    sample = Sample(log, reach)
+    if len(sample.rows) < (fewest := max(MIN_STEPS, 6 * sample.width)):
+        raise InputError(
+            f"the log has {len(sample.rows)} step(s) with {reach} row(s) behind them, and a controller needs at least "
+            f"{fewest}. Record some hundreds of rows without a break, or lower --dead_time."
+        )
+    return sample
+
+
+def _replicate(rivals: list[list[Equation]], member: int) -> Polynomials:
+    """A wild block bootstrap of the innovations, on an equation for each state that is drawn by its criterion."""
+    rng, rows = stream(0, "bootstrap", member), len(rivals[0][0].fit.innovations)
+    multipliers, polynomials = rng.standard_normal(rows)[np.arange(rows) // _BLOCK], []
+    for equations in rivals:
+        criteria = np.array([equation.criterion for equation in equations])
+        # Rivals get far more room than their posterior would give them, since the true plant is none of them.
+        chances = np.exp((criteria.min() - criteria) / equations[0].sample.price)
+        equation = equations[rng.choice(len(equations), p=chances / chances.sum())]
+        polynomials.append(equation.refitted(_ROUNDS, multipliers * equation.fit.innovations).polynomial())
+    return polynomials
+
+
+def _evidence(equation: Equation) -> list[float]:
+    taps = equation.taps
+    without = [(*taps[:column], range(0), *taps[column + 1 :]) for column in range(equation.sample.n, len(taps))]
+    return [replace(equation, taps=each).refitted(2 * _ROUNDS).fit.deviance - equation.fit.deviance for each in without]
+
+
+def _relative_error(equations: list[Equation]) -> float:
+    """The innovations, over the size of a step."""
+    shares = []
+    for each in equations:
+        steps = each.sample.values(((each.state, -1),)) - each.sample.values(((each.state, 0),))
+        shares.append(root_mean_square(each.fit.innovations) / (root_mean_square(steps) or 1.0))
+    return float(root_mean_square(np.array(shares)))
