@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from koopmanrl.koopman_tensor import Dictionary
     from koopmanrl.models.model import Model as ForecastModel
     from koopmanrl.policies.base import Policy
+    from koopmanrl.policies.predictive.status import Status
     from koopmanrl.runs.calling import Report, Result
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "KoopmanWarning",
     "Policy",
     "Result",
+    "Status",
     "__version__",
     "fit",
     "load",
@@ -37,6 +39,7 @@ _CLASSES = {
     "ForecastModel": ("koopmanrl.models.model", "Model"),
     "Policy": ("koopmanrl.policies.base", "Policy"),
     "Result": ("koopmanrl.runs.calling", "Result"),
+    "Status": ("koopmanrl.policies.predictive.status", "Status"),
 }
 
 

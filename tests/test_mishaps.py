@@ -55,7 +55,7 @@ def test_a_summary_that_lacks_any_key_gives_no_traceback(cli):
 def test_a_log_that_changed_before_the_first_checkpoint_is_refused(cli, monkeypatch):
     rigs.write_log(rigs.Heater, log := Path("log.csv"))
     with monkeypatch.context() as patch:
-        patch.setattr("koopmanrl.mpc.from_logs.fit_model", lambda *_, **__: sys.exit(9))
+        patch.setattr("koopmanrl.mpc.from_logs.identify", lambda *_, **__: sys.exit(9))
         with pytest.raises(SystemExit):
             cli(
                 "mpc",

@@ -41,6 +41,30 @@ def _of_predictive_control(mpc: dict[str, Any], response: dict[str, Any] | None)
     return rows
 
 
+def _of_step_response(response: dict[str, Any]) -> str:
+    def banded(band: dict[str, float]) -> str:
+        return f"{band['value']:.3g} ({band['low']:.3g} to {band['high']:.3g})"
+
+    pair, gain, rise = f"{response['input']} on {response['state']}", response["steady_gain"], response["rise_steps"]
+    if gain and rise is not None:
+        return f"{pair}: steady gain {banded(gain)}, 63% of it after {rise} steps"
+    steady = f"steady gain {banded(gain)}" if gain else "may integrate"
+    return f"{pair}: {steady}; a step of 1 moves it by {banded(response['change'])} in {response['after_steps']} steps"
+
+
+def margins_in_words(margins: dict[str, Any]) -> list[str]:
+    """Those of the likeliest plant, and the worst of the plausible ones."""
+
+    def worded(part: dict[str, Any]) -> str:
+        highest, delay = part["highest_gain"], part["delay_steps"]
+        gains = f"from {part['lowest_gain']:.2g} " + (
+            f"to {highest:.3g} times" if highest else "times, and any higher,"
+        )
+        return f"{gains} the gain, and with " + ("any more delay" if delay is None else f"{delay:.3g} steps more delay")
+
+    return [f"stable {worded(margins)}", f"at worst, {worded(margins['worst'])}"]
+
+
 def _of_the_start(start: dict[str, Any]) -> str:
     text = (
         "the earlier run's, which no new one beat"
@@ -57,7 +81,7 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if model := summary.get("model"):
         share = 100 * model["relative_error"]
         percent = "below 0.001" if share < 0.001 else f"{share:.2g}" if share < 10 else f"{share:,.0f}"
-        error = f"held-out error {percent}% of a typical step"
+        error = f"{'held-out' if model.get('held_out', True) else 'one-step'} error {percent}% of a typical step"
         if "median_error" in model:
             error += f" (median {model['median_error']:.1%})"
         rows.append(("Tensor", f"{model['dictionary']}, {error}" + (", noise included" if model["noisy"] else "")))
@@ -80,6 +104,10 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows += _of_logs(summary, logs)
     if mpc := summary.get("mpc"):
         rows += _of_predictive_control(mpc, summary.get("response"))
+    for i, response in enumerate(summary.get("step_responses", ())):
+        rows.append(("" if i else "Plant", _of_step_response(response)))
+    if margins := summary.get("margins"):
+        rows += zip(("Margins", ""), margins_in_words(margins), strict=True)
     if logs:
         rows.append(("", "These are predictions of the model fitted to the logs. Nothing was run on the real system."))
     if logs and not mpc:

@@ -1,5 +1,5 @@
 """Draw learning curves and, for each run, controlled beside uncontrolled trajectories, the actions, the value and
-the policy on a plane, and an animation. For `mpc`, its response to a step in the target and to a load."""
+the policy on a plane, and an animation. For `mpc`, its predicted responses and its margins."""
 
 from __future__ import annotations
 
@@ -52,8 +52,9 @@ def main(argv: list[str]) -> None:
             own = top / f"{number}-{run.folder.resolve().name}" if top and len(runs) > 1 else top
             folder = own or run.folder / "figures"
             if predictive := isinstance(run.policy, PredictivePolicy):
-                written += files(folder, "response")
-                _draw_response(run, files(folder, "response"))
+                drawn = {name: files(folder, name) for name in ("response", "step_responses", "margins")}
+                written += [file for each in drawn.values() for file in each]
+                _draw_predictive(run, drawn)
             if scene is None:
                 continue
             figures = {"trajectories": draw_trajectories, "actions": draw_actions}
@@ -73,15 +74,22 @@ def main(argv: list[str]) -> None:
     print("Wrote", *written, sep="\n  ")
 
 
-def _draw_response(run: StoredRun, files: list[Path]) -> None:
+def _draw_predictive(run: StoredRun, files: dict[str, list[Path]]) -> None:
+    from koopmanrl.commands.findings import margins_in_words
     from koopmanrl.figures.responses import draw_response
+    from koopmanrl.figures.sign_off import draw_margins, draw_step_responses
     from koopmanrl.mpc.response import predicted_response
+    from koopmanrl.mpc.sign_off import SignOff
     from koopmanrl.policies.predictive.policy import PredictivePolicy
 
     policy = run.policy
     assert isinstance(policy, PredictivePolicy)
     response, title = predicted_response(policy), f"{run.label} on {run.settings.place}, as its model predicts"
-    draw_response(policy, response.rows, response.targets, response.load, response.loaded, title, files)
+    draw_response(policy, response.rows, response.targets, response.load, response.loaded, title, files["response"])
+    sign_off, actions = SignOff.of(policy), policy.names[policy.state_size :][: len(policy.low)]
+    draw_step_responses(sign_off.responses, sign_off.steady_gains, policy.names, title, files["step_responses"])
+    title = "\n".join([title, *margins_in_words(sign_off.facts(policy.names)["margins"])])
+    draw_margins(sign_off.frequencies, sign_off.loop_gains, actions, title, files["margins"])
 
 
 def _curve(run: StoredRun) -> Curve:

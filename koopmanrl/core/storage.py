@@ -16,7 +16,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike, read_bytes, write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 State = dict[str, Any]
 T = TypeVar("T")
 

@@ -132,7 +132,7 @@ def _logged(source: Source, policy: LoggedPolicy) -> list[str]:
     if not remembered:
         return [f"{inner}(c, x, u);"]
     states, actions = source.field("states", h * n), source.field("actions", remembered * m)
-    z, begun = source.field("delays", h * n + (h - 1) * m), source.field("begun", 1, "int")
+    z, begun = source.field("delays", h * n + (h - 1) * m), source.field("begun", 1, "int") + "[0]"
 
     def pushed(array: str, size: int, count: int, new: str) -> str:
         moved = f"memmove({array} + {size}, {array}, {size * (count - 1)} * sizeof(double));\n"

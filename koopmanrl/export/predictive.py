@@ -1,15 +1,17 @@
-"""The numbers of a predictive controller, for `c/quadratic_program.c`, `c/plan.c` and `c/loop.c`."""
+"""The numbers of a predictive controller, for `c/quadratic_program.c`, `c/plan.c`, `c/sensors.c` and `c/loop.c`."""
 
 import numpy as np
 
 from koopmanrl.export.dictionaries import lifted
 from koopmanrl.export.source import Source, cleared, each, number, piece
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.policies.predictive import loop
+from koopmanrl.policies.predictive import loop, sensors
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.policies.predictive.program import DAMPING
 
 _PASSES = 20  # of the solver, for each unknown
+_OF_LOOP = ("ABSURD", "LOST", "WEAK", "LONGEST_ROUND", "ON_BOUND", "PINNING_LOAD", "RESTLESS_LOAD")
+_OF_SENSORS = ("CALM", "BAND", "PUSH", "LIVELY")
 
 
 def write_predictive(source: Source, policy: PredictivePolicy) -> None:
@@ -21,10 +23,13 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
         **{"NOW": program.now, "ROWS": program.rows, "HORIZON": design.horizon, "RANK": len(design.stage)},
         **{"KNOTS": len(design.knots), "MOVES": program.moves, "UNKNOWNS": unknowns, "LIMITS": limits},
         **{"PACES": len(program.paced), "GUARDS": len(program.guarded), "PRICES_ACTIONS": int(program.prices_actions)},
+        **{"LINEAR": int(predictor.linear), "WATCHED": int(design.patience is not None), "MOST_MISSING": sensors.DEAD},
+        "HAS_SAFE_ACTION": int(design.safe_action is not None),
         **{"FIRST_ROUNDS": loop.FIRST_ROUNDS, "MOST_ACTIVE": active, "MOST_PASSES": _PASSES * unknowns},
     }
-    reals = {"DAMPING": DAMPING, "STIFFNESS": program.stiffness, "ABSURD": ABSURD}
-    reals |= {"WEAK": loop.WEAK, "LONGEST_ROUND": loop.LONGEST_ROUND, "CALM": loop.CALM}
+    reals = {"DAMPING": DAMPING, "STIFFNESS": program.stiffness}
+    reals |= {name: getattr(loop, name) for name in _OF_LOOP} | {name: getattr(sensors, name) for name in _OF_SENSORS}
+    reals |= {f"FARTHEST_{name.upper()}": limit for name, limit in policy.believed.items()}
     source.add(
         "\n".join(
             f"#define {name} {value}" for name, value in (sizes | {k: number(v) for k, v in reals.items()}).items()
@@ -33,9 +38,11 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
     constants = {
         **{"centres": predictor.units.centre, "scales": predictor.units.scale, "columns": predictor.columns},
         **{"lowest": design.limits[0], "highest": design.limits[1], "reach": loop.INSIDE * design.rate},
-        "glitch_sizes": loop.glitch_sizes(design.noise),
-        **{name: getattr(design, name) for name in ("rest", "stage", "final", "correction")},
-        **{name: getattr(program, name) for name in ("reads", "priced", "basis", "paced", "paces")},
+        **{"jumps": sensors.jump_sizes(design.noise), "load_gain": loop.load_gain(predictor, program)},
+        "patience": np.full((2, n), np.inf) if design.patience is None else design.patience,
+        "safe_action": np.zeros(m) if design.safe_action is None else design.safe_action,
+        **{name: getattr(design, name) for name in ("rest", "noise", "correction")},
+        **{name: getattr(program, name) for name in ("stage", "final", "reads", "priced", "basis", "paced", "paces")},
         **{name: getattr(program, name) for name in ("guarded", "signs", "slacks", "walls", "origins", "shares")},
     }
     for name, values in constants.items():
@@ -43,19 +50,22 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
 
     line = program.rows * program.width
     fields = {
-        **{"target": n, "inputs": program.width - n, "bias": n, "calm": n, "line": line, "before": line, "free": line},
+        **{"target": n, "inputs": program.width - n, "bias": n, "line": line, "before": line, "free": line},
         **{"effects": (design.horizon + 1) * program.width * program.moves, "reference": n + 2 * m},
         **{"point": reads, "offsets": n, "slopes": n * reads},
         **{"curvature": unknowns**2, "slope": unknowns, "solution": unknowns},
         **{"matrix": limits * unknowns, "lower": limits, "upper": limits},
         **{"gram": active**2, "wanted": active, "multipliers": active},
+        **dict.fromkeys(("last_reading", "anchor", "trusted_state", "trusted_bias"), n),
+        **{"repeats": n, "pushes": n, "unanswered": n, "anchor_actions": n * m, "travel": 1},
     }
     for name, size in fields.items():
         source.field(name, size)
-    for name, size in (("active", active), ("sides", active), ("begun", 1)):
+    flags = dict.fromkeys(("verdict", "calm", "jumped", "lively", "stuck", "missing"), n)
+    for name, size in {"active": active, "sides": active, "begun": 1, **flags}.items():
         source.field(name, size, "int")
     source.function("tangent", "", *_tangent(source, predictor))
-    for name in ("quadratic_program.c", "plan.c", "loop.c"):
+    for name in ("quadratic_program.c", "plan.c", "sensors.c", "loop.c"):
         source.add(piece(name))
 
 

@@ -84,9 +84,7 @@ class Source:
     @property
     def fields(self) -> str:
         return "\n".join(
-            f"    {kind} {name}{f'[{size}]' * (kind == 'double' or size > 1)};"
-            for kind, fields in self._fields.items()
-            for name, size in fields
+            f"    {kind} {name}[{size}];" for kind, fields in self._fields.items() for name, size in fields
         )
 
     @property

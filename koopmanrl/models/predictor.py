@@ -75,6 +75,11 @@ class Predictor:
         Predictor._take(other, weights)
         return other
 
+    def with_curves_continued(self, share: float) -> Predictor:
+        """Another plant, whose curves in the inputs go on beyond the box, by this share of its width."""
+        box = self.box + share * np.ptp(self.box, axis=0) * (np.arange(self.width) >= self.n) * [[-1], [1]]
+        return Predictor(self.model, self.dead_time, self.units, box).with_weights(self.weights)
+
     def step(self, points: Array) -> Array:
         """(reads, batch) -> (n, batch)."""
         offsets, slopes = self.tangents(np.ascontiguousarray(points))

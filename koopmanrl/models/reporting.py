@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from koopmanrl.core.errors import warn
 from koopmanrl.models.model import Model
 
@@ -12,7 +14,7 @@ def warn_if_poor(model: Model) -> None:
     assert model.forecasts is not None
     ours, still = (model.forecasts.errors[name] for name in ("model", "no_change"))
     # Long forecasts of an unstable plant drift off however good the model is, so one good horizon is enough.
-    poor = (ours > _HARDLY_BETTER * still).all(axis=0) & still.any(axis=0)
+    poor = np.asarray((ours > _HARDLY_BETTER * still).all(axis=0) & still.any(axis=0))
     if names := [repr(name) for name, bad in zip(model.state_names, poor, strict=True) if bad]:
         warn(
             f"the model forecasts {', '.join(names)} hardly better than no change, or worse. Check that the columns "

@@ -36,12 +36,14 @@ from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _EVIDENT = 30.0  # the deviance that an action must explain. The best of some hundred dead times gets half by chance.
+# The share of the error by which a nonlinear model must beat the linear one, and the linear one a user's own.
+_CLEARLY, _BY_FAR = 0.01, 0.3
 _TOO_NOISY = 1.5  # times the jitter that is allowed
 _COVERED = 0.05  # of the logged range: so far beyond it still counts as covered
 _SAMPLED_ROWS, _NOISELESS = 2000, 1e-5
 _RESTRICTIONS = (
     *("horizon", "state_weights", "action_weights", "move_weights", "action_rate"),
-    *("history", "dead_time", "state_order", "action_order"),
+    *("history", "dead_time"),
 )
 
 
@@ -71,10 +73,11 @@ class LogMpc(Learner):
         likeliest, noise = ensemble.plants[0], sensor_noise(log, ensemble.innovations * units.scale[:n])
         spec = replace(spec, noise=noise / units.scale[:n])
         if settings.state_weights is None:
-            spec = replace(spec, state_weights=default_weights(likeliest, np.isfinite(spec.limits[:, :n]).any(0), m))
+            limited = np.isfinite(spec.limits[0, :n]) | np.isfinite(spec.limits[1, :n])
+            spec = replace(spec, state_weights=default_weights(likeliest, limited, m))
         rest = spec.nearest_rest(likeliest, spec.rest[:n])
         spec = replace(spec, rest=np.r_[spec.rest[:n], rest[n:]])
-        chosen = self._accepted(select(ensemble.models, ensemble.plants, spec), ensemble, log, bounds)
+        chosen = self._accepted(self._selected(ensemble, log, spec), ensemble, log, bounds)
 
         repeats = list(map(most_repeats, log.states.T, noise))
         design = replace(
@@ -97,30 +100,44 @@ class LogMpc(Learner):
         self.tensor, self.done = model.tensor, 1
         return Report(0, losses={"model_error": model.error or 0.0, "predicted_cost": cost})
 
-    def _identified(self, log: Log, units: Standardiser, bounds: Array) -> Ensemble:
-        """The plausible plants, and the models that the controller may plan with."""
-        settings, m, inputs = self._settings, bounds.shape[1], len(log.action_names)
-        given = replace(log_model_settings(settings, self._dictionary), linear=settings.linear)
+    def _model_settings(self, m: int, log: Log) -> ModelSettings:
+        given = replace(log_model_settings(self._settings, self._dictionary), linear=self._settings.linear)
+        inputs = len(log.action_names)
+        if given.linear and (max(given.state_order or 1, given.action_order or 1) > 1 or self._dictionary):
+            raise InputError("a linear model has no higher orders and no other features. Leave them out, or --linear.")
         if given.dead_time:
             if len(given.dead_time) not in (1, m, inputs):
                 columns = ", ".join(log.action_names)
                 raise InputError(f"dead_time has {len(given.dead_time)} numbers, but the columns are {columns}.")
             of_actions = given.dead_time * (m if len(given.dead_time) == 1 else 1)
             given = replace(given, dead_time=of_actions + (0,) * (inputs - len(of_actions)))
+        return given
+
+    def _identified(self, log: Log, units: Standardiser, bounds: Array) -> Ensemble:
+        """The plausible plants and the best models, unless the log does not show what the actions do."""
+        m = bounds.shape[1]
+        given = self._model_settings(m, log)
         for action, cause in zip(range(m), unexcited(log), strict=False):
             if cause:
                 refuse(log, action, bounds, f"{log.action_names[action]!r} {cause}, and does not excite the system")
-        ensemble = identify(log, units, settings.history, given.dead_time)
+        ensemble = identify(log, units, given)
         if (evidence := ensemble.evidence[:m]).min() < _EVIDENT:
             action, states = int(evidence.argmin()), " or ".join(map(repr, log.state_names))
             reason = f"no effect of {log.action_names[action]!r} on {states} stands out from the noise"
             refuse(log, action, bounds, f"{reason} (are these the right columns?)")
-        automatic = ModelSettings(history=given.history, dead_time=given.dead_time, linear=given.linear)
-        if given == automatic and self._dictionary is None:
-            return replace(ensemble, models=ensemble.models[: 1 if settings.linear else None])
-        model = fit_model(log, given, hints=Hints(self._dictionary))  # the user has named its form, or its regressor
-        dead_time, box = np.array(model.dead_time or [0] * inputs), ensemble.plants[0].box
-        return replace(ensemble, models=[Predictor(replace(model.prompt or model, noise=None), dead_time, units, box)])
+        return ensemble
+
+    def _selected(self, ensemble: Ensemble, log: Log, spec: MpcSpec) -> Candidate | None:
+        given, plants = self._model_settings(spec.m, log), ensemble.plants
+        if given.regressor is None and self._dictionary is None:
+            return select(ensemble.models[: 1 if given.linear else None], plants, spec, _CLEARLY)
+        model = fit_model(log, given, hints=Hints(self._dictionary))
+        dead_time = np.array(model.dead_time or [0] * len(log.action_names))
+        own = Predictor(replace(model.prompt or model, noise=None), dead_time, plants[0].units, plants[0].box)
+        chosen = select([own, ensemble.models[0]], plants, spec, _BY_FAR)
+        if chosen and chosen.model is not own:
+            warn("in simulation the model by your dictionary or regressor controls badly, so a linear one is used.")
+        return chosen
 
     def _accepted(self, chosen: Candidate | None, ensemble: Ensemble, log: Log, bounds: Array) -> Candidate:
         if chosen and chosen.sound:

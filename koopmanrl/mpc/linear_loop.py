@@ -40,7 +40,9 @@ def feedback_gain(predictor: Predictor, design: Design, row: Array) -> tuple[Arr
 
     total = taps.sum(axis=0)
     steady = np.linalg.pinv(total[:, n:], rcond=np.sqrt(WEAK)) @ (target - total[:, :n] @ target - bias)
-    priced = np.concatenate([line[lags - 1 : -1], line[lags - 2 : -2, n:]], axis=1) - np.vstack([target, steady, steady])
+    priced = np.concatenate([line[lags - 1 : -1], line[lags - 2 : -2, n:]], axis=1) - np.vstack(
+        [target, steady, steady]
+    )
     costs = np.vstack([*(design.stage @ priced), design.final @ (line[-1, :n] - target)])
     gram = costs[:, :moves].T @ costs
     curvature = gram[:, :moves] + (DAMPING * gram.trace() / moves + 1e-300) * np.eye(moves)
@@ -132,7 +134,7 @@ class LinearLoop:
         The controller's signals are followed by v, the action that the plant gets.
         """
         own, plants, n, m = self._controller.taps.swapaxes(0, 1), self._plants.taps, self._plants.n, self._plants.m
-        of_plants = np.argwhere(plants.any(axis=0).swapaxes(0, 1))
+        of_plants = np.argwhere(np.count_nonzero(plants, axis=0).swapaxes(0, 1))
         values = [plants[:, of_plants[:, 1], of_plants[:, 0], of_plants[:, 2]].T]
         of_plants[:, 2] += (of_plants[:, 2] >= n) * (4 * n + m)
         values.append(np.repeat(own[own != 0][:, None], len(plants), axis=1))

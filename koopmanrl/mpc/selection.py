@@ -6,23 +6,23 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.mpc.rehearsal import Actuator, simulate
+from koopmanrl.mpc.rehearsal import simulate
 from koopmanrl.mpc.spec import MpcSpec, OperatingRange, growth_time, response_time
 from koopmanrl.mpc.tuning import Knobs, Tuning
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.program import Program
 
 _PLANTS = 3  # plausible ones that are simulated
-_STRONGER = Actuator(1.7)
-# An unstable plant is lost for good by one move that is too large, so it must survive worse beyond the logged actions.
-_BENT = (Actuator(1.7, 1 / 2, 2), Actuator(1.7, 2, 1 / 2))
+_STRONGER = 1.7  # the gain of one more
 _WINDOW = (60, 100)  # steps at each setpoint, beyond two dead times
-# Saturation can start a limit cycle that no margin shows. Where a stronger plant has so many times the error, moves are
-# made dearer by so many eighths of a decade, up to so many times.
-_FRAGILE, _DEARER, _TRIES = 4.0, 5, 6
+# Saturation can start a limit cycle that no margin shows, so the stronger plant may have at most the first times the
+# error. Curves that go on beyond the log may add the second to that.
+_CYCLING, _LEANING = 4.0, 1.1
+_CONTINUED = 0.75  # of the logged actions' range
+_DEARER, _TRIES = 4, 7  # otherwise moves are made dearer, by eighths of a decade
 _DIVERGED = 5.0  # a mean error, in standard deviations of the logged states
+_SWINGS, _LOST = 4, 1e9  # so many from bound to bound, under the load, are a limit cycle, which counts as this error
 _UNSTABLE = 0.07  # the share of the plausible plants with which a design may be unstable
-_CLEARLY = 0.01  # a nonlinear model must gain this share of the error, beyond the scatter of that gain
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Candidate:
     jitter: float
     unstable: float  # the share of the plausible plants
     errors: Array  # the mean absolute error with each plant that was simulated
-    fragility: float  # the error with a stronger plant, over the least of those
+    fragility: float  # above 1, a stronger plant does too badly
 
     @property
     def diverges(self) -> bool:
@@ -44,38 +44,40 @@ class Candidate:
 
     @property
     def risk(self) -> tuple[bool, float]:
-        return not self.sound, max(self.fragility, _FRAGILE)
+        return not self.sound, max(self.fragility, 1.0)
 
-    def clearly_beats(self, other: "Candidate") -> bool:
+    def beats(self, other: "Candidate", margin: float) -> bool:
+        """By this share of the error, beyond the scatter of that gain."""
         if self.risk != other.risk:
             return self.risk < other.risk
         gains = np.log(other.errors / self.errors)
-        return bool(gains.mean() > _CLEARLY + gains.std())
+        return bool(gains.mean() > margin + gains.std())
 
 
-def select(models: list[Predictor], plants: list[Predictor], spec: MpcSpec) -> Candidate | None:
-    """The first of the models that no later one clearly beats. None if none can be made stable."""
+def select(models: list[Predictor], plants: list[Predictor], spec: MpcSpec, margin: float) -> Candidate | None:
+    """The first of the models that no later one beats by the margin. None if none can be made stable."""
     region, chosen = OperatingRange.of(plants[0], spec), None
     for model in models:
         candidate = _safest(model, plants, spec, region)
-        if candidate and (chosen is None or candidate.clearly_beats(chosen)):
+        if candidate and (chosen is None or candidate.beats(chosen, margin)):
             chosen = candidate
     return chosen
 
 
 def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: OperatingRange) -> Candidate | None:
     tuning, tried = Tuning(model, plants, spec, region), list[Candidate]()
-    cases = [*((plant, Actuator()) for plant in plants[1 : 1 + _PLANTS]), (plants[0], _STRONGER)]
-    if growth_time(plants[0], region.middle) < np.inf:
-        cases += [(plants[0], actuator) for actuator in _BENT]
+    cases = [*((plant, 1.0) for plant in plants[1 : 1 + _PLANTS]), (plants[0], _STRONGER)]
+    # An unstable plant is lost for good by one move that is too large, and its curves may well go on beyond the log.
+    if growth_time(plants[0], region.middle) < np.inf and not plants[0].linear:
+        cases.append((plants[0].with_curves_continued(_CONTINUED), _STRONGER))
     knobs: Knobs | None = tuning.best()
     while knobs:
         design, loops = tuning.design(knobs), tuning.loops(knobs)
         stable = np.concatenate([loop.stable(slice(1, None)) for loop in loops])
         errors, stronger = np.split(_errors(model, design, cases, spec, region), [_PLANTS])
-        fragility = float((stronger.max() if stronger.max() > _DIVERGED else stronger[0]) / errors.min())
+        fragility = float(max(stronger[0] / errors.min() / _CYCLING, stronger[-1] / stronger[0] / _LEANING))
         tried.append(Candidate(model, design, tuning.jitter(loops), 1 - stable.mean(), errors, fragility))
-        settled = fragility <= _FRAGILE and not tried[-1].diverges
+        settled = fragility <= 1 and not tried[-1].diverges
         if settled or spec.move_weights is not None or len(tried) == _TRIES:
             break
         knobs = tuning.best(knobs.price + _DEARER)
@@ -83,7 +85,7 @@ def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: Op
 
 
 def _errors(
-    model: Predictor, design: Design, cases: list[tuple[Predictor, Actuator]], spec: MpcSpec, region: OperatingRange
+    model: Predictor, design: Design, cases: list[tuple[Predictor, float]], spec: MpcSpec, region: OperatingRange
 ) -> Array:
     """Of steps to both ends of the operating range and back, and then a load."""
     n, program = model.n, Program(model, design)
@@ -91,7 +93,8 @@ def _errors(
     targets = np.repeat([*region.ends[::-1], region.middle, region.middle], steps, axis=0)[:, :n]
     loads = np.repeat([0 * region.load, -region.load], [3 * steps, steps], axis=0)
     errors = []
-    for plant, actuator in cases:
-        rows = simulate(model, program, plant, spec.nearest_rest(plant, region.middle[:n]), targets, loads, actuator)
-        errors.append((np.abs(rows[:, :n] - targets) @ spec.error_weights).mean())
+    for plant, gain in cases:
+        rows = simulate(model, program, plant, spec.nearest_rest(plant, region.middle[:n]), targets, loads, gain)
+        travel = np.abs(np.diff(rows[-steps:, n:], axis=0)).sum(axis=0) / np.ptp(spec.limits[:, n:], axis=0)
+        errors.append((np.abs(rows[:, :n] - targets) @ spec.error_weights).mean() if travel.max() < _SWINGS else _LOST)
     return (np.array(errors) + 1e-9) / spec.error_weights.sum()

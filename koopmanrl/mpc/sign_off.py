@@ -44,7 +44,7 @@ class SignOff:
         responses = []
         for i, j in np.ndindex(n, inputs):
             response, gains = self.responses[:, :, i, j], self.steady_gains[:, i, j]
-            risen = np.flatnonzero(response[0] * np.sign(gains[0]) >= _RISEN * abs(gains[0])) if gains[0] else []
+            risen = np.flatnonzero(response[0] * np.sign(gains[0]) > _RISEN * abs(gains[0]))
             entry = {"input": names[n + j], "state": names[i], "steady_gain": _banded(gains)}
             entry |= {"rise_steps": int(risen[0]) if len(risen) else None}
             responses.append(entry | {"after_steps": steps - 1, "change": _banded(response[:, -1])})

@@ -71,7 +71,7 @@ class OperatingRange:
 
 
 def growth_time(predictor: Predictor, row: Array) -> float:
-    """Steps in which the plant, left to itself, runs out of bounds. It is infinite unless that is within any horizon."""
+    """Steps in which the plant, left to itself, runs out of bounds. Infinite if that is beyond any horizon."""
     n = predictor.n
     companion = np.eye(n * predictor.model.history, k=-n)
     companion[:n] = predictor.slopes_at(row)[:, : len(companion)]

@@ -18,6 +18,8 @@ $sizes
 #define CONTROLLER_OK 0
 #define CONTROLLER_BAD_INPUT 1     /* $fallback */
 #define CONTROLLER_SOLVER_FAILED 2 /* only in predictive control: the previous plan was followed */
+#define CONTROLLER_SENSOR_FAULT 4 /* likewise: a sensor is dead, unplugged or frozen, and is not steered by */
+#define CONTROLLER_MODEL_MISMATCH 8 /* likewise: the plant does not answer as its model says */
 
 /* Its fields are private. */
 typedef struct {

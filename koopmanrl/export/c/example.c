@@ -19,7 +19,7 @@ int main(void)
     controller_reset(&c);
     for (long number = 1; fgets(line, sizeof line, stdin); number++) {
         char *rest = line + strspn(line, " \t\r\n"), *end;
-        int count = 0;
+        int count = 0, status;
         if (!*rest) continue;
         for (; count < INPUTS; count++, rest = end + strspn(end, " ,\t\r\n")) {
             input[count] = strtod(rest, &end);
@@ -29,8 +29,8 @@ int main(void)
             fprintf(stderr, "line %ld: expected %d numbers: $line\n", number, INPUTS);
             return 2;
         }
-        if (controller_step(&c, $arguments, action) != CONTROLLER_OK)
-            fprintf(stderr, "line %ld: this action is a fallback, for a bad input or a failed solver\n", number);
+        status = controller_step(&c, $arguments, action);
+        if (status != CONTROLLER_OK) fprintf(stderr, "line %ld: status %d, whose bits are in controller.h\n", number, status);
         for (int i = 0; i < CONTROLLER_ACTIONS; i++) printf("%.17g%c", action[i], i + 1 < CONTROLLER_ACTIONS ? ' ' : '\n');
         fflush(stdout);
     }

@@ -37,26 +37,64 @@ static void begin(controller *c, const double *measured)
     memcpy(c->inputs, rest + STATES, ACTIONS * sizeof(double));
 }
 
-/* A reading that jumps far from the forecast after a calm one is passed over. */
-static int correct(controller *c, const double *measured)
+/* -1 for action a on its lower bound, 1 on its upper, and 0 between. */
+static int side(int a, double action)
 {
-    double surprise[STATES];
-    int status = CONTROLLER_OK;
+    return (action > highest[STATES + a] - ON_BOUND) - (action < lowest[STATES + a] + ON_BOUND);
+}
+
+/* The filter of state i begins again, at rest. */
+static void restart(controller *c, int i, double state, double bias)
+{
+    for (int row = 0; row <= NOW; row++) c->line[row * WIDTH + i] = state;
+    c->bias[i] = bias;
+}
+
+/* The forecast of the present row, and its update by the readings that are believed. */
+static int correct(controller *c, const double *measured, const double *last)
+{
+    static const int statuses[] = {
+        [DOUBTFUL] = CONTROLLER_MODEL_MISMATCH, [MISSING] = CONTROLLER_BAD_INPUT, [WILD] = CONTROLLER_BAD_INPUT,
+        [DEAD] = CONTROLLER_BAD_INPUT | CONTROLLER_SENSOR_FAULT, [STUCK] = CONTROLLER_SENSOR_FAULT,
+    };
+    double innovations[STATES] = {0}, change[STATES], travelled = 0;
+    int status = CONTROLLER_OK, saturated = 0, beyond_noise = 0;
+    for (int a = 0; a < ACTIONS; a++) saturated |= side(a, last[a]) != 0;
     for (int j = 0; j < READS; j++) c->point[j] = c->line[START - WIDTH + reads[j]];
     tangent(c);
     for (int i = 0; i < STATES; i++) {
-        c->line[START + i] = c->offsets[i] + dot(READS, c->slopes + i * READS, c->point) + c->bias[i];
-        const double size = fabs(measured[i] - c->line[START + i]) / glitch_sizes[i];
-        const int glitch = c->calm[i] > 0 && size > 1;
-        c->calm[i] = size < CALM;
-        surprise[i] = isnan(measured[i]) || glitch ? 0 : measured[i] - c->line[START + i];
-        if (glitch) status = CONTROLLER_BAD_INPUT;
+        const double expected = clip(c->offsets[i] + dot(READS, c->slopes + i * READS, c->point) + c->bias[i], -ABSURD, ABSURD);
+        const int verdict = judge(c, i, measured[i], expected, last, saturated), believed = verdict == SOUND || verdict == DOUBTFUL;
+        c->line[START + i] = expected;
+        if (verdict == STUCK && c->verdict[i] != STUCK) {
+            restart(c, i, c->trusted_state[i], c->trusted_bias[i]);
+        } else if (verdict == BACK || (believed && !LINEAR && fabs(measured[i] - expected) > LOST * jumps[i])) {
+            restart(c, i, measured[i], 0);
+            status |= CONTROLLER_MODEL_MISMATCH;
+        } else if (believed) {
+            innovations[i] = measured[i] - expected;
+        }
+        beyond_noise |= fabs(innovations[i]) > BAND * noise[i];
+        c->verdict[i] = verdict;
+        status |= statuses[verdict];
     }
     for (int lag = 0; lag <= HISTORY; lag++) {
         double *states = lag < HISTORY ? c->line + START - lag * WIDTH : c->bias;
-        for (int i = 0; i < STATES; i++) states[i] += dot(STATES, correction + (lag * STATES + i) * STATES, surprise);
+        for (int i = 0; i < STATES; i++) states[i] += change[i] = dot(STATES, correction + (lag * STATES + i) * STATES, innovations);
     }
+    for (int a = 0; beyond_noise && a < ACTIONS; a++) travelled = fmax(travelled, fabs(dot(STATES, load_gain + a * STATES, change)));
+    c->travel[0] = c->travel[0] * (1 - 1.0 / HORIZON) + travelled;
     return status;
+}
+
+/* Whether a large load pins the whole plan of some action to a bound. */
+static int pinned(const controller *c)
+{
+    for (int a = 0; a < ACTIONS; a++) {
+        const int first = side(a, c->line[START + STATES + a]), end = side(a, c->line[(ROWS - 1) * WIDTH + STATES + a]);
+        if (first == end && first * dot(STATES, load_gain + a * STATES, c->bias) < -PINNING_LOAD) return 1;
+    }
+    return 0;
 }
 
 /* Scale the numbers from this column on. One that is missing, or not below `limit`, leaves its place as it was. */
@@ -76,36 +114,39 @@ void controller_reset(controller *c)
     memset(c, 0, sizeof *c);
     memcpy(c->target, rest, sizeof c->target);
     memcpy(c->inputs, rest + STATES, sizeof c->inputs);
+    for (int i = 0; i < STATES; i++) c->anchor[i] = c->last_reading[i] = NAN;
 }
 
 int controller_step(controller *c, const double *observation, const double *target, const double *disturbance,
                     const double *applied, double *action)
 {
-    double measured[STATES], low[ACTIONS], high[ACTIONS], *now = c->line + START + STATES;
+    double measured[STATES], last[ACTIONS], low[ACTIONS], high[ACTIONS], *now = c->line + START + STATES;
     int status;
     for (int i = 0; i < STATES; i++) measured[i] = NAN;
     status = take(STATES, 0, observation, ABSURD, measured) | take(STATES, 0, target, HUGE_VAL, c->target)
-             | take(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, ABSURD, c->inputs + ACTIONS);
-    if (!c->begun) begin(c, measured);
+             | take(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, FARTHEST_DISTURBANCE, c->inputs + ACTIONS);
+    if (!c->begun[0]) begin(c, measured);
     memmove(c->line, c->line + WIDTH, (ROWS - 1) * WIDTH * sizeof(double));
     for (int row = NOW; row < ROWS; row++)
         for (int j = ACTIONS; j < WIDTH - STATES; j++) c->line[row * WIDTH + STATES + j] = c->inputs[j];
-    for (int row = c->begun ? NOW - 1 : 0; row < NOW; row++)
-        status |= take(ACTIONS, STATES, applied, ABSURD, c->line + row * WIDTH + STATES);
+    for (int row = c->begun[0] ? NOW - 1 : 0; row < NOW; row++)
+        status |= take(ACTIONS, STATES, applied, FARTHEST_APPLIED, c->line + row * WIDTH + STATES);
     memcpy(c->before, c->line, sizeof c->before);
-    if (c->begun) status |= correct(c, measured);
-    c->begun = 1;
+    for (int i = 0; i < ACTIONS; i++) last[i] = clip(now[i - WIDTH], lowest[STATES + i], highest[STATES + i]);
+    if (c->begun[0]) status |= correct(c, measured, last);
+    c->begun[0] = 1;
 
     for (int i = 0; i < STATES; i++) c->reference[i] = clip(c->target[i], lowest[i], highest[i]);
     if (PRICES_ACTIONS) nearer_steady(c, c->reference);
     for (int i = 0; i < ACTIONS; i++) {
-        const double last = clip(now[i - WIDTH], lowest[STATES + i], highest[STATES + i]);
-        low[i] = fmax(last - reach[i], lowest[STATES + i]);
-        high[i] = fmin(last + reach[i], highest[STATES + i]);
+        low[i] = fmax(last[i] - reach[i], lowest[STATES + i]);
+        high[i] = fmin(last[i] + reach[i], highest[STATES + i]);
         c->reference[STATES + i] = c->reference[STATES + ACTIONS + i] = c->inputs[i];
     }
     if (!plan(c, low, high)) status |= CONTROLLER_SOLVER_FAILED;
+    if (c->travel[0] > RESTLESS_LOAD || pinned(c)) status |= CONTROLLER_MODEL_MISMATCH;
     for (int i = 0; i < ACTIONS; i++) {
+        if (HAS_SAFE_ACTION && status & CONTROLLER_SENSOR_FAULT) now[i] = safe_action[i];
         now[i] = clip(now[i], low[i], high[i]);
         action[i] = clip(now[i] * scales[STATES + i] + centres[STATES + i], action_low[i], action_high[i]);
     }

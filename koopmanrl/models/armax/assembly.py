@@ -70,6 +70,7 @@ class Layout:
         tensor = KoopmanTensor(self.phi, self.psi).filled(
             matrix, decoder_of(self.phi, self._width), len(self.dead_time), None
         )
-        form = Form(self.history, self.phi.order, "nothing", self.psi.order, self.weights(polynomials)[:, 1:, 1:].any())
+        products = bool(self.weights(polynomials)[:, 1:, 1:].any())
+        form = Form(self.history, self.phi.order, "nothing", self.psi.order, products)
         choice = Choice(form, refined=False, steps=len(log.states) - len(log.lengths))
         return Model(tensor, self.history, log.state_names, log.action_names, log.dt, choice=choice)

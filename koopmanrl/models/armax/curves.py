@@ -6,7 +6,7 @@ So the slopes stay moderate over all of the log's range, and beyond it a `Predic
 
 import math
 from dataclasses import replace
-from itertools import combinations_with_replacement
+from itertools import combinations
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.models.armax.equation import Equation, Regressor, Term
 from koopmanrl.models.armax.likelihood import whitened
 from koopmanrl.models.held_out import some
+from koopmanrl.models.settings import ModelSettings
 
-_INPUT_DEGREE, _STATE_DEGREE = 4, 3
+_INPUT_DEGREE, _STATE_DEGREE = 4, 3  # unless others are given
 _MOST, _TRIES, _ROUNDS = 12, 3, 6
 _LEAST_GAIN = 0.1  # of an input's gain at the log's middle, that it keeps all over the log's range
 _GRID, _STATES = 50, 200  # values of an input, and logged states, at which that is checked
@@ -23,11 +24,11 @@ _GRID, _STATES = 50, 200  # values of an input, and logged states, at which that
 Product = tuple[int, ...]  # of columns. It has at most one input, which comes last.
 
 
-def curved(equation: Equation, box: Array) -> Equation:
+def curved(equation: Equation, box: Array, settings: ModelSettings) -> Equation:
     """With the terms that the log shows clearly, one by one. `box` (2, columns) is the range that it covers."""
     chosen: list[Product] = []
     while len(chosen) < _MOST:
-        for product in _most_promising(equation, _candidates(equation, chosen)):
+        for product in _most_promising(equation, _candidates(equation, chosen, settings)):
             trial = _with_products(_with_products(equation, [*chosen, product]), [*chosen, product])
             wins = trial.fit.deviance + equation.sample.price_of_curve < equation.fit.deviance
             if wins and (np.ptp(monotonic_box(trial, box), axis=0) >= np.ptp(box, axis=0) / 2).all():
@@ -39,14 +40,15 @@ def curved(equation: Equation, box: Array) -> Equation:
     return equation
 
 
-def _candidates(equation: Equation, chosen: list[Product]) -> list[Product]:
+def _candidates(equation: Equation, chosen: list[Product], settings: ModelSettings) -> list[Product]:
     n, read = equation.sample.n, [column for column, lags in enumerate(equation.taps) if lags]
-    states = [column for column in read if column < n]
-    products: list[Product] = [pair for pair in combinations_with_replacement(read, 2) if pair[0] in (*states, pair[1])]
-    products += [(state, state, column) for state in states for column in read if column >= n]
-    for column in read:
-        highest = _STATE_DEGREE if column < n else _INPUT_DEGREE
-        products += [(column,) * degree for degree in range(3, highest + 1)]
+    states, inputs = [column for column in read if column < n], [column for column in read if column >= n]
+    state_degree, input_degree = settings.state_order or _STATE_DEGREE, settings.action_order or _INPUT_DEGREE
+    products: list[Product] = list(combinations(states, 2)) if state_degree > 1 else []
+    products += [(state,) * degree for state in states for degree in range(2, state_degree + 1)]
+    products += [(column,) * degree for column in inputs for degree in range(2, input_degree + 1)]
+    gains = [(state,) * degree for state in states for degree in range(1, min(state_degree, 2) + 1)]
+    products += [(*gain, column) for gain in gains for column in inputs]
     return [product for product in products if product not in chosen]
 
 

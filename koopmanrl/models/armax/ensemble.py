@@ -16,6 +16,7 @@ from koopmanrl.models.armax.likelihood import deviation
 from koopmanrl.models.armax.orders import HIGHEST_ORDER, OrderSearch, best_of, scanned_dead_times
 from koopmanrl.models.held_out import MIN_STEPS, typical_length
 from koopmanrl.models.predictor import Predictor
+from koopmanrl.models.settings import ModelSettings
 
 MEMBERS = 24
 _MOST_ROWS, _PIECE = 12_000, 2000
@@ -33,8 +34,9 @@ class Ensemble:
     evidence: Array  # (inputs,): the deviance that each explains, in the state where that is most
 
 
-def identify(log: Log, units: Standardiser, history: int | None, dead_time: Sequence[int] | None) -> Ensemble:
-    """`units` are those of the states and then the inputs. A `history` bounds the orders."""
+def identify(log: Log, units: Standardiser, settings: ModelSettings) -> Ensemble:
+    """`units` are those of the states and then the inputs. The history and the orders are upper bounds."""
+    history, dead_time = settings.history, settings.dead_time
     n, rows = log.states.shape[1], units(np.hstack([log.states, log.actions]))
     box, scaled = np.array([rows.min(axis=0), rows.max(axis=0)]), replace(log, states=rows[:, :n], actions=rows[:, n:])
     linear, best, rivals = [], [], []
@@ -42,7 +44,7 @@ def identify(log: Log, units: Standardiser, history: int | None, dead_time: Sequ
         linear.append(best_of(leaders))
         # A curve can pass for a higher order, so the orders below the best get another chance.
         near = leaders[: 1 + leaders.index(linear[-1])][-_ORDERS_TO_CURVE:]
-        bent = [curved(leader, box) for leader in near]
+        bent = [curved(leader, box, settings) for leader in near]
         best.append(best_of(bent))
         rivals.append(bent + leaders[leaders.index(linear[-1]) + 1 :])
     boxes = np.array([monotonic_box(equation, box) for equation in best])

@@ -19,7 +19,7 @@ Term = tuple[Tap, ...]  # a product of taps
 Regressor = tuple[tuple[Term, float], ...]  # a weighted sum of terms, which has one coefficient
 
 _LONG = 50  # rows of a stretch. Shorter ones cannot show their own load, and are taken to share a constant one.
-# A linear coefficient has the price of the Bayesian information criterion, but must also gain this share of the
+# A coefficient has the price of the Bayesian information criterion, but must also gain this share of the
 # variance: in a long log, poles and zeros that nearly cancel would else be added to mimic friction and the like.
 _WORTH = 0.01
 _OF_CURVE = 2.0  # times the criterion's price, for a nonlinear one: many are tried, so one would win by chance
@@ -42,7 +42,8 @@ class Sample:
         first = np.diff(self.rows, prepend=-2) > 1
         self.ages = self.rows - np.maximum.accumulate(self.rows * first)
         bayesian = np.log(max(len(self.rows), 2))
-        self.price, self.price_of_curve = max(bayesian, _WORTH * len(self.rows)), _OF_CURVE * bayesian
+        self.price = max(bayesian, _WORTH * len(self.rows))
+        self.price_of_curve = max(self.price, _OF_CURVE * bayesian)
         self._cache: dict[Term, Array] = {}
 
     def values(self, term: Term, back: int = 0) -> Array:

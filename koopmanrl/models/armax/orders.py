@@ -7,7 +7,14 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.models.armax.equation import Equation, Sample, linear_regressors
-from koopmanrl.models.armax.likelihood import deviance_of_subsets, deviation, least_squares, noise_with_roots, whitened, with_order
+from koopmanrl.models.armax.likelihood import (
+    deviance_of_subsets,
+    deviation,
+    least_squares,
+    noise_with_roots,
+    whitened,
+    with_order,
+)
 
 Taps = tuple[range, ...]
 

@@ -172,11 +172,11 @@ class PredictivePolicy(Policy):
         self._faults = faults
 
     def _check_reach(self) -> None:
-        """A model alone is not believed in this: a target must also have been missed for a horizon, with no progress."""
+        """The model alone does not decide: a target must also have been missed for a horizon, with no progress."""
         for i, loop in enumerate(self._loops):
             present = loop.rows[self.program.now]
             error = float(np.abs(present[: self.state_size] - loop.target) @ np.sqrt(self.design.state_weights))
-            target, before = self._misses.pop(i, (None, np.inf))
+            target, before = self._misses.pop(i, (loop.target, np.inf))
             if not (self.misses(present, loop.target) and self.misses(loop.rows[-1], loop.target)):
                 continue
             self._misses[i] = loop.target.copy(), error

@@ -10,7 +10,7 @@ from koopmanrl.core.arrays import Array
 # A reading that misses the forecast by a whole unit, and by so many deviations of the noise, is a jump. It is passed
 # over once, if the one before missed by less than this share of that.
 _JUMP, CALM = 20, 0.1
-DEAD = 3  # missing readings in a row
+DEAD = 5  # missing readings in a row
 BAND = 8.0  # deviations of the noise: after a jump, a reading that stays so near has not moved
 PUSH = 2.0  # a change of an action that no friction holds out against
 LIVELY = 1e-6  # of the noise. A simulation without any comes to rest by smaller steps, and is not frozen.
@@ -36,7 +36,7 @@ class Sensor:
     def __init__(self, noise: float, jump: float, patience: Array | None) -> None:
         self._noise, self._jump = noise, jump
         self._watched = patience is not None
-        self._most_repeats, self._most_pushes = (math.inf, math.inf) if patience is None else patience.tolist()
+        self._most_repeats, self._most_pushes = map(float, np.full(2, np.inf) if patience is None else patience)
         self.verdict, self.trusted = Verdict.SOUND, (0.0, 0.0)
         self._last = self._anchor = math.nan
         self._calm = self._jumped = self._lively = self._stuck = False
