@@ -11,7 +11,7 @@ from koopmanrl.policies.predictive.program import DAMPING
 
 _PASSES = 20  # of the solver, for each unknown
 _OF_LOOP = ("ABSURD", "LOST", "WEAK", "LONGEST_ROUND", "ON_BOUND", "PINNING_LOAD", "RESTLESS_LOAD")
-_OF_SENSORS = ("CALM", "BAND", "PUSH", "LIVELY")
+_OF_SENSORS = ("CALM", "ABRUPT", "BAND", "PUSH", "LIVELY")
 
 
 def write_predictive(source: Source, policy: PredictivePolicy) -> None:
@@ -56,12 +56,12 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
         **{"curvature": unknowns**2, "slope": unknowns, "solution": unknowns},
         **{"matrix": limits * unknowns, "lower": limits, "upper": limits},
         **{"gram": active**2, "wanted": active, "multipliers": active},
-        **dict.fromkeys(("last_reading", "anchor", "trusted_state", "trusted_bias"), n),
+        **dict.fromkeys(("innovation", "last_reading", "anchor", "trusted_state", "trusted_bias"), n),
         **{"repeats": n, "pushes": n, "unanswered": n, "anchor_actions": n * m, "travel": 1},
     }
     for name, size in fields.items():
         source.field(name, size)
-    flags = dict.fromkeys(("verdict", "calm", "jumped", "lively", "stuck", "missing"), n)
+    flags = dict.fromkeys(("verdict", "jumped", "lively", "stuck", "missing"), n)
     for name, size in {"active": active, "sides": active, "begun": 1, **flags}.items():
         source.field(name, size, "int")
     source.function("tangent", "", *_tangent(source, predictor))

@@ -114,7 +114,7 @@ void controller_reset(controller *c)
     memset(c, 0, sizeof *c);
     memcpy(c->target, rest, sizeof c->target);
     memcpy(c->inputs, rest + STATES, sizeof c->inputs);
-    for (int i = 0; i < STATES; i++) c->anchor[i] = c->last_reading[i] = NAN;
+    for (int i = 0; i < STATES; i++) c->anchor[i] = c->last_reading[i] = c->innovation[i] = NAN;
 }
 
 int controller_step(controller *c, const double *observation, const double *target, const double *disturbance,

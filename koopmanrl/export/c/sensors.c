@@ -6,10 +6,10 @@ enum { SOUND, DOUBTFUL, BACK, MISSING, WILD, DEAD, STUCK };
  * `last` holds the actions of the last step, and `saturated` says whether one of them was on a bound. */
 static int judge(controller *c, int i, double reading, double expected, const double *last, int saturated)
 {
-    const double size = fabs(reading - expected) / jumps[i];
-    const int wild = c->calm[i] && size > 1, was_at_fault = WATCHED && (c->stuck[i] || c->missing[i] >= MOST_MISSING);
+    const double size = fabs(reading - expected) / jumps[i], before = c->innovation[i];
+    const int was_at_fault = WATCHED && (c->stuck[i] || c->missing[i] >= MOST_MISSING);
     double *anchor_actions = c->anchor_actions + i * ACTIONS;
-    c->calm[i] = size < CALM;
+    c->innovation[i] = size;
     if (isnan(reading)) {
         c->missing[i] += c->missing[i] < MOST_MISSING;
         return c->missing[i] >= MOST_MISSING || c->stuck[i] ? DEAD : MISSING;
@@ -24,7 +24,7 @@ static int judge(controller *c, int i, double reading, double expected, const do
         c->stuck[i] |= c->pushes[i] > patience[STATES + i] && fabs(c->unanswered[i]) > jumps[i];
     } else {
         const double change = fabs(reading - c->last_reading[i]);
-        c->jumped[i] = WATCHED && size > 1 && (change > jumps[i] || c->stuck[i]);
+        c->jumped[i] = WATCHED && size > 1 && ((change > jumps[i] && !(size < ABRUPT * before)) || c->stuck[i]);
         c->lively[i] = change > LIVELY * noise[i];
         c->anchor[i] = reading;
         memcpy(anchor_actions, last, ACTIONS * sizeof(double));
@@ -36,7 +36,7 @@ static int judge(controller *c, int i, double reading, double expected, const do
     c->last_reading[i] = reading;
     c->missing[i] = 0;
     if (c->stuck[i]) return STUCK;
-    if (wild) return WILD;
+    if (before < CALM && size > 1) return WILD;
     if (was_at_fault && size > 1) return BACK;
     return c->jumped[i] ? DOUBTFUL : SOUND;
 }

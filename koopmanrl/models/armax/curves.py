@@ -29,11 +29,13 @@ def curved(equation: Equation, box: Array, settings: ModelSettings) -> Equation:
     chosen: list[Product] = []
     while len(chosen) < _MOST:
         for product in _most_promising(equation, _candidates(equation, chosen, settings)):
-            trial = _with_products(_with_products(equation, [*chosen, product]), [*chosen, product])
-            wins = trial.fit.deviance + equation.sample.price_of_curve < equation.fit.deviance
+            # An input's power comes with the lower ones, so that a high one cannot win alone on a few extreme rows.
+            lower = [product[:degree] for degree in range(2, len(product))] * (product[0] >= equation.sample.n)
+            products = list(dict.fromkeys([*chosen, *lower, product]))
+            trial = _with_products(_with_products(equation, products), products)
+            wins = trial.criterion < equation.criterion
             if wins and (np.ptp(monotonic_box(trial, box), axis=0) >= np.ptp(box, axis=0) / 2).all():
-                equation = trial
-                chosen.append(product)
+                equation, chosen = trial, products
                 break
         else:
             break

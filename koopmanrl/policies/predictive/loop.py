@@ -17,7 +17,7 @@ INSIDE = 1 - 1e-9  # of the rate, so that rounding does not pass it
 ON_BOUND = 1e-6
 # In ranges of an action. The plant departs from its model if a load beyond the first pins the whole plan to a bound,
 # or if the load that explains the readings travels the second within about a horizon.
-PINNING_LOAD, RESTLESS_LOAD = 0.2, 1.5
+PINNING_LOAD, RESTLESS_LOAD = 0.2, 0.75
 _STATUS = {
     Verdict.SOUND: Status.OK,
     Verdict.BACK: Status.OK,

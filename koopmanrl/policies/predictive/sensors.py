@@ -10,6 +10,7 @@ from koopmanrl.core.arrays import Array
 # A reading that misses the forecast by a whole unit, and by so many deviations of the noise, is a jump. It is passed
 # over once, if the one before missed by less than this share of that.
 _JUMP, CALM = 20, 0.1
+ABRUPT = 4.0  # times the innovation before. Those of a load, or of a wrong gain, grow more slowly.
 DEAD = 5  # missing readings in a row
 BAND = 8.0  # deviations of the noise: after a jump, a reading that stays so near has not moved
 PUSH = 2.0  # a change of an action that no friction holds out against
@@ -39,7 +40,8 @@ class Sensor:
         self._most_repeats, self._most_pushes = map(float, np.full(2, np.inf) if patience is None else patience)
         self.verdict, self.trusted = Verdict.SOUND, (0.0, 0.0)
         self._last = self._anchor = math.nan
-        self._calm = self._jumped = self._lively = self._stuck = False
+        self._size = math.nan  # of the last innovation, in jumps
+        self._jumped = self._lively = self._stuck = False
         self._missing = self._repeats = self._pushes = 0
         self._unanswered = 0.0
         self._actions = np.zeros(0)
@@ -47,8 +49,7 @@ class Sensor:
     def judge(self, reading: float, forecast: float, bias: float, actions: Array, saturated: bool) -> Verdict:
         """`actions` are those of the last step, and `saturated` says whether one of them was on a bound."""
         size = abs(reading - forecast) / self._jump
-        wild = self._calm and size > 1
-        self._calm = size < CALM
+        before, self._size = self._size, size
         if math.isnan(reading):
             self._missing += 1
             return Verdict.DEAD if self._missing >= DEAD or self._stuck else Verdict.MISSING
@@ -60,7 +61,8 @@ class Sensor:
             self._stuck |= self._is_frozen() or self._is_deaf()
         else:
             change = abs(reading - self._last)
-            self._jumped = self._watched and size > 1 and (change > self._jump or self._stuck)
+            abrupt = change > self._jump and not size < ABRUPT * before
+            self._jumped = self._watched and size > 1 and (abrupt or self._stuck)
             self._lively = change > LIVELY * self._noise
             self._anchor, self._actions, self.trusted = reading, actions.copy(), (forecast, bias)
             self._repeats = self._pushes = 0
@@ -68,7 +70,7 @@ class Sensor:
         self._last, self._missing = reading, 0
         if self._stuck:
             return Verdict.STUCK
-        if wild:
+        if before < CALM and size > 1:
             return Verdict.WILD
         if was_at_fault and size > 1:
             return Verdict.BACK
