@@ -171,6 +171,8 @@ def trial(kind, act, seed=1):
     return {
         "iae": np.abs(errors).sum(),
         "offset": np.abs(errors[:, -40:].mean(1)).max() / kind.noise,  # in standard deviations of the sensor's noise
+        "swing": np.ptp(errors[:, -40:], axis=1).max()
+        / np.ptp(kind.targets, axis=0)[-m:].max(),  # of the targets' range
         "jitter": (moves[-40:] / (kind.high - kind.low)).std(0).max(),  # of the action's range, at rest
         "largest_move": np.abs(moves).max(),
         "highest": np.max(outputs, axis=0)[0],

@@ -11,6 +11,7 @@ import pytest
 import rigs
 from quick import QUICK
 from test_mpc import Mixer, designed, mixer_policy
+from test_mpc_faults import FAULTS, heater, in_python, loop
 
 import koopmanrl
 from koopmanrl.export.files import c_files
@@ -129,6 +130,22 @@ def test_two_actions_a_disturbance_and_missing_readings(tmp_path):
             u = policy.act(y, target=target, disturbance=inflow)
             assert act(y, target, inflow) == pytest.approx(u, abs=1e-6)
             plant.step(u, 0.5 * (t > 100))
+
+
+@pytest.mark.parametrize("given", [{}, {"safe_action": 5}], ids=["by the model", "safe action"])
+def test_faults_give_the_same_actions_and_statuses(given, tmp_path):
+    policy = heater(**given)
+    cases = [{"fault": fault} for fault, _ in FAULTS.values()]
+    cases += [{"actuator": lambda t, power: 30}, {"actuator": lambda t, power: 10 * power - 360}]
+    with compiled(policy, tmp_path):
+        pass
+    for case in cases:
+        python, lines = in_python(policy), []
+        _, powers, statuses = loop(lambda *row: lines.append("{} {}".format(*row)) or python(*row), **case)  # noqa: B023
+        c = subprocess.run([tmp_path / "a.out"], input="\n".join(lines), capture_output=True, text=True, check=True)
+        assert np.array(c.stdout.split(), float) == pytest.approx(powers, abs=1e-4)
+        flagged = [(int(line) - 1, int(status)) for line, status in re.findall(r"line (\d+): status (\d+)", c.stderr)]
+        assert flagged and flagged == [(t, status) for t, status in enumerate(statuses) if status]
 
 
 def test_delays_and_a_dead_time(tmp_path):

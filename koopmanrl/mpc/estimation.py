@@ -57,4 +57,5 @@ def kalman_gain(predictor: Predictor, row: Array, noise: Array, drift: float, ki
     variance = np.maximum(noise / noise.max(), _QUIETEST) ** 2 if noise.any() else np.ones(n)
     pushes, seen = np.diag(np.r_[kicks * variance, np.zeros(size - n), drift * variance]), np.eye(n, size + n)
     covariance = scipy.linalg.solve_discrete_are(step.T, seen.T, pushes, np.diag(variance))
-    return np.asarray(np.linalg.solve(covariance[:n, :n] + np.diag(variance), covariance[:n]).T.reshape(-1, n, n))
+    gain = np.linalg.solve(covariance[:n, :n] + np.diag(variance), covariance[:n]).T
+    return np.ascontiguousarray(gain).reshape(-1, n, n)  # laid out as a stored one is, so that both give the same bits

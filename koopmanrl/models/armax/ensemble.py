@@ -53,7 +53,7 @@ def identify(log: Log, units: Standardiser, settings: ModelSettings) -> Ensemble
     def predictors(models: list[Polynomials]) -> list[Predictor]:
         layout = Layout(models, units, history, dead_time)
         first = Predictor(layout.model(models[0], log), np.array(layout.dead_time), units, box)
-        return [first.with_weights(layout.weights(model)) for model in models]
+        return [first, *(first.with_weights(layout.weights(model)) for model in models[1:])]
 
     models = []
     for equations in (linear, best) if any(equation.curves for equation in best) else (linear,):
