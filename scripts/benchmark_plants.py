@@ -51,7 +51,7 @@ def trials(kind: Any, seed: int) -> list[tuple[float, float, float]]:
     task = {"state": kind.states, "action": kind.actions, "target": kind.rest}
     with tempfile.TemporaryDirectory() as folder:
         plants.write_log(kind, log := Path(folder) / "log.csv", seed=seed)
-        policy = koopmanrl.train("mpc", data=log, action_low=kind.low, action_high=kind.high, **task).policy
+        policy: Any = koopmanrl.train("mpc", data=log, action_low=kind.low, action_high=kind.high, **task).policy
     rows = []
     for changed in (plants.with_gain(kind, gain) for gain in _GAINS):
         policy.reset()

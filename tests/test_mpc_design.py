@@ -136,3 +136,17 @@ def test_a_limit_is_kept_whatever_the_size_of_the_weights(unit):
     for _ in range(200):
         x.append(a @ x[-1] + b * policy.act(unit * x[-1])[0])
     assert 0.47 < np.max(x, axis=0)[1] < 0.51 and x[-1] == pytest.approx([0.4, 0.4], abs=0.01)
+
+
+def test_a_users_model_that_fails_beyond_its_log_gives_way():
+    kind = plant_batch.draw(162)
+    with pytest.warns(koopmanrl.KoopmanWarning, match="so the default one is used"):
+        policy = koopmanrl.train("mpc", data=plant_batch.record(kind), **plant_batch.task(kind), regressor="ols").policy
+    assert plant_batch.ratio(kind, lambda y, target: policy.act(y, target=target)) < 1
+
+
+@pytest.mark.filterwarnings("error::koopmanrl.KoopmanWarning")
+def test_a_good_model_of_an_unstable_plant_is_not_called_poor(tmp_path):
+    plants.write_log(plants.Maglev, tmp_path / "log.csv", rows=1000)
+    errors = koopmanrl.fit(tmp_path / "log.csv", state="gap", action="amps").forecasts.errors
+    assert errors["model"][0] < errors["no_change"][0] and errors["model"][-1] > errors["no_change"][-1]

@@ -30,14 +30,16 @@ from koopmanrl.mpc.response import describe, predicted_response, warn_of_respons
 from koopmanrl.mpc.selection import Candidate, select
 from koopmanrl.mpc.settings import MpcSettings
 from koopmanrl.mpc.sign_off import SignOff
-from koopmanrl.mpc.spec import MpcSpec, default_weights, response_time
+from koopmanrl.mpc.spec import MpcSpec, OperatingRange, default_weights, response_time
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.policies.predictive.alarms import out_of_reach
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _EVIDENT = 30.0  # the deviance that an action must explain. The best of some hundred dead times gets half by chance.
 # The share of the error by which a nonlinear model must beat the linear one, and the linear one a user's own.
 _CLEARLY, _BY_FAR = 0.01, 0.3
+_FAR_REACH = 8.0  # standard deviations. Nothing keeps a user's own model tame, so it is tried far beyond the log.
 _TOO_NOISY = 1.5  # times the jitter that is allowed
 _COVERED = 0.05  # of the logged range: so far beyond it still counts as covered
 _SAMPLED_ROWS, _NOISELESS = 2000, 1e-5
@@ -129,15 +131,17 @@ class LogMpc(Learner):
 
     def _selected(self, ensemble: Ensemble, log: Log, spec: MpcSpec) -> Candidate | None:
         given, plants = self._model_settings(spec.m, log), ensemble.plants
-        if given.regressor is None and self._dictionary is None:
-            return select(ensemble.models[: 1 if given.linear else None], plants, spec, _CLEARLY)
-        model = fit_model(log, given, hints=Hints(self._dictionary))
-        dead_time = np.array(model.dead_time or [0] * len(log.action_names))
-        own = Predictor(replace(model.prompt or model, noise=None), dead_time, plants[0].units, plants[0].box)
-        chosen = select([own, ensemble.models[0]], plants, spec, _BY_FAR)
-        if chosen and chosen.model is not own:
-            warn("in simulation the model by your dictionary or regressor controls badly, so a linear one is used.")
-        return chosen
+        if given.regressor is not None or self._dictionary is not None:
+            model = fit_model(log, given, hints=Hints(self._dictionary))
+            dead_time = np.array(model.dead_time or [0] * len(log.action_names))
+            own = Predictor(replace(model.prompt or model, noise=None), dead_time, plants[0].units, plants[0].box)
+            region = OperatingRange.of(plants[0], spec, _FAR_REACH)
+            chosen = select([own, ensemble.models[0]], plants, spec, region, _BY_FAR)
+            if chosen and chosen.model is own and chosen.sound:
+                return chosen
+            warn("in simulation the model by your dictionary or regressor controls badly, so the default one is used.")
+        models = ensemble.models[: 1 if given.linear else None]
+        return select(models, plants, spec, OperatingRange.of(plants[0], spec), _CLEARLY)
 
     def _accepted(self, chosen: Candidate | None, ensemble: Ensemble, log: Log, bounds: Array) -> Candidate:
         if chosen and chosen.sound:
@@ -176,7 +180,7 @@ class LogMpc(Learner):
         extremes = [np.r_[extreme(log.states, axis=0), extreme(log.actions, axis=0)] for extreme in (np.min, np.max)]
         box = policy.predictor.units(np.array(extremes))
         margin = _COVERED * np.ptp(box, axis=0)
-        if message := policy.out_of_reach(policy.design.rest[:n], rest[n + m :]):
+        if message := out_of_reach(policy.predictor, policy.design, policy.design.rest[:n], rest[n + m :]):
             warn(message)
         elif (outside := (rest < box[0] - margin) | (rest > box[1] + margin)).any():
             column, (low, high) = int(outside.argmax()), policy.predictor.units.undo(box)

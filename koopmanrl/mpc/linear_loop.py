@@ -118,7 +118,8 @@ class LinearLoop:
     @cached_property
     def sensitivity(self) -> Array:
         """(members, frequencies, m, m), at the plant's input."""
-        difference = np.eye(self._plants.m) - np.einsum("fij,kfjl->kfil", self._feedback, self._plants.response)
+        gains = np.einsum("fij,kfjl->kfil", self._feedback, self._plants.response, optimize=self._plants.m > 1)
+        difference = np.eye(self._plants.m) - gains
         return 1 / difference if self._plants.m == 1 else np.linalg.inv(difference)
 
     def jitter(self, noise: Array) -> Array:

@@ -54,9 +54,11 @@ class Candidate:
         return bool(gains.mean() > margin + gains.std())
 
 
-def select(models: list[Predictor], plants: list[Predictor], spec: MpcSpec, margin: float) -> Candidate | None:
+def select(
+    models: list[Predictor], plants: list[Predictor], spec: MpcSpec, region: OperatingRange, margin: float
+) -> Candidate | None:
     """The first of the models that no later one beats by the margin. None if none can be made stable."""
-    region, chosen = OperatingRange.of(plants[0], spec), None
+    chosen = None
     for model in models:
         candidate = _safest(model, plants, spec, region)
         if candidate and (chosen is None or candidate.beats(chosen, margin)):

@@ -57,14 +57,14 @@ class OperatingRange:
     load: Array  # (m,): it pushes the same way
 
     @classmethod
-    def of(cls, plant: Predictor, spec: MpcSpec) -> "OperatingRange":
+    def of(cls, plant: Predictor, spec: MpcSpec, reach: float = _REACH) -> "OperatingRange":
         n, middle = plant.n, spec.nearest_rest(plant, np.zeros(plant.n))
         # Along the steady states, since a setpoint off them would only measure how far off it is. The states move by
         # different amounts, since some plants find that much harder than to move all alike.
         along = _steady_directions(plant, middle, spec.m)
         direction = along @ np.linalg.pinv(along, rcond=_UNMOVED) @ (spec.error_weights * 0.5 ** np.arange(n))
         direction /= np.abs(direction).max() or 1.0
-        ends = [spec.nearest_rest(plant, middle[:n] + side * _REACH * direction) for side in (-1, 1)]
+        ends = [spec.nearest_rest(plant, middle[:n] + side * reach * direction) for side in (-1, 1)]
         signs = np.where((ends[1] - ends[0])[n : n + spec.m] < 0, -1, 1)
         load = signs * np.minimum(LOAD, _MOST_LOAD * np.ptp(spec.limits[:, n:], axis=0))
         return cls(spec.nearest_rest(plant, spec.rest[:n]), middle, ends, direction, load)

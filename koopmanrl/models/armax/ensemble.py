@@ -85,8 +85,7 @@ def _leaders(log: Log, history: int | None, dead_time: Sequence[int] | None) -> 
     n, typical = log.states.shape[1], typical_length(log)
     highest = min(history or HIGHEST_ORDER, HIGHEST_ORDER, max(1, typical // 4))
     if dead_time is None:
-        sample = _sample(log, max(1, min(_LONGEST_DEAD_TIME + 3, typical // 4)))
-        guesses = [scanned_dead_times(sample, state) for state in range(n)]
+        guesses = scanned_dead_times(_sample(log, max(1, min(_LONGEST_DEAD_TIME + 3, typical // 4))))
     else:
         guesses = [list(dead_time)] * n
     sample = _sample(log, max(map(max, guesses)) + highest)

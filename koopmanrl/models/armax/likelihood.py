@@ -68,7 +68,7 @@ def maximum_likelihood(table: Array, noise: Array, ages: Array, rounds: int, shi
     for _ in range(rounds):
         residuals = (np.r_[-fit.coefficients, 1] @ table)[None]
         nudged = [whitened(residuals, fit.noise + step, ages) for step in _DIFFERENCE * np.eye(len(noise))]
-        slopes = (np.vstack(nudged) - whitened(residuals, fit.noise, ages)) / _DIFFERENCE
+        slopes = (np.vstack(nudged) + shift - fit.innovations) / _DIFFERENCE
         # The coefficients follow the noise, so only what they cannot do is left to it.
         reduced = _triangle(np.vstack([white[:-1], slopes, fit.innovations]))[k:, k:] / deviation(fit.innovations)
         gram = reduced.T @ reduced
@@ -133,7 +133,8 @@ def _whiten(polynomial: Array, ages: Array, columns: Array, out: Array) -> None:
         for j in range(size):
             length = np.sqrt(carried[j, j] ** 2 + entering[j] ** 2)
             if length > 1e-150:
-                cosine, sine = carried[j, j] / length, entering[j] / length
+                inverse = 1 / length
+                cosine, sine = carried[j, j] * inverse, entering[j] * inverse
                 for i in range(j, size):
                     old = carried[j, i]
                     carried[j, i] = cosine * old + sine * entering[i]

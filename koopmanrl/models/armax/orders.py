@@ -30,31 +30,37 @@ def best_of(equations: list[Equation]) -> Equation:
     return min(equations, key=lambda equation: equation.criterion)
 
 
-def scanned_dead_times(sample: Sample, state: int) -> list[int]:
-    """For each input, the dead time with which an equation of second order fits best."""
-    order = min(2, sample.reach)
-    inputs, span = range(sample.n, sample.width), min(order + 1, sample.reach)
-    everything = [range(order)] * sample.n + [range(sample.reach)] * len(inputs)
-    table, ends = sample.table(state, linear_regressors(everything)), np.cumsum([len(lags) for lags in everything])
-    found = []
+def scanned_dead_times(sample: Sample) -> list[list[int]]:
+    """For each state and each input, the dead time with which an equation of second order fits best."""
+    n, order = sample.n, min(2, sample.reach)
+    everything = [range(order)] * n + [range(sample.reach)] * (sample.width - n)
+    table = sample.columns([*linear_regressors(everything), *linear_regressors([range(-1, 0)] * n)])
+    ends, span, found = np.cumsum([len(lags) for lags in everything]), min(order + 1, sample.reach), []
     for noise in _guesses(sample, order):
-        *blocks, target = np.split(whitened(table, noise, sample.ages), ends)
-        dead = dict.fromkeys(inputs, 0)
-        for column in [*inputs, *inputs[:-1]]:
-            known = blocks[: sample.n] + [blocks[other][dead[other] :][:span] for other in inputs if other != column]
-            deviances = _deviances(np.vstack(known), blocks[column], target[0], span)
-            deviances[1:] += _PRICE_OF_DELAY * sample.price
-            dead[column] = int(deviances.argmin())
-        found.append((deviances.min(), list(dead.values())))
-    return min(found)[1]
+        *blocks, targets = np.split(whitened(table, noise, sample.ages), ends)
+        found.append([_scan(blocks[:n], blocks[n:], target, span, sample.price) for target in targets])
+    return [min(of_state)[1] for of_state in zip(*found, strict=True)]
+
+
+def _scan(states: list[Array], inputs: list[Array], target: Array, span: int, price: float) -> tuple[float, list[int]]:
+    """The least deviance and its dead times. Each input is moved in turn, with the others where they are."""
+    dead = [0] * len(inputs)
+    for turn, i in enumerate([*range(len(inputs)), *range(len(inputs) - 1)]):
+        if turn == len(inputs) and not any(dead):
+            break
+        others = [block[dead[j] :][:span] for j, block in enumerate(inputs) if j != i]
+        deviances = _deviances(np.vstack(states + others), inputs[i], target, span)
+        deviances[1:] += _PRICE_OF_DELAY * price
+        dead[i] = int(deviances.argmin())
+    return deviances.min(), dead
 
 
 def _deviances(known: Array, lagged: Array, target: Array, span: int) -> Array:
     """Of least squares on the `known` columns and on each run of `span` of the `lagged` ones."""
     basis = np.linalg.qr(known.T)[0]
     lagged, target = lagged - lagged @ basis @ basis.T, target - target @ basis @ basis.T
-    runs = np.arange(len(lagged) - span + 1)[:, None] + np.arange(span)
-    grams, moments = (lagged @ lagged.T)[runs[:, :, None], runs[:, None]], (lagged @ target)[runs]
+    runs = np.lib.stride_tricks.sliding_window_view(lagged, span, axis=0).swapaxes(1, 2)
+    grams, moments = np.vecdot(runs[:, :, None], runs[:, None]), np.vecdot(runs, target)
     explained = np.einsum("ri,rij,rj->r", moments, np.linalg.pinv(grams, hermitian=True), moments)
     return len(target) * np.log(np.maximum(deviation(target) ** 2 - explained / len(target), 1e-14))
 

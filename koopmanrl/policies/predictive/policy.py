@@ -1,4 +1,4 @@
-"""A predictive controller as its user meets it: own units, a loop for each row of a batch, and warnings."""
+"""A predictive controller as its user meets it: own units, and a loop for each row of a batch."""
 
 from __future__ import annotations
 
@@ -9,28 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core.arrays import Array, Standardiser, as_floats, as_points
-from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.storage import State
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.base import Policy, Value
+from koopmanrl.policies.predictive.alarms import Alarms
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.loop import ABSURD, Loop
 from koopmanrl.policies.predictive.program import Program
-from koopmanrl.policies.predictive.sensors import Verdict
 from koopmanrl.policies.predictive.status import Status
 
 _FAR = 100.0  # units: a disturbance beyond that is left to the feedback, and so is an action so far past its bounds
-_NOISES, _NEAR = 3.0, 0.02  # a state is on target within so many standard deviations, or this share of a unit
-_BEYOND = 0.5  # of the range that the data covers
-_HELD = 0.01  # of the greatest weight: a state with less is not held to its target
-_MODEL_ERROR = 0.3  # units
-_PROGRESS = 0.9  # an error that keeps this share of itself for a horizon is there to stay
-_FAULTS = {
-    Verdict.MISSING: "is missing or absurd, so the model's forecast stands in for it",
-    Verdict.WILD: "jumped, far from its forecast. One such reading is passed over",
-    Verdict.DEAD: "has been missing for several steps, so its sensor is taken for dead",
-    Verdict.STUCK: "stands still where it should move, so its sensor is taken for frozen or unplugged",
-}
 
 
 class PredictivePolicy(Policy):
@@ -62,16 +51,11 @@ class PredictivePolicy(Policy):
             np.split(part, [state_size, state_size + len(low)]) for part in vars(predictor.units).values()
         )
         self.states, self.actions, self.disturbances = map(Standardiser, centres, scales)
-        box = predictor.box[:, :state_size]
-        self._middle, self._far = box.mean(axis=0), (0.5 + _BEYOND) * np.ptp(box, axis=0)
         self.reset()
 
     def reset(self) -> None:
         self._loops: list[Loop] = []
-        self._warned: set[str] = set()
-        self._faults: set[str] = set()
-        self._steps = 0
-        self._misses: dict[int, tuple[Array, float]] = {}
+        self._alarms = Alarms(self.predictor, self.design, self.names, self.program.now)
         self.status: Any = Status.OK  # of the last step. For a batch it is an array, with one for each row.
 
     def restart(self, rows: Array) -> None:
@@ -101,10 +85,7 @@ class PredictivePolicy(Policy):
         with np.errstate(all="ignore"):
             rows = {name: _rows(name, *pair, x) for name, pair in given.items() if pair[0] is not None}
             action = self._step(x, **rows)
-            self._warn_of_faults()
-            if self._steps % self.design.horizon == 0 and "\0reach" not in self._warned:
-                self._check_reach()
-        self._steps += 1
+            self._alarms.review(self._loops)
         return action
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
@@ -142,76 +123,13 @@ class PredictivePolicy(Policy):
         if all_sound := bool(sound.all()):
             return all_sound
         for name in (f"{what}{self.names[first + column]!r}" for column in np.flatnonzero(~sound)):
-            self._warn_once(name, f"{name} is missing or absurd. While it is, the controller keeps the value it had.")
+            self._alarms.once(f"{name} is missing or absurd. While it is, the controller keeps the value it had.")
         return all_sound
 
-    def _warn_of_faults(self) -> None:
-        """Of a passing one once, and of a lasting one whenever it begins. `status` has every step's."""
-        faults = set()
-        for loop in self._loops:
-            if Status.SOLVER_FAILED in loop.status:
-                self._warn_once("\0solver", "the solver failed at a step, so the controller followed its last plan.")
-            if Status.MODEL_MISMATCH in loop.status:
-                self._warn_once(
-                    "\0mismatch",
-                    "the plant does not answer as its model says. Check the actuators, the sensors and the load. "
-                    "`policy.status` shows for how long this lasts.",
-                )
-            for name, sensor in zip(self.names, loop.sensors, strict=False):
-                if sensor.verdict in (Verdict.DEAD, Verdict.STUCK):
-                    faults.add(f"{name!r} {_FAULTS[sensor.verdict]}")
-                elif sensor.verdict in _FAULTS:
-                    self._warn_once(f"{sensor.verdict} {name}", f"{name!r} {_FAULTS[sensor.verdict]}.")
-            if not self.predictor.linear and "\0reach" not in self._warned:
-                far = np.abs(loop.rows[self.program.now, : self.state_size] - self._middle) > self._far
-                for name in (self.names[column] for column in np.flatnonzero(far)):
-                    self._warn_once(f"\0far {name}", f"{name!r} is far outside the data that the model was fitted to.")
-        instead = "goes on by its model alone" if self.design.safe_action is None else "gives the safe action"
-        for fault in sorted(faults - self._faults):
-            warn(f"at step {self._steps}, {fault}. Until it is back, the controller {instead}.")
-        self._faults = faults
-
-    def _check_reach(self) -> None:
-        """The model alone does not decide: a target must also have been missed for a horizon, with no progress."""
-        for i, loop in enumerate(self._loops):
-            present = loop.rows[self.program.now]
-            error = float(np.abs(present[: self.state_size] - loop.target) @ np.sqrt(self.design.state_weights))
-            target, before = self._misses.pop(i, (loop.target, np.inf))
-            if not (self.misses(present, loop.target) and self.misses(loop.rows[-1], loop.target)):
-                continue
-            self._misses[i] = loop.target.copy(), error
-            stays = np.array_equal(target, loop.target) and error > _PROGRESS * before
-            if stays and (message := self.out_of_reach(loop.target, loop.disturbances, loop.bias)):
-                self._warn_once("\0reach", message)
-
-    def _warn_once(self, subject: str, message: str) -> None:
-        if subject not in self._warned:
-            self._warned.add(subject)
-            warn(message)
-
-    def misses(self, row: Array, target: Array) -> bool:
-        """Whether a state that counts is clearly off its target."""
-        weights, tolerance = self.design.state_weights, np.maximum(_NOISES * self.design.noise, _NEAR)
-        return bool(((np.abs(row[: len(target)] - target) > tolerance) & (weights >= _HELD * weights.max())).any())
-
-    def nearest_rest(self, target: Array, disturbances: Array, bias: Array | float = 0.0) -> Array:
+    def nearest_rest(self, target: Array, disturbances: Array) -> Array:
         """A row, in the predictor's units."""
         limits = self.design.row_limits(disturbances)
-        return self.predictor.nearest_rest(target, self.design.state_weights, limits, bias)
-
-    def out_of_reach(self, target: Array, disturbances: Array, bias: Array | float = 0.0) -> str | None:
-        n, rest = len(target), self.nearest_rest(target, disturbances, bias)
-        unlimited = self.design.row_limits(disturbances)
-        unlimited[:, : n + len(self.low)] = [[-np.inf], [np.inf]]
-        # With more states than actions, a target that the plant can hold is a little off the model's steady states.
-        meant = self.predictor.nearest_rest(target, self.design.state_weights, unlimited, bias)[:n]
-        if not self.misses(rest, meant if np.abs(meant - target).max() < _MODEL_ERROR else target):
-            return None
-        wanted, nearest = (
-            ", ".join(f"{v:.5g}" for v in self.states.undo(row[: len(target)])) for row in (target, rest)
-        )
-        which = f"the target {wanted}" if np.abs(target).max() < ABSURD else "so distant a target"
-        return f"{which} cannot be held within the limits. The nearest steady state is about {nearest}."
+        return self.predictor.nearest_rest(target, self.design.state_weights, limits)
 
     def arguments(self) -> State:
         parts = {"predictor": self.predictor.to_state(), "design": vars(self.design)}
