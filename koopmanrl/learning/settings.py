@@ -106,7 +106,7 @@ class LogTaskSettings(LogSettings):
     target: tuple[float, ...] = setting((), "with data: the state to hold")
     action_low: tuple[float, ...] = setting((), "with data: the least value of each action")
     action_high: tuple[float, ...] = setting((), "with data: the greatest")
-    history: int | None = setting(None, "with data: states that the model reads (auto: as `fit` chooses)", least=1)
+    history: int | None = setting(None, "with data: states that the model reads (auto: chosen from the logs)", least=1)
     dead_time: tuple[int, ...] | None = setting(None, f"with data: {DEAD_TIME}", least=0, most=1000)
 
     @property
