@@ -88,7 +88,7 @@ def train(
     `algorithm` is sakc, skvi, mpc, lqr, sac_q, sac_v or reinforce. `cost(x, u)`, batched over leading axes, takes the
     place of minus the reward. `state_dictionary` gives the tensor's features of the state. `run_dir` is a new folder to
     record the run in, or with `resume` one to go on with. `callback(report)` is called after each piece of work, and
-    stops the run by returning False. `progress` shows a bar. The other keywords are the command-line settings,
+    stops the run by returning False or 0. `progress` shows a bar. The other keywords are the command-line settings,
     `start_from`, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and `summary`.
     """
     from koopmanrl.agents import find_agent

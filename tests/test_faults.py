@@ -46,7 +46,7 @@ def assert_good():
 FAULTS = {
     "exception": [ConnectionResetError("gone"), BrokenPipeError(), RuntimeError("stalled")],
     "nan": [{"angle": np.nan}, {"reward": -np.inf}, {"speed": np.inf, "reward": np.nan}],
-    "wild": [{"angle": 9999}, {"speed": -1e6}, {"reward": -9999}],
+    "wild": [{"angle": 9999}, {"speed": -1e6}, {"speed": 9999, "reward": -1.0}],
     "signal": [signal.SIGINT, signal.SIGTERM, signal.SIGHUP],
 }
 
@@ -141,18 +141,13 @@ def test_many_bad_readings_stop_the_run_until_they_are_mended(steps, fault, caus
 
 
 @pytest.mark.parametrize(
-    "faults", [{52: {"angle": 9999}, 53: {"angle": 9999}, 57: {"angle": 9999}}, {980: {"reward": -9999}}]
+    "faults", [{52: {"angle": 9999}, 53: {"angle": 9999}, 57: {"angle": 9999}}, {980: {"speed": -9999}}]
 )
 def test_glitches_close_together_or_at_the_time_limit(faults, cli, bench):
     bench.faults = faults
     cli(*command())
     assert summary()["bad_readings"] == len(faults) and len(summary()["warnings"]) == 1
     assert_good()
-
-
-def test_a_large_reward_that_is_paid_at_every_time_limit_is_believed():
-    screen, last = Screen(1), np.arange(20) == 19
-    assert all(screen.rewards(1e4 * last, 0 * last > 0, last).all() for _ in range(3))
 
 
 def test_a_failure_to_close_hides_nothing(cli, bench, monkeypatch):
@@ -186,7 +181,6 @@ def test_what_a_system_really_does_is_not_taken_for_a_glitch():
     shifted, contact = np.where(steps > 35, 1e4, 0.0) + rng.normal(size=40), np.where(steps == 7, 10.0, 0.0)
     for column in (growing, growing[::-1], struck, shifted, contact):
         assert Screen(2).states(np.c_[rng.normal(size=40), column]).all()
-    assert Screen(2).rewards(np.where(steps == 7, 100.0, rng.random(40)), steps < 0, steps == 39).all()
     for unit in (1e-4, 1.0, 1e4):
         x = unit * rng.normal(size=(40, 2))
         x[[0, 20, 21, 39], 1] = 9999 * unit

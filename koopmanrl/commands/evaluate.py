@@ -14,7 +14,7 @@ from koopmanrl.core.threads import threads
 from koopmanrl.environments.making import full_id
 from koopmanrl.runs.cli import Parser, settings_from
 from koopmanrl.runs.display import progress, table
-from koopmanrl.runs.folder import stored_summary
+from koopmanrl.runs.folder import COMPLETE, stored_summary
 
 _RATIOS = ("cost ratio", "no control", "LQR", "ratio to")
 
@@ -65,7 +65,7 @@ def main(argv: list[str]) -> None:
                 f"the environment of {run.folder} was made in Python: name a registered one with --env_id."
             )
     for run in runs:
-        if (stored_summary(run.folder) or {}).get("status") != "finished":
+        if (stored_summary(run.folder) or {}).get("status") not in COMPLETE:
             warn(f"{run.folder} did not finish: this is its last saved policy.")
         if "cost" in run.settings.from_python:
             warn(f"{run.folder} was trained for a cost given in Python. This measures the environment's own rewards.")

@@ -7,7 +7,7 @@ from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder, read_bytes, write_text
 from koopmanrl.runs.cli import Parser, settings_from
-from koopmanrl.runs.folder import MODEL, stored_summary
+from koopmanrl.runs.folder import COMPLETE, MODEL, stored_summary
 
 _MARK = b"/* A controller written by koopmanrl"
 
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> None:
         raise InputError(f"{place} holds no policy. `koopmanrl mpc`, `sakc` and `skvi` make one.")
     if place.is_dir():
         summary = stored_summary(place) or {}
-        if summary.get("status") != "finished":
+        if summary.get("status") not in COMPLETE:
             warn(f"{place} did not finish: this is its last saved policy.")
         for message in summary.get("warnings", ()):
             warn(f"from the run: {message}")

@@ -12,7 +12,7 @@ from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.display import RunProgress, Update, duration
-from koopmanrl.runs.folder import POLICY, SUMMARY
+from koopmanrl.runs.folder import POLICY, SUMMARY, WORSE
 from koopmanrl.runs.recording import Outcome, Watcher
 from koopmanrl.runs.training import Training
 
@@ -61,6 +61,9 @@ def _close(outcome: Outcome) -> int:
     print(f"  {'Run folder':<12}{folder}")
     if warnings := summary.get("warnings"):
         print(f"  {'Warnings':<12}{len(warnings)}, which are kept in its {SUMMARY}")
+    if summary["status"] == WORSE:
+        print(f"error: the best policy that was tried does worse than no control. It is in {folder}.", file=sys.stderr)
+        return 3
     print("\nNext:")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     driving = "" if logs or summary["evaluation"] else "    # takes steps of the environment"

@@ -47,7 +47,7 @@ class AgentSettings(EnvironmentSettings):
         least=0,
         most=10**6,
     )
-    screen_readings: bool = setting(True, "leave out an isolated observation or reward that is far beyond all others")
+    screen_readings: bool = setting(True, "leave out an isolated observation that is far beyond all others")
     exp_name: str | None = setting(None, "part of the run folder's name (auto: the algorithm)")
     threads: int = setting(1, "size of every numerical thread pool", least=1, most=256)
     cuda: bool = setting(False, "train the networks on the GPU; least squares stays on the CPU")

@@ -47,7 +47,9 @@ class EpisodeStream:
         sound, self._blind = finite and not self._blind, 0 if finite else self._blind + 1
         screen.not_finite += not finite
         if finite:
-            self._x, self._reward = answer.x_next, answer.reward
+            self._x = answer.x_next
+        if np.isfinite(answer.reward):
+            self._reward = answer.reward
         if link.live:
             if self._blind == BLIND_STEPS:
                 raise lost()

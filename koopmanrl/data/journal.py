@@ -1,6 +1,8 @@
 """A file that gains a row for each call of an environment, as soon as it is made."""
 
 import os
+import zlib
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,17 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.files import naming
+from koopmanrl.core.files import naming, read_json, write_json
+from koopmanrl.data.transitions import Transitions
 
 # The columns of a row of little-endian doubles. The action follows them, and then the observation.
 CALL, OUTCOME, VALUE, TERMINATED, TRUNCATED, ACTION = range(6)  # the value is a step's reward or a reset's seed
 _DOUBLE, _WIDEST = np.dtype("<f8"), 1e9
+_SUMMED = (
+    4,
+    64,
+    1024,
+)  # rows that get a checksum, beside all that there are at a checkpoint or at the end of a sitting
 
 
 class Call(IntEnum):
@@ -48,11 +56,24 @@ def holds_steps(path: Path) -> bool:
     return rows is not None and bool(((rows[:, CALL] == Call.STEP) & (rows[:, OUTCOME] == Outcome.ANSWERED)).any())
 
 
+def _answers(rows: Array) -> Array:
+    return np.asarray(rows[(rows[:, OUTCOME] == Outcome.ANSWERED) & (rows[:, CALL] != Call.NOISE)])
+
+
+def transitions_in(rows: Array, actions: int) -> Transitions:
+    """All that the rows hold, bad readings too."""
+    rows = _answers(rows)
+    stepped = rows[1:, CALL] == Call.STEP
+    before, after = rows[:-1][stepped], rows[1:][stepped]
+    x, u, x_next = before[:, ACTION + actions :], after[:, ACTION : ACTION + actions], after[:, ACTION + actions :]
+    return Transitions(x, u, x_next, -after[:, VALUE], after[:, TERMINATED] > 0, before[:, CALL] == Call.RESET)
+
+
 def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[str, Any]]:
     """How the first few episodes began: the seed of each, and its states, actions and costs."""
     if (rows := read_journal(path)) is None:
         return []
-    rows = rows[(rows[:, OUTCOME] == Outcome.ANSWERED) & (rows[:, CALL] != Call.NOISE)]
+    rows = _answers(rows)
     begins = np.flatnonzero(rows[:, CALL] == Call.RESET)
     spans = [(begin, end) for begin, end in zip(begins, [*begins[1:], len(rows)], strict=False) if end > begin + 1]
     return [
@@ -67,13 +88,24 @@ def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[s
 
 
 class Journal:
-    """`past` holds the rows of earlier sittings. The file is made with its first row."""
+    """`past` holds the rows of earlier sittings. The file is made with its first row.
+
+    Another run's rows may answer the very same questions, so a file beside it keeps the CRC-32 of its first rows.
+    """
 
     def __init__(self, path: Path, width: int) -> None:
         self._path, self._file = path, -1
         self.past = np.empty((0, width)) if (rows := read_journal(path)) is None else rows
         if self.past.shape[1] != width:
             raise InputError(f"{path} holds steps of an environment with other numbers of observations or actions.")
+        self._rows, self._sums_path = len(self.past), path.with_suffix(".json")
+        stored = read_json(self._sums_path) if self._sums_path.exists() else {}
+        self._sums = {count: crc for count, crc in stored.items() if count.isdecimal() and int(count) <= self._rows}
+        if any(zlib.crc32(self.past[: int(count)].tobytes()) != crc for count, crc in self._sums.items()):
+            raise InputError(
+                f"{path} holds other steps than this run took. Put its own file back. Or move this one away, and "
+                "`koopmanrl resume` goes on from the last checkpoint."
+            )
 
     def add(self, row: Array) -> None:
         with naming(self._path):
@@ -82,12 +114,21 @@ class Journal:
                 self._write(np.array([len(row)]))
                 os.ftruncate(self._file, os.lseek(self._file, self.past.nbytes, os.SEEK_CUR))
             self._write(row)
+        self._rows += 1
 
     def amend(self, row: Array) -> None:
         """In place of the last one."""
         with naming(self._path):
             os.lseek(self._file, -row.nbytes, os.SEEK_CUR)
             self._write(row)
+        if self._rows in _SUMMED:
+            self.sync()
+
+    def take_back(self) -> None:
+        """Remove the rows of this sitting."""
+        self._rows = len(self.past)
+        with naming(self._path):
+            os.ftruncate(self._file, _DOUBLE.itemsize + self.past.nbytes)
 
     def _write(self, numbers: Array) -> None:
         content = numbers.astype(_DOUBLE, copy=False).tobytes()
@@ -95,10 +136,17 @@ class Journal:
             content = content[os.write(self._file, content) :]
 
     def sync(self) -> None:
-        if self._file >= 0:
-            with naming(self._path):
-                os.fsync(self._file)
+        if self._file < 0:
+            return
+        with naming(self._path):
+            os.fsync(self._file)
+            rows = np.fromfile(self._path, _DOUBLE, self._rows * self.past.shape[1], offset=_DOUBLE.itemsize)
+        kept = {count: crc for count, crc in self._sums.items() if int(count) in _SUMMED and int(count) < self._rows}
+        self._sums = kept | {str(self._rows): zlib.crc32(rows.data)}
+        write_json(self._sums_path, self._sums)
 
     def close(self) -> None:
         if self._file >= 0:
+            with suppress(OSError):  # it must not hide the error that ended the run
+                self.sync()
             os.close(self._file)

@@ -12,8 +12,22 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, blame_the_environment, warn
 from koopmanrl.core.signals import Stopped
 from koopmanrl.core.storage import State
-from koopmanrl.data.journal import ACTION, CALL, OUTCOME, TERMINATED, TRUNCATED, VALUE, Call, Journal, Outcome
+from koopmanrl.data.comparison import change_between, changed_environment
+from koopmanrl.data.journal import (
+    ACTION,
+    CALL,
+    OUTCOME,
+    TERMINATED,
+    TRUNCATED,
+    VALUE,
+    Call,
+    Journal,
+    Outcome,
+    transitions_in,
+)
 from koopmanrl.data.observations import flattened, layout_of
+
+_COMPARED = (24, 60, 200)  # the new rows of a resumed run are compared with the old when there are so many
 
 
 class Answer(NamedTuple):
@@ -41,10 +55,12 @@ class Link:
         self._journal: Journal | None = None
         self._past, self._position = np.empty((0, self._observation + state_size)), 0
         self._unwritten, self._generator = np.zeros(2, int), b""
+        self._new: list[Array] | None = None  # until it is plain that the environment is still the same
 
     def write_to(self, path: Path) -> Journal:
         journal = self._journal = Journal(path, self._past.shape[1])
         self._past = journal.past
+        self._new = [] if len(journal.past) else None
         self.steps, self.resets = (int((self._past[:, CALL] == call).sum()) for call in (Call.STEP, Call.RESET))
         return journal
 
@@ -147,7 +163,22 @@ class Link:
         finally:
             if self._journal:
                 self._journal.amend(row)
+        if self._new is not None and outcome == Outcome.ANSWERED:
+            self._require_same_problem([*self._new, row])
         return row
+
+    def _require_same_problem(self, rows: list[Array]) -> None:
+        self._new = rows if len(rows) < _COMPARED[-1] else None
+        if len(rows) not in _COMPARED:
+            return
+        assert self._journal is not None
+        old, new = (transitions_in(np.array(each), self._actions.low.size) for each in (self._past, rows))
+        if (change := change_between(old, new)) is None:
+            return
+        self._new = None
+        if any(change):
+            self._journal.take_back()
+            raise changed_environment(change)
 
     def _reset(self, row: Array, seed: int, state: Array | None) -> Any:
         self.resets, row[VALUE] = self.resets + 1, seed

@@ -1,4 +1,7 @@
-"""Readings that cannot be believed: those that are not finite, and isolated ones far beyond all the others."""
+"""Readings that cannot be believed: those that are not finite, and isolated observations far beyond all the others.
+
+A finite reward is always believed, since a rare fine looks just like a glitch.
+"""
 
 import numpy as np
 
@@ -6,9 +9,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import DivergedError
 from koopmanrl.core.storage import State
 
-# A wild reading is so many ranges beyond the others, and so many times as far as its neighbours. Rewards get more room,
-# since a rare bonus is no mistake.
-_WILD_STATE, _WILD_REWARD = 20, 200
+_WILD = 20  # a wild reading is so many ranges beyond the others, and so many times as far as its neighbours
 _LONGEST_GLITCH = 3  # readings in a row
 _MANY = 10, 0.05  # more than this number, and than this share of a sitting's readings
 
@@ -27,10 +28,8 @@ class Screen:
     def __init__(self, state_size: int) -> None:
         self.finds_wild = True
         self.not_finite = self.wild = 0
-        # The least, the greatest, and whether it has changed within a path. The last column is the reward's.
-        self._seen = np.repeat([[np.inf], [-np.inf], [0]], state_size + 1, axis=1)
-        self._paid_at_the_limit: bool | None = None  # whether a far reward may come with the time limit
-        self._believes_start = False
+        # The least, the greatest, and whether it has changed within a path.
+        self._seen = np.repeat([[np.inf], [-np.inf], [0]], state_size, axis=1)
         self._sitting = np.zeros(2, int)  # bad readings, and all
 
     @property
@@ -43,31 +42,15 @@ class Screen:
         A good controller may come to rest in a step or two, so on a path that is `settling` a far start is believed.
         """
         finite = np.asarray(np.isfinite(x).all(axis=1))
-        self._believes_start = settling
-        return self._counted(finite, self._wild(x, finite, self._seen[:, :-1], _WILD_STATE))
-
-    def rewards(self, rewards: Array, terminated: Array, truncated: Array) -> Array:
-        """Likewise. A termination may pay anything. So may the time limit, if it does the first time, or twice."""
-        finite = np.isfinite(rewards)
-        wild = self._wild(rewards[:, None], finite & ~terminated, self._seen[:, -1:], _WILD_REWARD, least=1.0)
-        if (truncated & finite & ~terminated).any():
-            far, doubted = bool(wild[-1]), self._paid_at_the_limit is False
-            wild[-1], self._paid_at_the_limit = far and doubted, far or bool(self._paid_at_the_limit)
-        return self._counted(finite, wild)
-
-    def _wild(self, values: Array, judged: Array, seen: Array, factor: float, least: float = 0) -> Array:
-        wild = np.zeros(len(values), bool)
-        if self.finds_wild and judged.any():
-            wild[judged] = _far_jumps(values[judged], seen, factor, least)
-            start = np.logical_and.accumulate(wild) & self._believes_start
-            wild[start], self._believes_start = False, bool(start[0])  # and then so are its rewards
-            if len(kept := values[judged & ~wild]):
+        wild, seen = np.zeros(len(x), bool), self._seen
+        if self.finds_wild and finite.any():
+            wild[finite] = _far_jumps(x[finite], seen)
+            wild[np.logical_and.accumulate(wild) & settling] = False
+            if len(kept := x[finite & ~wild]):
                 low, high = kept.min(axis=0), kept.max(axis=0)
                 seen[:] = np.minimum(seen[0], low), np.maximum(seen[1], high), np.maximum(seen[2], low < high)
-        return wild
-
-    def _counted(self, finite: Array, wild: Array) -> Array:
-        self.not_finite, self.wild = self.not_finite + int((~finite).sum()), self.wild + int(wild.sum())
+        self.not_finite += int((~finite).sum())
+        self.wild += int(wild.sum())
         return np.asarray(finite & ~wild)
 
     def require_few(self, bad: int, readings: int) -> None:
@@ -89,15 +72,14 @@ class Screen:
         return f"bad observations or rewards were left out ({self._kinds()}). Check the environment's sensors."
 
     def state(self) -> State:
-        counts = {"not_finite": self.not_finite, "wild": self.wild}
-        return counts | {"seen": self._seen.copy(), "paid_at_the_limit": self._paid_at_the_limit}
+        return {"not_finite": self.not_finite, "wild": self.wild, "seen": self._seen.copy()}
 
     def restore(self, state: State) -> None:
         self.not_finite, self.wild = state["not_finite"], state["wild"]
-        self._seen, self._paid_at_the_limit = state["seen"], state["paid_at_the_limit"]
+        self._seen = state["seen"][:, : self._seen.shape[1]]  # format 2 has a column for the reward too
 
 
-def _far_jumps(values: Array, seen: Array, factor: float, least: float) -> Array:
+def _far_jumps(values: Array, seen: Array) -> Array:
     """The rows of each far stretch that is entered and left by a jump, and is either short or stuck at one value."""
     wild, (low, high, moves) = np.zeros(len(values), bool), seen
     same = np.pad(values[1:] == values[:-1], ((1, 1), (0, 0)))
@@ -107,14 +89,14 @@ def _far_jumps(values: Array, seen: Array, factor: float, least: float) -> Array
         inner = np.sort(np.where(stuck, values.clip(low, high), values), axis=0)[[trimmed, -1 - trimmed]]
         low, high, still = np.minimum(low, inner[0]), np.maximum(high, inner[1]), inner[0] == inner[1]
     width = high - low
-    if not (widest := max(width.max(), least)) > 0 or width.min() < 0:
+    if not (widest := width.max()) > 0 or width.min() < 0:
         return wild
     # A coordinate that hardly moves, such as a contact force or a thing not yet touched, may do so all at once.
     scale = np.maximum(width, np.where(still, widest, min(1.0, widest)))
     excess = np.maximum(values - high, low - values) / scale
-    beyond, stuck = np.pad(excess.max(axis=1), 1), stuck & (excess > factor)
-    for start, stop in np.flatnonzero(np.diff(beyond > factor)).reshape(-1, 2):
+    beyond, stuck = np.pad(excess.max(axis=1), 1), stuck & (excess > _WILD)
+    for start, stop in np.flatnonzero(np.diff(beyond > _WILD)).reshape(-1, 2):
         neighbours = max(beyond[start], beyond[stop + 1])
         unlike_a_system = stop - start <= _LONGEST_GLITCH or stuck[start:stop].any(axis=1).all()
-        wild[start:stop] = unlike_a_system and beyond[start + 1 : stop + 1].min() > factor * neighbours
+        wild[start:stop] = unlike_a_system and beyond[start + 1 : stop + 1].min() > _WILD * neighbours
     return wild

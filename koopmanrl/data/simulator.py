@@ -197,7 +197,9 @@ class Simulator:
             answers.append(answer)
             blind += 1
             if math.isfinite(answer.reward) and np.isfinite(answer.x_next).all():
-                x, cost, blind = answer.x_next, cost - answer.reward, 0
+                x, blind = answer.x_next, 0
+            if math.isfinite(answer.reward):
+                cost -= answer.reward
             if answer.terminated or answer.truncated or blind == BLIND_STEPS or cost >= limits.get(step + 1, np.inf):
                 break
         link.look_for_noise()

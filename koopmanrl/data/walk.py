@@ -35,11 +35,10 @@ class Walk:
         rewards, terminated, truncated = np.reshape([each[2:] for each in answers], (-1, 3)).T
         ends = terminated + truncated > 0
         seen = screen.states(x, settling)
-        # A reward that follows from a bad observation is not counted a second time.
-        judged = seen[:-1] & seen[1:]
-        sound = judged.copy()
-        sound[judged] = screen.rewards(rewards[judged], terminated[judged] > 0, truncated[judged] > 0)
-        x, cost, first = _held(x, seen), -_held(rewards, sound), np.arange(len(u)) == 0
+        paid, judged = np.isfinite(rewards), seen[:-1] & seen[1:]
+        screen.not_finite += int((judged & ~paid).sum())  # one that follows from a bad observation has been counted
+        sound = judged & paid
+        x, cost, first = _held(x, seen), -_held(rewards, paid), np.arange(len(u)) == 0
         return cls(Transitions(x[:-1], u, x[1:], cost, terminated > 0, first), sound, asked, bool(ends.any()), broken)
 
     @property

@@ -24,6 +24,16 @@ def may_alter(layer: gymnasium.Env) -> bool:
     return type(layer) not in _TRANSPARENT_WRAPPERS
 
 
+def require_fixed_units(env: gymnasium.Env) -> None:
+    for layer in wrappers(env):
+        if {"obs_rms", "return_rms"} & vars(layer).keys() and getattr(layer, "update_running_mean", True):
+            raise InputError(
+                f"the wrapper {type(layer).__name__} changes its units as it goes, so a model's earlier steps would be "
+                "wrong, and a policy would not suit a new wrapper. Leave it out: this agent scales states and rewards "
+                "itself. Or fix its units first, with update_running_mean = False."
+            )
+
+
 def time_limit(env: gymnasium.Env) -> int | None:
     # Gymnasium has no public name for the limit of an environment that was not registered.
     limits = [each._max_episode_steps for each in wrappers(env) if isinstance(each, TimeLimit)]  # noqa: SLF001

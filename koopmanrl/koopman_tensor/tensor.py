@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from koopmanrl.core import storage
 from koopmanrl.core.arrays import Array, as_points, as_rows
 from koopmanrl.core.choices import REGRESSORS
-from koopmanrl.core.errors import InputError, unknown
+from koopmanrl.core.errors import InputError, unknown, warn
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, fitted_and_checked
@@ -34,7 +34,7 @@ class KoopmanTensor:
     K: Array
     decoder: Array  # (n, |φ|): x ≈ decoder·φ(x)
     chosen_setting: float | None
-    stride = 1  # the environment's steps that one step of an agent's tensor spans, under their mean action
+    stride = 1  # the environment's steps that one of its own spans. Only files of format 2 have more.
 
     def __init__(
         self,
@@ -106,6 +106,8 @@ class KoopmanTensor:
             raise InputError(
                 f"x and u must have the same number of rows, not shapes {x.shape} and {u.shape}."
             ) from None
+        if self.stride > 1:
+            warn(f"a step of this tensor spans {self.stride} of the environment's. Train again for single steps.")
         return self.advance(self.state_dictionary(x), u)
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> Array:

@@ -15,10 +15,12 @@ from koopmanrl.environments.references import benchmark_starts, shipped_costs
 from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.linear import lqr_on_true_model
+from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _NOISY_REPEATS, _NOISE_SEED = 16, 8
 _EVALUATED_STEPS, _EPISODES = 5000, (5, 20)  # at the end of a run, so that long episodes do not take longer than it did
 _LEAST_ALLOWANCE = 600
+_WORSE, _FAR_WORSE = 0.02, 0.2  # of the cost of no control: the first must also be beyond the scatter of the episodes
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,18 @@ class Evaluation:
     mean_steps: float | None = None  # of an episode, where there is no reference
     cut_at: int | None = None  # steps, where whole episodes would have been out of proportion
 
+    @property
+    def cost(self) -> float:
+        return np.inf if self.mean_cost is None else self.mean_cost
+
+    @property
+    def worse_than_no_control(self) -> bool:
+        """Clearly so."""
+        if (idle := self.no_control_cost) is None:
+            return False
+        least = self.interval[0] if self.interval else -np.inf
+        return self.cost > idle + (_WORSE if least > idle else _FAR_WORSE) * abs(idle)
+
 
 def known_costs(simulator: Simulator) -> dict[str, float] | None:
     """The shipped costs, if this is a benchmark as registered."""
@@ -50,7 +64,12 @@ def no_control(low: Array, high: Array) -> Controller:
 
 
 def episode_costs(
-    controller: Controller, simulator: Simulator, episodes: int, starts: Array | None = None, steps: int = 0
+    controller: Controller,
+    simulator: Simulator,
+    episodes: int,
+    starts: Array | None = None,
+    steps: int = 0,
+    repeats: int = _NOISY_REPEATS,
 ) -> Array:
     """The cost from each start: a benchmark's shipped ones or `starts`, else those of `episodes` seeded resets."""
     try:
@@ -58,7 +77,7 @@ def episode_costs(
             runs = (simulator.episodes(controller, 1, stream(0, "evaluation", i), steps) for i in range(episodes))
             return np.array([run.cost.sum() for run in runs])
         starts = benchmark_starts(system) if starts is None else starts
-        repeated = np.repeat(starts, _NOISY_REPEATS if system.noise_size else 1, axis=0)
+        repeated = np.repeat(starts, repeats if system.noise_size else 1, axis=0)
         paths = simulator.side_by_side(
             controller, repeated, simulator.episode_steps, np.random.default_rng(_NOISE_SEED)
         )
@@ -104,7 +123,9 @@ def evaluate(
 
         return act
 
-    costs = episode_costs(shown(policy.controller(), "steps, with the policy"), simulator, episodes, steps=cut_at)
+    repeats = 1 if isinstance(policy, PredictivePolicy) else _NOISY_REPEATS  # it plans for one episode at a time
+    controller = shown(policy.controller(), "steps, with the policy")
+    costs = episode_costs(controller, simulator, episodes, steps=cut_at, repeats=repeats)
     steps = (simulator.link.asked - before) / len(costs) or limit
     mean, interval = _mean(costs), None
     if mean is not None and len(costs) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.storage import State
+from koopmanrl.data.comparison import Change, change_between
 from koopmanrl.data.offer import Priced
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
@@ -109,18 +110,30 @@ def _alike(these: Array, those: Array) -> bool:
 def _tried(heritage: Heritage, simulator: Simulator, left: int) -> tuple[Heritage, list[Walk]]:
     """Settings do not show an edit to the environment's code, so the earlier run's first steps are taken again."""
     paths = heritage.paths[: max(0, left) // (2 * REPLAYED_STEPS)]
+    assert heritage.data is not None
+    change, exact, walks = replayed(paths, heritage.data, simulator)
+    same_system, same_cost = (True, True) if exact else (heritage.same_system, heritage.same_cost)
+    same_system &= not change.dynamics
+    same_cost &= not change.rewards
+    return replace(heritage, same_system=same_system, same_cost=same_cost), walks
+
+
+def replayed(paths: list[State], old: Transitions, simulator: Simulator) -> tuple[Change, bool, list[Walk]]:
+    """What shows to have changed when the paths are taken again, whether that is beyond doubt, and those steps."""
     walks = [simulator.replay(path["seed"], path["u"]) for path in paths]
-    repeated = [
-        (path, walk) for path, walk in zip(paths, walks, strict=True) if _alike(walk.steps.x_next, path["x"][1:])
-    ]
-    if repeated:
-        same_cost = all(_alike(walk.steps.cost, path["cost"]) for path, walk in repeated)
-        return replace(heritage, same_system=True, same_cost=same_cost), walks
-    if paths:  # Either it has changed, or it never repeats, as a rig does not. Then only the settings can tell.
-        walks.append(simulator.replay(paths[0]["seed"], paths[0]["u"]))
-        if _alike(walks[-1].steps.x_next, walks[0].steps.x_next):
-            return replace(heritage, same_system=False), walks
-    return heritage, walks
+    if not paths:
+        return Change(False, False), False, walks
+    pairs = zip(paths, walks, strict=True)
+    repeated = [(path, walk.steps) for path, walk in pairs if _alike(walk.steps.x_next, path["x"][1:])]
+    if repeated and all(_alike(steps.cost, path["cost"]) for path, steps in repeated):
+        return Change(False, False), True, walks
+    # Either it has changed, or it never repeats, as a rig does not.
+    walks.append(simulator.replay(paths[0]["seed"], paths[0]["u"]))
+    first, again = walks[0].steps, walks[-1].steps
+    if _alike(again.x_next, first.x_next) and (not repeated or _alike(again.cost, first.cost)):
+        return Change(not repeated, True), True, walks
+    change = change_between(old, Transitions.join([walk.data for walk in walks]))
+    return change or Change(False, False), False, walks
 
 
 def _priced_like(old: Transitions, fresh: list[Transitions]) -> Transitions | None:

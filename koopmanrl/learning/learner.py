@@ -51,6 +51,10 @@ class Learner(ABC):
         """Those that more episodes might show to be its best, the likeliest first."""
         return [self.policy()]
 
+    def runners_up(self) -> list[Policy]:
+        """Others that have done well on the real system, in case the final evaluation finds its choice harmful."""
+        return self.finalists()[1:]
+
     def model(self) -> Model | None:
         """The model to store beside the policy, for a run on logs."""
         return None

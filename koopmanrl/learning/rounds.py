@@ -212,6 +212,9 @@ class RoundLearner(Learner):
     def policy(self) -> Policy:
         return self._source.deliver(self._best)
 
+    def runners_up(self) -> list[Policy]:
+        return [policy] if (policy := self._source.best_monitored) else []
+
     def model(self) -> Model | None:
         return self._model and self._source.stored(self._model)
 

@@ -25,6 +25,7 @@ from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.model import Model
 from koopmanrl.models.region import FEWEST_ROWS, off_the_walls, walls, within_reach
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.tasks.environment_cost import environment_cost, warn_if_poor
@@ -59,6 +60,7 @@ class Source(ABC):
     episode_steps: int
     counted = True  # its transitions are simulator steps
     heritage: Heritage | None = None
+    best_monitored: Policy | None = None
 
     @abstractmethod
     def first_data(self) -> tuple[Transitions, Array]:
@@ -128,6 +130,7 @@ class SimulatorSource(Source):
         self._settings, self._simulator, self._dictionary = settings, simulator, dictionary
         self.low, self.high, self.episode_steps = simulator.low, simulator.high, simulator.episode_steps
         self._resets, self._monitored = extra_resets(settings, simulator), 0
+        self._least_cost = np.inf
         self._steps = min(settings.num_steps_per_path, settings.total_timesteps)
         self._paths = min(settings.num_paths, settings.total_timesteps // self._steps)
         transitions = self._paths * self._steps + simulator.inherited
@@ -219,7 +222,7 @@ class SimulatorSource(Source):
         return fit_model(free, model_settings(self._settings, history=1, horizon=1), previous, hints)
 
     def monitor(self, policy: Policy, step: int, last: bool) -> list[Episode]:
-        """One episode of the deterministic policy, always from the same start. Nothing is learnt or chosen from it."""
+        """One episode of the deterministic policy, always from the same start. Nothing is learnt from it."""
         simulator, needed = self._simulator, self.episode_steps + (0 if last else self._monitored)
         if self._settings.eval_episodes == 0 or (simulator.system is None and needed > allowance(step)):
             return []
@@ -228,6 +231,8 @@ class SimulatorSource(Source):
         except (DivergedError, UnpricedState):  # the final evaluation says so, if it lasts
             return []
         self._monitored += len(run)
+        if (cost := float(run.cost.sum())) < self._least_cost:
+            self.best_monitored, self._least_cost = policy, cost
         return [Episode(step, episodic_return, length) for length, episodic_return in run.episodes()]
 
     def review(self, world: World, act: Act) -> None:
@@ -237,7 +242,10 @@ class SimulatorSource(Source):
         return {"extra_resets": self._resets}
 
     def state(self) -> State:
-        return {"monitored": self._monitored}
+        best = self.best_monitored and {"policy": self.best_monitored.to_state(), "cost": self._least_cost}
+        return {"monitored": self._monitored, "best_monitored": best}
 
     def restore(self, state: State) -> None:
         self._monitored = state.get("monitored", 0)
+        if best := state.get("best_monitored"):
+            self.best_monitored, self._least_cost = policy_from_state(best["policy"]), best["cost"]

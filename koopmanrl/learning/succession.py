@@ -124,6 +124,9 @@ class Successor(Learner):
     def policy(self) -> Policy:
         return self._chosen or self._inner.policy()
 
+    def runners_up(self) -> list[Policy]:
+        return [self._inner.policy(), *self._inner.runners_up(), self._heritage.policy]
+
     def model(self) -> Model | None:
         return self._inner.model()
 

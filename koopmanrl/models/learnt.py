@@ -1,8 +1,11 @@
 """The tensor of a learnt dictionary."""
 
+from copy import copy
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import features_of
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
@@ -11,7 +14,7 @@ from koopmanrl.models.held_out import some
 from koopmanrl.networks.fitting import ROBUST_FLOOR, Examples
 from koopmanrl.networks.network import Network
 
-_ROWS = 12_000
+_ROWS, _ONE_STEP_ROWS, _ONE_STEP_PENALTY = 12_000, 3000, 1e-6
 _PENALTY = 3e-3  # of the design's mean square
 
 
@@ -42,3 +45,13 @@ def learnt_tensor(
     decoder = np.c_[states.centre, np.diag(states.scale), np.zeros((n, phi.shape[1] - 1 - n))]
     tensor = KoopmanTensor(features_of(network, states), Monomials(1, **vars(actions)), "ridge")
     return tensor.filled(as_tensor(solution), decoder, len(actions.scale), _PENALTY)
+
+
+def of_one_step(tensor: KoopmanTensor, data: Transitions) -> KoopmanTensor:
+    """A tensor on the same dictionaries, fitted to single steps."""
+    data = data.thinned(_ONE_STEP_ROWS)
+    phi, psi = tensor.state_dictionary(data.x), tensor.action_dictionary(data.u)
+    design = (psi[:, :, None] * phi[:, None]).reshape(len(data), -1)
+    changes = ridge_solve(design.T @ design, design.T @ (tensor.state_dictionary(data.x_next) - phi), _ONE_STEP_PENALTY)
+    solution = changes + np.eye(len(changes), phi.shape[1])
+    return copy(tensor).filled(as_tensor(solution), tensor.decoder, tensor.action_size, _ONE_STEP_PENALTY)

@@ -139,6 +139,9 @@ class SimulatorMpc(Learner):
     def policy(self) -> Policy:
         return self._policy
 
+    def runners_up(self) -> list[Policy]:
+        return [policy] if (policy := self._source.best_monitored) else []
+
     def facts(self) -> dict[str, Any]:
         return self._facts
 

@@ -1,8 +1,10 @@
 """`koopmanrl.train`: from a call's objects to settings, and from its run to a result."""
 
+import shutil
 import signal
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +17,10 @@ from koopmanrl.core.errors import DivergedError, InputError, warn
 from koopmanrl.core.fields import checked
 from koopmanrl.core.files import PathLike, read_bytes, read_json
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.data.journal import first_paths
-from koopmanrl.data.offer import call_cost
+from koopmanrl.data.journal import holds_steps
 from koopmanrl.environments.inspecting import settings_that_make
 from koopmanrl.environments.making import full_id
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
-from koopmanrl.learning.heritage import REPLAYED_PATHS, REPLAYED_STEPS
 from koopmanrl.learning.settings import LogTaskSettings, TensorSettings, UserCode
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs import folder as folders
@@ -28,8 +28,9 @@ from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.bequest import heritage_of
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.display import RunProgress
+from koopmanrl.runs.integrity import require_same_code
 from koopmanrl.runs.loading import load_stored
-from koopmanrl.runs.recording import Given, Outcome, resume_run, start_run, stored_settings
+from koopmanrl.runs.recording import Given, Outcome, resume_run, start_run, stored_settings, write_inputs
 from koopmanrl.runs.training import Training, prepared, unstorable
 
 
@@ -67,7 +68,8 @@ def train(
 ) -> Result:
     _check_options(options)
     _check_code(agent, code, values)
-    values, given = _as_settings(env, dict(values), code, options.run_dir)
+    asked = values
+    values, given = _as_settings(env, dict(asked), code, options.run_dir)
     resumed = Path(options.run_dir) if options.run_dir and options.resume else None
     resumed = resumed if resumed and (resumed / folders.CONFIG).exists() else None
     settings = (
@@ -85,20 +87,49 @@ def train(
             assert training.policy is not None
             progress = (learner.done, learner.total, learner.unit, learner.env_steps)
             answer = options.callback(Report(*progress, returns, dict(training.losses), training.policy))
-            return answer is not False and answer is not np.False_
+            return not hasattr(answer, "__float__") or bool(np.asarray(answer).all())
 
         evaluating = bars.evaluating if bars else None
         if options.run_dir is None:
             code = replace(given.code, heritage=heritage_of(agent, settings) if settings.start_from else None)
-            training = stack.enter_context(prepared(agent, settings, given.env, code))
-            for _ in training.run():
-                if not watch(training):
-                    break
-            return _result(training, training.summary(evaluating))
+            folder = stack.enter_context(_kept_after_an_error(agent, settings, env, asked, given.code))
+            training = stack.enter_context(prepared(agent, settings, given.env, code, folder / folders.STEPS))
+            try:
+                for _ in training.run():
+                    if not watch(training):
+                        break
+                return _result(training, training.summary(evaluating))
+            except BaseException as error:
+                vars(error)["policy"] = training.policy
+                raise
         _require_storable(agent, settings, given.code)
         if resumed:
             return _result_of(resume_run(agent, resumed, watch, evaluating, given))
         return _result_of(start_run(agent, settings, options.run_dir, watch, evaluating, given))
+
+
+@contextmanager
+def _kept_after_an_error(
+    agent: Agent, settings: AgentSettings, env: gymnasium.Env | str | None, asked: Mapping[str, Any], code: UserCode
+) -> Iterator[Path]:
+    """A temporary folder for the journal. If the run is broken off, it becomes a run folder to go on with."""
+    folder = Path(tempfile.mkdtemp(prefix="koopmanrl-"))
+    try:
+        yield folder
+    except BaseException as error:
+        if holds_steps(folder / folders.STEPS):
+            vars(error)["run_dir"] = folder
+            note = f"Every step so far is in {folder}, and the last good policy, if any, is this error's `policy`."
+            if isinstance(getattr(settings, "regressor", ""), str):
+                making = _as_settings(env, dict(asked), code, folder)[0] if isinstance(env, gymnasium.Env) else {}
+                named = {name: making[name] for name in ("env_id", "from_python") if name in making}
+                write_inputs(agent, replace(settings, **named), code, folder)
+                note += f" To go on, add to the same call: run_dir={str(folder)!r}, resume=True"
+            error.add_note(note)
+        else:
+            shutil.rmtree(folder)
+        raise
+    shutil.rmtree(folder)
 
 
 def _check_options(options: Options) -> None:
@@ -175,12 +206,7 @@ def _of_the_same_call(agent: Agent, values: Mapping[str, Any], code: UserCode, f
         assert isinstance(settings, LogTaskSettings)
         if read_bytes(path) != table.as_npz(settings.columns):
             raise InputError(f"{folder} holds another run: {table} is not the one that it began with.")
-    if code.cost and (folder / folders.POLICY).exists():
-        actions = len(load_stored(folder).low)
-        for begun in first_paths(folder / folders.STEPS, actions, REPLAYED_PATHS, REPLAYED_STEPS):
-            sound = np.isfinite(x := begun["x"][:-1]).all(axis=1)
-            if not np.allclose(call_cost(code.cost, x[sound], begun["u"][sound]), begun["cost"][sound]):
-                raise InputError(f"{folder} holds a run for another cost. To go on with this one, use start_from.")
+    require_same_code(code, folder)
     return settings
 
 

@@ -22,7 +22,10 @@ from koopmanrl.core.storage import check_version
 CONFIG, RETURNS, SUMMARY = "config.json", "returns.csv", "summary.json"
 POLICY, TENSOR, CHECKPOINT, MODEL = (f"{name}.safetensors" for name in ("policy", "tensor", "checkpoint", "model"))
 STEPS, LOGS, START, TABLES = "steps.bin", "logs.json", "start.safetensors", "table-*.npz"
+CODE = "code.safetensors"
 _LOCK = ".lock"
+WORSE = "worse_than_no_control"
+COMPLETE = ("finished", WORSE)  # the statuses of a run that has done all its work
 
 
 def require_free(path: PathLike) -> None:
@@ -42,7 +45,7 @@ def _is_scratch(path: Path) -> bool:
 
 def undo_start(folder: Path) -> None:
     """Remove what a run writes before its first checkpoint. The environment may have put files of its own there."""
-    for pattern in (CONFIG, LOGS, STEPS, START, TABLES, _LOCK, "events.out.tfevents.*"):
+    for pattern in (CONFIG, LOGS, STEPS, "steps.json", CODE, START, TABLES, _LOCK, "events.out.tfevents.*"):
         for file in folder.glob(pattern):
             file.unlink()
 
@@ -116,7 +119,7 @@ def stored_summary(folder: PathLike) -> dict[str, Any] | None:
     if not path.is_file():
         return None
     summary = read_json(path)
-    if summary.get("status") not in ("finished", "failed"):
+    if summary.get("status") not in (*COMPLETE, "failed"):
         raise InputError(f"{path} was not written by a koopmanrl run: it has no status.")
     check_version(path, summary.get("format_version"))
     return _Summary(summary, path)

@@ -1,16 +1,30 @@
 """What `resume` checks before it trusts a folder."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+import numpy as np
+
 from koopmanrl.core import storage
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import write_json
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.data.comparison import Change, changed_environment
+from koopmanrl.data.journal import ACTION, first_paths, read_journal, transitions_in
+from koopmanrl.data.offer import Priced, call_cost
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.learning.heritage import REPLAYED_PATHS, REPLAYED_STEPS, replayed
+from koopmanrl.learning.settings import UserCode
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.config import as_config
 from koopmanrl.runs.loading import load_stored
+
+_PRICED_ROWS = 2000  # by which a cost is known again
 
 
 def require_same_run(agent: Agent, settings: AgentSettings, saved: dict[str, Any], folder: Path) -> None:
@@ -33,6 +47,60 @@ def require_same_logs(folder: Path) -> None:
     for path, digest in folders.stored_log_sums(folder).items():
         if folders.digest(path) not in (digest, None):
             raise InputError(f"{path} has changed since {folder} was begun. Put it back, or start a new run.")
+
+
+def noted(code: UserCode, settings: AgentSettings, folder: Path) -> UserCode:
+    """No file holds a user's code, so the folder keeps the dictionary's name, and what the cost says of the logs."""
+    path, cost = folder / folders.CODE, code.cost
+    if not (code.state_dictionary or (cost and settings.logs)):
+        return code
+    known: storage.State = storage.load(path, {"code": dict}) if path.exists() else {"state_dictionary": _name(code)}
+    storage.save(path, "code", known)
+    if cost is None or not settings.logs:
+        return code
+
+    def noting(x: Array, u: Array) -> Array:
+        values = call_cost(cost, x, u)
+        if "prices" not in known:
+            known["prices"] = [part[:: 1 + len(x) // _PRICED_ROWS] for part in (x, u, values)]
+            storage.save(path, "code", known)
+        return values
+
+    return replace(code, cost=noting)
+
+
+def _name(code: UserCode) -> str:
+    return re.sub(r" at 0x\w+", "", repr(code.state_dictionary))
+
+
+def require_same_code(code: UserCode, folder: Path) -> None:
+    known = storage.load(folder / folders.CODE, {"code": dict}) if (folder / folders.CODE).exists() else {}
+    if (name := known.get("state_dictionary", _name(code))) != _name(code):
+        raise InputError(
+            f"{folder} holds another run: its state_dictionary is {name}, and this call's is {_name(code)}."
+        )
+    if code.cost is None:
+        return
+    if (folder / folders.POLICY).exists() and (rows := read_journal(folder / folders.STEPS)) is not None:
+        steps = transitions_in(rows, len(load_stored(folder).low))
+        steps = steps[np.isfinite(steps.x).all(axis=1)].thinned(_PRICED_ROWS)
+        known["prices"] = steps.x, steps.u, steps.cost
+    if "prices" in known:
+        x, u, values = known["prices"]
+        if not np.allclose(call_cost(code.cost, x, u), values, atol=1e-8 * np.abs(values).max(), equal_nan=True):
+            raise InputError(f"{folder} holds a run for another cost. To go on with this one, use start_from.")
+
+
+def require_same_environment(env: gymnasium.Env, code: UserCode, folder: Path) -> None:
+    """For a run that takes no more steps of its own, which would show a change. So a few are taken again."""
+    simulator, steps = Simulator(Priced(env, code.cost) if code.cost else env), folder / folders.STEPS
+    if (rows := read_journal(steps)) is None:
+        return
+    if rows.shape[1] != ACTION + simulator.action_size + simulator.state_size:
+        raise changed_environment(Change(dynamics=True, rewards=False))
+    paths = first_paths(steps, simulator.action_size, REPLAYED_PATHS, REPLAYED_STEPS)
+    if any(change := replayed(paths, transitions_in(rows, simulator.action_size), simulator)[0]):
+        raise changed_environment(change)
 
 
 def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State | None) -> str | None:

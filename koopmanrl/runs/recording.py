@@ -24,7 +24,14 @@ from koopmanrl.runs.bequest import heritage_of
 from koopmanrl.runs.cli import command_line
 from koopmanrl.runs.config import as_config, read_config
 from koopmanrl.runs.events import EventLog
-from koopmanrl.runs.integrity import note_logs, require_same_logs, require_same_run, spoilt_results
+from koopmanrl.runs.integrity import (
+    note_logs,
+    noted,
+    require_same_environment,
+    require_same_logs,
+    require_same_run,
+    spoilt_results,
+)
 from koopmanrl.runs.training import Training, prepared
 
 Watcher = Callable[[Training, Path], bool | None]  # called after each piece of work; False stops the run
@@ -58,14 +65,18 @@ def start_run(
     given: Given = _NOTHING,
 ) -> Outcome:
     with deferred() as signals, _fresh_folder(agent, settings, run_dir) as folder:
-        # The folder holds all that `resume` needs, whatever becomes of the tables and of the earlier run.
-        for path, table in given.code.tables.items():
-            write_bytes(path, table.as_npz(cast(LogTaskSettings, settings).columns))
-        if settings.start_from:
-            storage.save(folder / folders.START, "start", heritage_of(agent, settings).to_state())
-        note_logs(settings, folder)
-        write_json(folder / folders.CONFIG, as_config(agent, settings))
+        write_inputs(agent, settings, given.code, folder)
         return _sit(agent, settings, folder, None, signals, watch, evaluating, given)
+
+
+def write_inputs(agent: Agent, settings: AgentSettings, code: UserCode, folder: Path) -> None:
+    """All that `resume` needs, whatever becomes of the tables and of the earlier run."""
+    for path, table in code.tables.items():
+        write_bytes(path, table.as_npz(cast(LogTaskSettings, settings).columns))
+    if settings.start_from:
+        storage.save(folder / folders.START, "start", heritage_of(agent, settings).to_state())
+    note_logs(settings, folder)
+    write_json(folder / folders.CONFIG, as_config(agent, settings))
 
 
 @contextmanager
@@ -115,7 +126,9 @@ def resume_run(
             require_same_run(agent, settings, saved["config"], folder)
         with _advising("Without that file, `resume` writes it again."):
             summary = folders.stored_summary(folder)
-        if summary and summary["status"] == "finished":
+        if summary and summary["status"] in folders.COMPLETE:
+            if given.env:
+                require_same_environment(given.env, given.code, folder)
             if spoilt := spoilt_results(settings, folder, saved):
                 _repair(agent, settings, folder, saved, spoilt, given)
             return Outcome(folder, summary)
@@ -150,7 +163,7 @@ def _repair(
 def _prepared(
     agent: Agent, settings: AgentSettings, folder: Path, given: Given, signals: Sequence[int] = ()
 ) -> AbstractContextManager[Training]:
-    code = given.code
+    code = noted(given.code, settings, folder)
     if settings.start_from:
         code = replace(code, heritage=storage.load(folder / folders.START, {"start": Heritage.from_state}))
     return prepared(agent, settings, given.env, code, folder / folders.STEPS, signals)
@@ -171,10 +184,12 @@ def _sit(
         with _prepared(agent, settings, folder, given, signals) as training:
             if saved:
                 training.restore(saved["training"])
-            _learn(training, folder, saved["step"] if saved else -1, signals, watch)
+            step = _learn(training, folder, saved["step"] if saved else -1, signals, watch)
             _write_results(training, folder)
             summary = training.summary(evaluating)
-            if training.status != "stopped":
+            if training.fallback:
+                _save(training, folder, step)
+            if summary["status"] != "stopped":
                 write_json(folder / folders.SUMMARY, summary)  # last, since it marks the run as over
             return Outcome(folder, summary, training=training)
     except Stopped as stop:
@@ -186,28 +201,30 @@ def _sit(
         raise
 
 
-def _learn(training: Training, folder: Path, after: int, signals: list[int], watch: Watcher | None) -> None:
+def _learn(training: Training, folder: Path, after: int, signals: list[int], watch: Watcher | None) -> int:
+    """Returns the last step that was logged."""
     learner, saved_at = training.learner, -float("inf")
     with closing(EventLog(folder, after)) as events:
-
-        def save() -> None:
-            state = {"config": as_config(training.agent, training.settings), "step": events.step}
-            if training.storable:  # or else `resume` begins again, and the journal answers for the environment
-                storage.save(folder / folders.CHECKPOINT, "checkpoint", state | {"training": training.state()})
-            _write_results(training, folder)
-
         for report in training.run():
             events.add(report, training.seconds)
             if due := learner.done >= learner.total or monotonic() - saved_at >= training.settings.checkpoint_seconds:
-                save()
+                _save(training, folder, events.step)
                 saved_at = monotonic()
             stopping = watch is not None and watch(training, folder) is False
             if (stopping or signals) and not due:
-                save()
+                _save(training, folder, events.step)
             if signals:
                 raise Stopped(signals[0])
             if stopping:
-                return
+                break
+        return events.step
+
+
+def _save(training: Training, folder: Path, step: int) -> None:
+    state = {"config": as_config(training.agent, training.settings), "step": step}
+    if training.storable:  # or else `resume` begins again, and the journal answers for the environment
+        storage.save(folder / folders.CHECKPOINT, "checkpoint", state | {"training": training.state()})
+    _write_results(training, folder)
 
 
 def _write_results(training: Training, folder: Path) -> None:

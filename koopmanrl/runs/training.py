@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import json
 import platform
 import time
 from collections.abc import Iterator, Sequence
@@ -23,12 +24,13 @@ from koopmanrl.core.version import VERSION
 from koopmanrl.data.offer import Priced
 from koopmanrl.data.screening import BadReadings, ReadingsFailed
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.environments.inspecting import require_fixed_units
 from koopmanrl.environments.making import env_of
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
-from koopmanrl.learning.evaluation import default_size, evaluate
+from koopmanrl.learning.evaluation import Evaluation, default_size, evaluate
 from koopmanrl.learning.heritage import Heritage
 from koopmanrl.learning.learner import Episode, Learner, Report
-from koopmanrl.learning.settings import UserCode
+from koopmanrl.learning.settings import TensorSettings, UserCode
 from koopmanrl.learning.succession import Successor
 from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
@@ -36,6 +38,7 @@ from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.devices import numerical_state
 from koopmanrl.runs.diagnosis import diagnose
+from koopmanrl.runs.folder import WORSE
 
 
 class Training:
@@ -56,6 +59,7 @@ class Training:
         self.policy: Policy | None = None
         self.losses: dict[str, float] = {}
         self.failure: str | None = None
+        self.fallback: dict[str, Any] | None = None  # if a runner-up took the place of the learner's choice
         self._of_the_environment = False
 
     @property
@@ -89,19 +93,51 @@ class Training:
                 self.policy.suit(self.simulator)
             yield report
 
-    def _evaluation(self, progress: Progress | None) -> dict[str, Any] | None:
-        simulator, episodes = self.simulator, self.settings.eval_episodes
-        if self.policy is None or simulator is None or self.status != "finished" or episodes == 0:
+    def _evaluation(self, progress: Progress | None) -> Evaluation | None:
+        if self.policy is None or self.simulator is None or self.status != "finished":
             return None
-        learnt_from = self.learner.env_steps + simulator.inherited or self.learner.total
-        size = (episodes, 0) if episodes else default_size(simulator, learnt_from)
+        if self.settings.eval_episodes == 0:
+            return None
         try:
-            return dataclasses.asdict(evaluate(self.policy, simulator, *size, progress))
+            evaluation = self._evaluated(self.policy, progress)
+            return self._fall_back(evaluation, progress) if self._is_harmful(evaluation) else evaluation
         except BadReadings as error:
             warn(f"the policy could not be evaluated: {error}.")
             return None
+
+    def _evaluated(self, policy: Policy, progress: Progress | None) -> Evaluation:
+        simulator, episodes = self.simulator, self.settings.eval_episodes
+        assert simulator is not None
+        learnt_from = self.learner.env_steps + simulator.inherited or self.learner.total
+        size = (episodes, 0) if episodes else default_size(simulator, learnt_from)
+        try:
+            return evaluate(policy, simulator, *size, progress)
         finally:
-            self.policy.reset()
+            policy.reset()
+
+    def _is_harmful(self, evaluation: Evaluation | None) -> bool:
+        """The published algorithms and the baselines are there to be compared, so they deliver what they learnt."""
+        ours = self.settings.preset == "default" and isinstance(self.settings, TensorSettings)
+        return bool(ours and evaluation and evaluation.worse_than_no_control)
+
+    def _fall_back(self, first: Evaluation, progress: Progress | None) -> Evaluation:
+        """Deliver the best of the policies that were tried, and return its evaluation."""
+        assert self.policy is not None and self.simulator is not None
+        best, tried, before = first, {_content(self.policy)}, self.simulator.link.asked
+        for policy in map(copy.copy, self.learner.runners_up()):
+            policy.suit(self.simulator)
+            if _content(policy) in tried:
+                continue
+            tried.add(_content(policy))
+            if (evaluation := self._evaluated(policy, progress)).cost < best.cost:
+                self.policy, best = policy, evaluation
+        if best is not first:
+            self.fallback = {"replaced_cost": first.mean_cost, "steps": self.simulator.link.asked - before}
+            warn(
+                f"the last policy did worse than no control, at a cost of {first.cost:.4g}. Another that this run had "
+                f"tried costs {best.cost:.4g}, and takes its place."
+            )
+        return best
 
     def summary(self, progress: Progress | None = None) -> dict[str, Any]:
         """Evaluates the policy, if the run went well, and warns of any sign that it has failed."""
@@ -113,7 +149,7 @@ class Training:
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
         summary = {
             "format_version": FORMAT_VERSION,
-            "status": self.status,
+            "status": WORSE if self._is_harmful(evaluation) else self.status,
             "failure": self.failure,
             **({"failure_of": "environment"} if self._of_the_environment else {}),
             "algorithm": self.agent.name,
@@ -126,7 +162,8 @@ class Training:
             "bad_readings": simulator.screen.bad if simulator else 0,
             "episodes": len(self.episodes),
             **(self.learner.facts() if self.policy is not None else {}),
-            "evaluation": evaluation,
+            **({"fallback": self.fallback, "predicted_cost": None, "trial": None} if self.fallback else {}),
+            "evaluation": evaluation and dataclasses.asdict(evaluation),
             "seconds": round(self.seconds, 3),
             "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
         }
@@ -147,6 +184,7 @@ class Training:
             "policy": self.policy.to_state(),
             "seconds": self.seconds,
             "warnings": self.warnings,
+            "fallback": self.fallback,
         }
 
     def restore(self, state: State) -> None:
@@ -159,6 +197,11 @@ class Training:
         self.policy = policy_from_state(state["policy"])
         self._started -= state["seconds"]
         self.warnings = state.get("warnings", [])
+        self.fallback = state.get("fallback")
+
+
+def _content(policy: Policy) -> str:
+    return json.dumps(policy.to_state(), sort_keys=True, default=lambda array: array.tolist())
 
 
 def _learner(agent: Agent, settings: AgentSettings, simulator: Simulator | None, code: UserCode) -> Learner:
@@ -218,6 +261,8 @@ def prepared(
         simulator = None
         if not settings.logs:
             simulator = stack.enter_context(simulator_for(settings)) if env is None else Simulator(env)
+            if isinstance(settings, TensorSettings):
+                require_fixed_units(simulator.env)
             if code and code.cost:
                 simulator = Simulator(Priced(simulator.env, code.cost))
             simulator.link.signals, simulator.screen.finds_wild = signals, settings.screen_readings

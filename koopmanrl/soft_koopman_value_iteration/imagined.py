@@ -7,6 +7,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
+from koopmanrl.core.linearising import differentiate
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.learning.pool import POOL_SIZE
 from koopmanrl.learning.rounds import RoundLearner, annealed
@@ -26,7 +27,7 @@ _FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new 
 # all of it, since a quadratic through near ones misses an actuator that saturates.
 _PROBE = 0.9
 _FULL_PROBES, _THINNEST = 15, 3  # with more such actions, the states are thinned, up to so many times
-_TENSOR_DAMPING = 1e-7
+_TENSOR_DAMPING, _NUDGE = 1e-7, 1e-3
 _COST_PROBE = 0.3  # of the half range too, for the actions around the policy's own on which their cost is fitted
 _ACTION_TOLERANCE = 1e-3  # of the range, for imagined actions
 
@@ -50,7 +51,21 @@ def value_tensor(world: World, dictionary: Dictionary, z: Array) -> Array:
     changes = value_weights(design, np.hstack(moments), world.n, _TENSOR_DAMPING).reshape(size, -1, size)
     tensor = changes.transpose(2, 0, 1) @ np.linalg.inv(Monomials(2)(actions)).T
     tensor[:, :, 0] += np.eye(size)
+    tensor[:, 0, 1 : 1 + m] += _missed_slope(world, dictionary, tensor)
     return np.ascontiguousarray(tensor)
+
+
+def _missed_slope(world: World, dictionary: Dictionary, tensor: Array) -> Array:
+    """(|φ|, m): of the next features by the action, at the equilibrium. Where an action's effect is curved, a quadratic
+    through distant actions misses it, and the policy would hold the plant beside its setpoint.
+    """
+    x = world.states.undo(world.rest[None, : world.n])
+
+    def misses(a: Array) -> Array:
+        x_next = world.model.step(x.repeat(len(a), axis=0), world.actions.undo(a))
+        return np.asarray(dictionary(x_next) - Monomials(2)(a) @ (dictionary(x)[0] @ tensor).T)
+
+    return differentiate(misses, world.rest[world.n :], np.full(world.m, _NUDGE))
 
 
 def stored_cost(world: World, z: Array, a: Array, rng: np.random.Generator) -> QuadraticCost:

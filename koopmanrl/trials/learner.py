@@ -21,6 +21,7 @@ from koopmanrl.learning.settings import RoundSettings
 from koopmanrl.learning.world import Act
 from koopmanrl.models.constraints import nudged_off_constraints
 from koopmanrl.models.directions import Directions
+from koopmanrl.models.learnt import of_one_step
 from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.features import FeaturePolicy
@@ -183,8 +184,7 @@ class TrialLearner(Learner):
         units, chances = (rows.units_of(single), self._actions), rows.chances(len(data), new)
         scaled = nudged_off_constraints(rows.in_units(data, *units), rng)
         model = self._modeller.fit(data, scaled, rows.steadiness(single, stride, self._actions), *units, rng)
-        model.tensor.stride = stride
-        self.tensor = self._directions.tensor(model.tensor)
+        self.tensor = self._directions.tensor(model.tensor if stride == 1 else of_one_step(model.tensor, single))
         if self._known["searched"] and not exploring:  # every row has a new price
             new = len(data)
         self._known["searched"] = exploring

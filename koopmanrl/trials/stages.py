@@ -90,6 +90,9 @@ class Stages(Learner):
     def finalists(self) -> list[Policy]:
         return self.current.finalists()
 
+    def runners_up(self) -> list[Policy]:
+        return self.current.runners_up()
+
     def predicted_cost(self, policy: Policy) -> float | None:
         return self.current.predicted_cost(policy)
 

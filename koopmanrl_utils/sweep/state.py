@@ -4,7 +4,7 @@ from pathlib import Path
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import make_folder, read_text, write_text
-from koopmanrl.runs.folder import CONFIG, stored_summary
+from koopmanrl.runs.folder import COMPLETE, CONFIG, stored_summary
 from koopmanrl_utils.sweep.job import Result
 
 
@@ -16,7 +16,7 @@ def state_of(folder: Path) -> tuple[str, str]:
     """finished, diverged, failed, unfinished or missing, and the reason if there is one."""
     try:
         if summary := stored_summary(folder):
-            return ("finished", "") if summary["status"] == "finished" else ("diverged", str(summary.get("failure")))
+            return ("finished", "") if summary["status"] in COMPLETE else ("diverged", str(summary.get("failure")))
     except InputError as error:
         return "failed", str(error)
     if error_file(folder).is_file():
