@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from koopmanrl.core.arrays import Standardiser
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
 from koopmanrl.models.armax.ensemble import identify, most_informative

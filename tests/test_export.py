@@ -12,6 +12,7 @@ import rigs
 from quick import QUICK
 from test_mpc import Mixer, designed, mixer_policy
 from test_mpc_faults import FAULTS, heater, in_python, loop
+from test_true_models import turntable
 
 import koopmanrl
 from koopmanrl.export.files import c_files
@@ -184,3 +185,18 @@ def test_the_command_keeps_names_as_text_and_states_the_memory(cli, tmp_path):
     (tmp_path / "c/controller.h").write_text("mine")
     assert cli("export", "run", "--output_dir", "c")[0] == 2
     assert {(tmp_path / "c" / name).read_text() for name in ("example.c", "controller.h")} == {"mine"}
+
+
+@pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
+@pytest.mark.parametrize("agent", ["mpc", "skvi"])
+def test_an_angle_across_its_wrap(agent, tmp_path):
+    task = {"state": "a", "action": "u", "target": -170, "action_low": -1, "action_high": 1}
+    policy, angle, speed = koopmanrl.train(agent, data=turntable(), **task).policy, 150.0, 0.0
+    with compiled(policy, tmp_path) as act:
+        for _ in range(40):
+            reading = [(angle + 180) % 360 - 180]
+            u = policy.act(reading)
+            assert act(reading, [-170] * (agent == "mpc")) == pytest.approx(u, abs=1e-5)
+            speed = 0.8 * speed + 3 * u[0]
+            angle += speed
+    assert angle == pytest.approx(190, abs=1)

@@ -14,7 +14,8 @@ import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
 from koopmanrl.core.choices import REGRESSORS
 from koopmanrl.data.delays import delay_transitions, usable_rows
-from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.held_out import Split
@@ -276,6 +277,13 @@ def test_the_rotary_pendulum_is_forecast_about_as_well_as_by_pykoop(shared):
     columns = LogSettings(("theta", "alpha"), ("plant_input",), time="t", skip_rows=500)
     train, test = (read_logs(shared / f"data/qube/{name}.csv", columns) for name in ("train", "test"))
     assert (error(fit_model(train), test, 50) < 1.1 * np.array([0.0119, 0.0134])).all()
+
+
+def test_a_free_run_of_a_drive_with_friction_stays_near_its_log(shared):
+    record = np.load(shared / "data/records/emps.npz")
+    model = koopmanrl.fit({"y": record["y"], "u": record["u"]}, state="y", action="u")
+    for y, u in ((record[f"{part}y"][:, None], record[f"{part}u"][:, None]) for part in ("", "test_")):
+        assert np.abs(model.simulate(y[: model.history], u[:-1]) - y[model.history :]).max() < 10 * y.std()
 
 
 def test_the_fatigue_rig_is_forecast_better_than_by_pykoop(shared):

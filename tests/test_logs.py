@@ -11,8 +11,10 @@ from koopmanrl import InputError, KoopmanWarning
 from koopmanrl.data.delays import delay_names, delay_transitions
 from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs import table, text_table
-from koopmanrl.data.logs.cells import number, seconds
-from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.cells import number
+from koopmanrl.data.logs.clock import Clock
+from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.data.logs.time_stamps import regular_steps
 
@@ -97,9 +99,8 @@ def test_episodes_end_where_time_restarts_or_the_label_changes(read, changes):
     assert read(CLEAN, time=None).lengths.tolist() == [3, 2]
 
 
-def test_an_unused_episode_column_is_pointed_out(read):
-    with pytest.warns(KoopmanWarning, match="'run'.*--episode"):
-        assert read(CLEAN, episode=None, time=None).lengths.tolist() == [5]
+def test_episodes_and_time_can_be_switched_off(read):
+    assert read(CLEAN, episode="none", time="none").lengths.tolist() == [5]
 
 
 def test_episodes_that_take_turns_are_gathered(read):
@@ -127,7 +128,7 @@ def test_gaps_split_drops_only_the_steps_that_need_the_cell(read):
         ("Title\n\n" + CLEAN.replace(",-0.5\n", ",\n"), {}, "line 5: column 'volts' is empty"),
         (SAVED["notes"].replace("4.5", "4.5x"), {}, "line 8: column 'speed' holds '4.5x'"),
         (CLEAN.replace("0.5,-1200.25", "oops,-1200.25"), {}, "line 2: column 'angle' holds 'oops'"),
-        (CLEAN.replace("4.5", "inf"), {"gaps": "split"}, "line 5: column 'speed' holds 'inf'"),
+        (CLEAN.replace("4.5", "inf"), {}, "line 5: column 'speed' holds 'inf'"),
         (CLEAN.replace("2,0.1", ",0.1"), {}, "line 6: column 'run' is empty"),
         (CLEAN.replace("1,0.1", "1,soon"), {}, "line 3: column 't' holds 'soon'"),
         (GERMAN.replace("4,5", "4.5"), {}, "line 5: column 'speed' holds '4.5'.*--decimal"),
@@ -139,7 +140,7 @@ def test_gaps_split_drops_only_the_steps_that_need_the_cell(read):
         (CLEAN.replace(".", ","), {}, "line 2, column 6: the row has 9 cells.*decimal commas"),
         ("run;t;angle;speed;volts\n1;0;1,250;2;3\n1;1;2,500;2;3\n", {}, "line 2, column 'angle'.*'1,250'.*--decimal"),
         (table_text(range(9)).replace(",-1\n", ',"-1\n'), {}, "line 3: a quotation mark is not closed"),
-        (table_text(range(9, 0, -1)), {}, "line 3: column 't' goes back"),
+        (table_text([3, 1, 4, 2, 7, 5, 9, 6, 8]), {}, "line 3: column 't' goes back"),
         (table_text([5] * 9), {}, "no steady time step"),
         (CLEAN, {"skip_rows": 2}, "--skip_rows 2 leaves no step"),
         (BODY, {}, "found no header"),
@@ -213,7 +214,7 @@ def test_numbers_are_read_exactly_with_either_mark(value):
     "stamp", ["2024-03-15T14:00:02.5Z", "15.03.2024 14:00:02,5", "3/15/2024 2:00:02.5 PM", "15 Mar 2024 14:00:02.5"]
 )
 def test_dates_are_read_as_seconds(stamp):
-    assert seconds(stamp, ".") == 1_710_511_202.5
+    assert Clock()(stamp, ".") == 1_710_511_202.5
 
 
 @pytest.mark.parametrize("dt", [1 / 128, 0.001, 0.0033, 0.0099, 0.01, 0.0104, 0.0125, 1 / 60, 0.025])

@@ -8,6 +8,7 @@ import plant_batch
 import plants
 import pytest
 import rigs
+from scipy.signal import lfilter
 from test_armax import closed_loop_log
 
 import koopmanrl
@@ -150,3 +151,12 @@ def test_a_good_model_of_an_unstable_plant_is_not_called_poor(tmp_path):
     plants.write_log(plants.Maglev, tmp_path / "log.csv", rows=1000)
     errors = koopmanrl.fit(tmp_path / "log.csv", state="gap", action="amps").forecasts.errors
     assert errors["model"][0] < errors["no_change"][0] and errors["model"][-1] > errors["no_change"][-1]
+
+
+@pytest.mark.parametrize("at", [30, 100])
+def test_one_step_early_in_a_long_log_shows_the_dead_time_and_the_gain(at):
+    u = 5.0 * (np.arange(1000) >= at)
+    y = lfilter([0] * 41 + [0.025], [1, -0.95], u) + 0.02 * np.random.default_rng(0).normal(size=1000)
+    summary = koopmanrl.train("mpc", data={"y": y, "u": u}, **TASK | {"target": 1}).summary
+    assert summary["logs"]["dead_time"]["u"] == pytest.approx(40, abs=1)
+    assert summary["step_responses"][0]["steady_gain"]["value"] == pytest.approx(0.5, abs=0.02)

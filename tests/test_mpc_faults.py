@@ -20,6 +20,8 @@ FAULTS = {
     "unplugged": (lambda y, last, noise: 0.0, 1),
     "full scale": (lambda y, last, noise: 850.0, 1),
     "unplugged and noisy": (lambda y, last, noise: noise, 10),
+    "unplugged and far noisier": (lambda y, last, noise: 6 * noise, 20),
+    "unplugged with blips": (lambda y, last, noise: 2.0 * (noise > 0.06), 5),
     "frozen": (lambda y, last, noise: last, 10),
 }
 
@@ -67,7 +69,7 @@ def test_a_faulty_sensor_is_flagged_while_it_lasts_and_is_not_steered_by(name):
     assert flagged[0] <= BEGINS + patience and flagged.tolist() == list(range(flagged[0], ENDS))
     assert not statuses[:BEGINS].any() and not statuses[ENDS + 20 :].any()
     assert np.abs(temperatures[200:] - 55).max() < 0.5
-    assert np.abs(temperatures[:150] - 50).max() < (25 if "noisy" in name else 0.5)
+    assert np.abs(temperatures[:150] - 50).max() < (25 if "nois" in name else 0.5)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -76,6 +78,11 @@ def test_the_safe_action_is_given_for_as_long_as_the_fault_lasts(name):
     at_fault = statuses & Status.SENSOR_FAULT > 0
     assert at_fault[120:ENDS].all() and powers[at_fault] == pytest.approx(5)
     assert temperatures[-1] == pytest.approx(55, abs=0.2)
+
+
+def test_a_sensor_that_is_frozen_from_the_first_step():
+    act = in_python(heater())
+    assert (loop(lambda y, target: act(49.9, target))[2][20:] & Status.SENSOR_FAULT).all()
 
 
 def test_a_safe_action_beyond_the_bounds_is_refused():

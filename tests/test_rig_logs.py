@@ -16,7 +16,8 @@ import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
 from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs.bad_rows import wild_cells
-from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.dead_time import dead_times
 from koopmanrl.models.fitting import fit_model
@@ -98,7 +99,7 @@ def test_a_model_does_not_run_away_from_its_own_log():
 
 
 def test_a_high_degree_that_runs_away_gives_way_to_a_lower_one(monkeypatch):
-    monkeypatch.setattr("koopmanrl.models.fitting.runs_away", lambda law, *_: law.features.form.state_order > 3)
+    monkeypatch.setattr("koopmanrl.models.fitting.departure", lambda law, *_: 99 * (law.features.form.state_order > 3))
     u, y = np.random.default_rng(0).uniform(-1, 1, (600, 1)), np.zeros((600, 1))
     for t in range(599):
         y[t + 1] = 0.8 * np.tanh(2 * y[t]) + u[t]

@@ -143,7 +143,7 @@ def test_the_same_rig_is_not_taken_for_another(rig):
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
-@pytest.mark.parametrize(("now", "change"), [({"goal": 0.1}, (False, True)), ({"pole": 0.6}, (True, False))])
+@pytest.mark.parametrize(("now", "change"), [({"goal": 0.1}, (False, True)), ({"pole": -0.5}, (True, False))])
 def test_another_goal_or_plant_shows_in_twenty_steps(now, change, noise):
     assert change_between(steps_of(0, 40, noise=noise), steps_of(1, 2, noise=noise, **now)) == change
 

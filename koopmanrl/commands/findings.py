@@ -52,7 +52,7 @@ def _of_step_response(response: dict[str, Any]) -> str:
     return f"{pair}: {steady}; a step of 1 moves it by {banded(response['change'])} in {response['after_steps']} steps"
 
 
-def margins_in_words(margins: dict[str, Any]) -> list[str]:
+def margins_in_words(margins: dict[str, Any], actions: int) -> list[str]:
     """Those of the likeliest plant, and the worst of the plausible ones."""
 
     def worded(part: dict[str, Any]) -> str:
@@ -62,7 +62,10 @@ def margins_in_words(margins: dict[str, Any]) -> list[str]:
         )
         return f"{gains} the gain, and with " + ("any more delay" if delay is None else f"{delay:.3g} steps more delay")
 
-    return [f"stable {worded(margins)}", f"at worst, {worded(margins['worst'])}"]
+    return [
+        f"stable {worded(margins)}" + ", for one action at a time" * (actions > 1),
+        f"at worst, {worded(margins['worst'])}",
+    ]
 
 
 def _of_the_start(start: dict[str, Any]) -> str:
@@ -107,7 +110,7 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
     for i, response in enumerate(summary.get("step_responses", ())):
         rows.append(("" if i else "Plant", _of_step_response(response)))
     if margins := summary.get("margins"):
-        rows += zip(("Margins", ""), margins_in_words(margins), strict=True)
+        rows += zip(("Margins", ""), margins_in_words(margins, len(summary["mpc"]["move_weights"])), strict=True)
     if logs:
         rows.append(("", "These are predictions of the model fitted to the logs. Nothing was run on the real system."))
     if logs and not mpc:

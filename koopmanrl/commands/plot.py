@@ -88,7 +88,7 @@ def _draw_predictive(run: StoredRun, files: dict[str, list[Path]]) -> None:
     draw_response(policy, response.rows, response.targets, response.load, response.loaded, title, files["response"])
     sign_off, actions = SignOff.of(policy), policy.names[policy.state_size :][: len(policy.low)]
     draw_step_responses(sign_off.responses, sign_off.steady_gains, policy.names, title, files["step_responses"])
-    title = "\n".join([title, *margins_in_words(sign_off.facts(policy.names)["margins"])])
+    title = "\n".join([title, *margins_in_words(sign_off.facts(policy.names)["margins"], len(policy.low))])
     draw_margins(sign_off.frequencies, sign_off.loop_gains, actions, title, files["margins"])
 
 

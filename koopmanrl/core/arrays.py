@@ -118,3 +118,9 @@ def gradient_by_differences(function: Callable[[Array], Array], points: Array) -
         shift = step[..., None] * axis
         slopes.append((function(points + shift) - function(points - shift)) / (2 * step))
     return np.stack(slopes, axis=-1)
+
+
+def nearest_turn(angles: Array, near: Array | float, periods: Array | float) -> Array:
+    """Moved by whole periods to within half a one of `near`. Where a period is 0, they stay as they are."""
+    turns = np.round((angles - near) / np.where(np.greater(periods, 0), periods, np.inf))
+    return np.asarray(angles - periods * turns)

@@ -1,7 +1,10 @@
 """Atomic writes, and reads of text as people save it."""
 
+import bz2
+import gzip
 import io
 import json
+import lzma
 import math
 import os
 from collections.abc import Iterator
@@ -19,6 +22,7 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "u
 # The library's measure of how little a reading looks like prose. Its own limit of 0.2 refuses tables of numbers, which
 # score up to 3. UTF-16 that is taken for single bytes scores 4.
 _MAX_MESS = 3.5
+_OPENERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PIECE = 1 << 18  # bytes of a large file that are decoded at a time
 
 
@@ -101,14 +105,15 @@ def read_text(path: PathLike) -> str:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """For a file that may be too large to hold. Every kind of line ending is read as a newline."""
-    with path.open("rb") as file, io.TextIOWrapper(io.BufferedReader(_AsUtf8(path, file)), "utf-8") as text:
+    """For a file that may be too large to hold, or compressed. Every kind of line ending is read as a newline."""
+    opener: Any = _OPENERS.get(path.suffix.lower(), open)
+    with opener(path, "rb") as file, io.TextIOWrapper(io.BufferedReader(_AsUtf8(path, file)), "utf-8") as text:
         yield text
 
 
 class _AsUtf8(io.RawIOBase):
     def __init__(self, path: Path, file: io.BufferedReader) -> None:
-        self._path, self._file, self._size = path, file, path.stat().st_size
+        self._path, self._file, self._ahead = path, file, b""
         self._decoded = io.BytesIO()
 
     def readable(self) -> bool:
@@ -121,12 +126,14 @@ class _AsUtf8(io.RawIOBase):
         return self._decoded.readinto(buffer)
 
     def _next_piece(self) -> bytearray:
-        piece = bytearray(self._file.read(_PIECE))
+        piece = bytearray(self._ahead + self._file.read(_PIECE - len(self._ahead)))
         # In every encoding, a character ends where an aligned group of four bytes below 128 does.
         while not piece[-4:].isascii() and (more := self._file.read(4)):
             piece += more
-        if self._size - self._file.tell() < _PIECE // 4:  # a short rest would say too little of its encoding
-            piece += self._file.read()
+        self._ahead = self._file.read(_PIECE // 4)
+        if len(self._ahead) < _PIECE // 4:  # a short rest would say too little of its encoding
+            piece += self._ahead
+            self._ahead = b""
         return piece
 
 

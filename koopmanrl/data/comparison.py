@@ -11,10 +11,11 @@ from koopmanrl.data.transitions import Transitions
 _OLD_ROWS, _FEWEST_ROWS = 5000, 8
 _MOST_TERMS, _ROWS_PER_TERM, _NEIGHBOURS = 200, 4, 40  # of a local regression
 _RIDGE, _LEVERAGE = 1e-9, 2.0  # a row with more leverage lies beyond the old ones, and is not judged
-_DEVIATIONS = 3.0
+_DEVIATIONS = 5.0  # the rows of a path are not independent, so one unusual path must not do
 # A miss must also matter: by this share of a typical step, or of the rewards' standard deviation. Rigs drift a little.
 _OF_STEP, _OF_REWARD = 0.1, 0.02
-_CONTROLS = 3, 5  # the fewest and the most old paths that are judged by the others
+_OFTEN = 1 / 3  # of the rows
+_CONTROLS = 4, 8  # the fewest and the most old paths that are judged by the others
 
 
 class Change(NamedTuple):
@@ -38,11 +39,11 @@ def change_between(old: Transitions, new: Transitions) -> Change | None:
     misses = _misses(old, new)
     if len(misses[0]) < _FEWEST_ROWS:
         return None
-    changed = _often(misses)
+    changed = _often(misses, _OFTEN)
     # Something hidden may be drawn anew for each episode. Then the old paths surprise one another too.
     for path in paths[-_CONTROLS[1] :]:
         if changed.any():
-            changed &= ~_often(_misses(old[old.path != path], old[old.path == path][: len(new)]))
+            changed &= ~_often(_misses(old[old.path != path], old[old.path == path][: len(new)]), _OFTEN / 3)
     return Change(*changed.tolist())
 
 
@@ -50,8 +51,8 @@ def _ordinary(data: Transitions) -> Transitions:
     return data[np.isfinite(np.c_[data.x, data.x_next, data.cost]).all(axis=1) & ~data.terminated]
 
 
-def _often(misses: list[Array]) -> Array:
-    return np.array([each.sum() > len(each) / 3 for each in misses])
+def _often(misses: list[Array], share: float) -> Array:
+    return np.array([each.sum() > max(1, share * len(each)) for each in misses])
 
 
 def _misses(old: Transitions, new: Transitions) -> list[Array]:

@@ -129,8 +129,12 @@ def _logged(source: Source, policy: LoggedPolicy) -> list[str]:
     """`states` and `actions` hold the past, the latest first."""
     n, m, h, dead = policy.state_size, len(policy.low), policy.history, policy.dead_time
     inner, remembered = policy_function(source, policy.inner, "of_delays"), h - 1 + dead
+    turning = []
+    if policy.turns is not None:
+        angles, (periods, middle) = source.field("angles", n), (source.constant("turns", row) for row in policy.turns)
+        turning = [each(n, f"{angles}[i] = nearest_turn(x[i], {middle}[i], {periods}[i]);"), f"x = {angles};"]
     if not remembered:
-        return [f"{inner}(c, x, u);"]
+        return [*turning, f"{inner}(c, x, u);"]
     states, actions = source.field("states", h * n), source.field("actions", remembered * m)
     z, begun = source.field("delays", h * n + (h - 1) * m), source.field("begun", 1, "int") + "[0]"
 
@@ -170,7 +174,7 @@ def _logged(source: Source, policy: LoggedPolicy) -> list[str]:
         )
         lines.append(each(dead, f"{ahead}(c, {actions} + ({dead - 1} - i) * {m});"))
     kept = "isnan(u[i]) ? c->action[i] : clip(u[i], action_low[i], action_high[i])"
-    return [*lines, f"{inner}(c, {z}, u);", pushed(actions, m, remembered, kept)]
+    return [*turning, *lines, f"{inner}(c, {z}, u);", pushed(actions, m, remembered, kept)]
 
 
 _WRITERS: dict[str, Callable[[Source, Any], list[str]]] = {

@@ -11,7 +11,7 @@ from koopmanrl.policies.predictive.program import DAMPING
 
 _PASSES = 20  # of the solver, for each unknown
 _OF_LOOP = ("ABSURD", "LOST", "WEAK", "LONGEST_ROUND", "ON_BOUND", "PINNING_LOAD", "RESTLESS_LOAD")
-_OF_SENSORS = ("CALM", "ABRUPT", "BAND", "PUSH", "LIVELY")
+_OF_SENSORS = ("CALM", "ABRUPT", "BAND", "SCATTERS", "AWAY", "FORGETTING", "PUSH", "LIVELY", "NUDGE")
 
 
 def write_predictive(source: Source, policy: PredictivePolicy) -> None:
@@ -29,7 +29,7 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
     }
     reals = {"DAMPING": DAMPING, "STIFFNESS": program.stiffness}
     reals |= {name: getattr(loop, name) for name in _OF_LOOP} | {name: getattr(sensors, name) for name in _OF_SENSORS}
-    reals |= {f"FARTHEST_{name.upper()}": limit for name, limit in policy.believed.items()}
+    reals |= {f"FARTHEST_{name.upper()}": limit for name, limit in policy.farthest.items()}
     source.add(
         "\n".join(
             f"#define {name} {value}" for name, value in (sizes | {k: number(v) for k, v in reals.items()}).items()
@@ -40,6 +40,7 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
         **{"lowest": design.limits[0], "highest": design.limits[1], "reach": loop.INSIDE * design.rate},
         **{"jumps": sensors.jump_sizes(design.noise), "load_gain": loop.load_gain(predictor, program)},
         "patience": np.full((2, n), np.inf) if design.patience is None else design.patience,
+        "periods": np.zeros(n) if design.periods is None else design.periods,
         "safe_action": np.zeros(m) if design.safe_action is None else design.safe_action,
         **{name: getattr(design, name) for name in ("rest", "noise", "correction")},
         **{name: getattr(program, name) for name in ("stage", "final", "reads", "priced", "basis", "paced", "paces")},
@@ -57,11 +58,11 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
         **{"matrix": limits * unknowns, "lower": limits, "upper": limits},
         **{"gram": active**2, "wanted": active, "multipliers": active},
         **dict.fromkeys(("innovation", "last_reading", "anchor", "trusted_state", "trusted_bias"), n),
-        **{"repeats": n, "pushes": n, "unanswered": n, "anchor_actions": n * m, "travel": 1},
+        **{"repeats": n, "pushes": n, "unanswered": n, "scatter": n, "anchor_actions": n * m, "travel": 1},
     }
     for name, size in fields.items():
         source.field(name, size)
-    flags = dict.fromkeys(("verdict", "jumped", "lively", "stuck", "missing"), n)
+    flags = dict.fromkeys(("verdict", "jumped", "lively", "stuck", "away", "missing"), n)
     for name, size in {"active": active, "sides": active, "begun": 1, **flags}.items():
         source.field(name, size, "int")
     source.function("tangent", "", *_tangent(source, predictor))

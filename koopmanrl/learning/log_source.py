@@ -8,11 +8,13 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.core.seeds import stream
+from koopmanrl.core.seeds import some, stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_rows, delay_transitions, only_rows, usable_rows
 from koopmanrl.data.excitation import check_excitation
-from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.angles import in_one_turn
+from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
@@ -22,7 +24,7 @@ from koopmanrl.learning.sources import Source
 from koopmanrl.learning.world import Act, World
 from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.fitting import fit_model, least_error
-from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order, some
+from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order
 from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
@@ -60,6 +62,7 @@ class LogSource(Source):
         log = read_logs(self._code.logs(settings.data), settings, skip_copies=bool(settings.start_from))
         log, rows = in_standard_order(replace(log, loads=long_stretches(log))), len(log.states)
         self._read_goal(log.state_names, log.action_names)
+        log = in_one_turn(log, self._goal.target)
         steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)
         check_identification(settings, len(log.state_names), len(log.action_names), steps, self._code.state_dictionary)
         used = self._useful_part(log)
@@ -72,6 +75,9 @@ class LogSource(Source):
         log, used = moved_later(log, (dead_time,) * len(self.low)), moved_later(used, (dead_time,) * len(self.low))
         self._known = {
             "history": history,
+            "turns": whole.turns
+            if whole.turns is None or self._goal.target is None
+            else np.array([log.periods, self._goal.target]),
             **counts,
             "findings": findings(whole),
             "whole": whole.to_state() if dead_time else None,
@@ -164,7 +170,16 @@ class LogSource(Source):
         memory = (known["history"], known["idle_action"], known["states"], known["state_names"])
         whole = known.get("whole")
         late = {"model": whole["prompt"], "dead_time": whole["dead_time"][0]} if whole else {}
-        return LoggedPolicy(len(known["state_names"]), self.low, self.high, policy.value, policy, *memory, **late)
+        return LoggedPolicy(
+            len(known["state_names"]),
+            self.low,
+            self.high,
+            policy.value,
+            policy,
+            *memory,
+            **late,
+            turns=known.get("turns"),
+        )
 
     def received(self, policy: Policy) -> Policy | None:
         if not isinstance(policy, LoggedPolicy):

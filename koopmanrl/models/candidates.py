@@ -11,10 +11,11 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.koopman_tensor.least_squares import Problem, factorise, ridge_solve, solve
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression
-from koopmanrl.models.held_out import HAIR, MARGIN, Errors, Split, bounded, some
+from koopmanrl.models.held_out import HAIR, MARGIN, Errors, Split, bounded
 from koopmanrl.models.law import Features, Form, StepLaw
 from koopmanrl.models.noise import pruned
 from koopmanrl.models.refinement import refined

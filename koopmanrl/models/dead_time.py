@@ -7,13 +7,14 @@ import scipy.linalg
 
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_transitions, usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.products import Products
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
 from koopmanrl.models.embedding import decoder_of, koopman_matrix
-from koopmanrl.models.held_out import FLOOR, MIN_STEPS, some, typical_length
+from koopmanrl.models.held_out import FLOOR, MIN_STEPS, typical_length
 from koopmanrl.models.loads import indicators, long_stretches
 from koopmanrl.models.model import Model
 

@@ -6,16 +6,17 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import warn
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.koopman_tensor.tensor import check_regressor
 from koopmanrl.models.candidates import Candidate, final_law
 from koopmanrl.models.constraints import held_to_constraints
 from koopmanrl.models.dead_time import with_dead_time
-from koopmanrl.models.free_run import runs_away
-from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, some, windows
+from koopmanrl.models.free_run import DRIFTED, FAR, departure
+from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, windows
 from koopmanrl.models.law import StepLaw
 from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Choice, Forecasts, Model
@@ -58,7 +59,7 @@ def fit_model(
     search, chosen, dead_time = best_reading(log, settings, hints, progress)
     chosen, law = _that_stays_near(search, chosen, settings.lstsq_driver)
     model = _checked(_model(search, chosen, law, int((log.lengths - 1).sum()), settings), chosen, law)
-    return with_dead_time(model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else model
+    return (with_dead_time(model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else model).with_turns_of(log)
 
 
 def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Candidate, StepLaw]:
@@ -66,9 +67,10 @@ def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Ca
     split = search.split
     for attempt in range(_ATTEMPTS + 1):
         law = final_law(chosen, driver)
-        if split.horizon == 1 or not runs_away(law, split.log, split.scale):
+        if split.horizon == 1 or (own := departure(law, split.log, split.scale)) < FAR:
             return chosen, law
-        if runs_away(search.linear(chosen.form.history).laws[0], split.log, split.scale):
+        linear = departure(search.linear(chosen.form.history).laws[0], split.log, split.scale)
+        if linear >= (FAR if own < np.inf else DRIFTED):
             return chosen, law  # the system may be unstable by itself
         if search.only_linear or chosen.form == search.plainest(chosen.form.history):
             break
@@ -78,7 +80,7 @@ def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Ca
     if chosen.features.linear and not (chosen.method.refined and search.must_refine):
         chosen = search.by_regressor(search.linear(chosen.form.history))
         law = final_law(chosen, driver)
-    if runs_away(law, split.log, split.scale):
+    if departure(law, split.log, split.scale) >= (FAR if linear < FAR else DRIFTED):
         warn(
             "given the log's actions alone, this model runs away from the log, and a linear one does not. Leave the "
             "orders, the extra features and the refinement automatic."

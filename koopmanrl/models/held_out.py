@@ -10,9 +10,9 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.errors import InputError
-from koopmanrl.core.seeds import stream
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import Step, roll_out, usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 
 # In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
 FLOOR, CEILING = 1e-5, 1e3
@@ -46,14 +46,6 @@ def typical_length(log: Log) -> int:
     """Half the rows are in stretches that are no longer."""
     ranked = np.sort(log.lengths)
     return int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
-
-
-def some(rows: Array, count: int) -> Array:
-    """At most `count` rows, one from each of as many equal parts, so that no period of the data is locked onto."""
-    if len(rows) <= count:
-        return rows
-    edges = np.arange(count + 1) * len(rows) // count
-    return rows[stream(0, "rows").integers(edges[:-1], edges[1:])]
 
 
 def windows(log: Log, starts: Array, history: int, horizon: int) -> tuple[Array, Array]:

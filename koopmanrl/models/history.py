@@ -8,9 +8,10 @@ is poor without it.
 import numpy as np
 
 from koopmanrl.core.arrays import Standardiser
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows
 from koopmanrl.models.candidates import Candidate
-from koopmanrl.models.held_out import FLOOR, MARGIN, some
+from koopmanrl.models.held_out import FLOOR, MARGIN
 
 _ROWS = 2000  # held-out rows that are examined
 _NEIGHBOURS = 12_000  # training rows among which the nearest are sought

@@ -8,7 +8,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.data.delays import Step, delay_rows, delay_transitions
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, Monomials
 from koopmanrl.koopman_tensor.dictionaries.base import fitted_and_checked
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order

@@ -5,12 +5,12 @@ from copy import copy
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.core.seeds import some
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import features_of
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.koopman_tensor.tensor import as_tensor
-from koopmanrl.models.held_out import some
 from koopmanrl.networks.fitting import ROBUST_FLOOR, Examples
 from koopmanrl.networks.network import Network
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array, standardise
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
-from koopmanrl.models.held_out import FLOOR, some
+from koopmanrl.models.held_out import FLOOR
 
 _FEWEST_ROWS, _MOST_LOADS = 100, 16
 _HISTORY, _ROWS, _PENALTY = 4, 6000, 1e-10

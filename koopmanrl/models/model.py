@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Array, as_floats
+from koopmanrl.core.arrays import Array, as_floats, nearest_turn
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_names, roll_out
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.law import Form
 from koopmanrl.models.noise import Noise
@@ -62,6 +63,9 @@ class Model:
     forecasts: Forecasts | None = field(default=None, repr=False)  # not stored
     dead_time: tuple[int, ...] = ()
     prompt: Model | None = None
+    turns: Array | None = (
+        None  # (2, n), where states wrap: the period of each or 0, and the middle of its logged values
+    )
 
     @property
     def variable_names(self) -> tuple[str, ...]:
@@ -102,6 +106,7 @@ class Model:
         if u.shape != (m,):
             raise InputError(f"u must have shape ({m},), not {u.shape}: a number for each of {self.action_names}.")
         if len(z) < d:
+            z = z if self.turns is None else nearest_turn(z, self.turns[1], self.turns[0])
             z = np.r_[np.tile(z, (self.prompt or self).history), np.tile(u, self.history - 1)]
         return self.step_vjp(np.tile(z, (d, 1)), np.tile(u, (d, 1)), np.eye(d))
 
@@ -113,7 +118,8 @@ class Model:
     def simulate(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """The next T states: (..., h, n) and (..., h − 1 + T, m), starting at the same instant -> (..., T, n).
 
-        Each forecast state is lifted afresh for the next step.
+        Each forecast state is lifted afresh for the next step. An angle may be given wrapped, and its forecast
+        goes on from its last value without a wrap.
         """
         h, (n, m) = self.history, self.sizes
         x, u = as_floats("states", states), as_floats("actions", actions)
@@ -132,13 +138,26 @@ class Model:
         except ValueError:
             raise InputError(f"states and actions must have the same batch, not {x.shape} and {u.shape}.") from None
         x, u = (np.broadcast_to(part, batch + part.shape[-2:]).reshape(-1, *part.shape[-2:]) for part in (x, u))
-        prompt = self.prompt or self
+        prompt, given = self.prompt or self, x[:, -1:]
+        if self.turns is not None:
+            x = self._unwrapped(x)
         if wait := h - prompt.history:
             u = np.stack([u[:, wait - dead : u.shape[1] - dead, i] for i, dead in enumerate(self.dead_time)], axis=-1)
-        forecast = roll_out(prompt.step, x[:, wait:], u)[:, prompt.history :]
+        forecast = roll_out(prompt.step, x[:, wait:], u)[:, prompt.history :] + (given - x[:, -1:])
         if not (finite := np.isfinite(forecast).all(axis=(0, 2))).all():
             warn(f"a forecast stops being finite at step {finite.argmin() + 1}, far outside what the logs cover.")
         return forecast.reshape(*batch, -1, n)
+
+    def _unwrapped(self, x: Array) -> Array:
+        """(batch, h, n) without a wrap, and in the turn that the logs were in."""
+        assert self.turns is not None
+        (periods, near), rows = self.turns, []
+        for row in x.swapaxes(0, 1)[::-1]:
+            rows.append(near := nearest_turn(row, near, periods))
+        return np.stack(rows[::-1], axis=1)
+
+    def with_turns_of(self, log: Log) -> Model:
+        return self if log.periods is None else replace(self, turns=np.array([log.periods, log.states.mean(axis=0)]))
 
     @property
     def dictionaries(self) -> str:
@@ -165,6 +184,8 @@ class Model:
         choice = self.choice and vars(self.choice) | {"form": vars(self.choice.form)}
         if self.prompt:
             plain |= {"dead_time": self.dead_time, "prompt": self.prompt.to_state()}
+        if self.turns is not None:
+            plain["turns"] = self.turns
         return {"tensor": self.tensor.to_state(), "noise": self.noise and vars(self.noise), "choice": choice, **plain}
 
     @classmethod
@@ -181,6 +202,7 @@ class Model:
             choice and Choice(**choice | {"form": Form(**choice["form"])}),
             dead_time=tuple(state.get("dead_time", ())),
             prompt=cls.from_state(state["prompt"]) if "prompt" in state else None,
+            turns=state.get("turns"),
         )
 
     def __repr__(self) -> str:

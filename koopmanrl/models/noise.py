@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from koopmanrl.core.arrays import Array, root_mean_square
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
 from koopmanrl.koopman_tensor.least_squares import ridge_solve

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from koopmanrl.core.errors import InputError
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.models.candidates import Candidate
 from koopmanrl.models.dead_time import dead_times, moved_later
 from koopmanrl.models.held_out import MARGIN

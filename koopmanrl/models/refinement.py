@@ -10,9 +10,10 @@ import numpy as np
 import scipy.linalg
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_state, roll_out
-from koopmanrl.data.logs.reading import Log
-from koopmanrl.models.held_out import FLOOR, bounded, some, windows
+from koopmanrl.data.logs.log import Log
+from koopmanrl.models.held_out import FLOOR, bounded, windows
 from koopmanrl.models.law import StepLaw
 from koopmanrl.models.loads import indicators
 

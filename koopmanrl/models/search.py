@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor.regressors import METHODS
 from koopmanrl.koopman_tensor.tensor import MAX_UNKNOWNS
 from koopmanrl.models.candidates import (
@@ -20,7 +21,7 @@ from koopmanrl.models.candidates import (
     screened,
     simplest,
 )
-from koopmanrl.models.held_out import ACCURATE, MARGIN, Split, some
+from koopmanrl.models.held_out import ACCURATE, MARGIN, Split
 from koopmanrl.models.history import needed
 from koopmanrl.models.law import EXTRA_FEATURES, Features, Form, may_be_angles
 from koopmanrl.models.refinement import MAX_COEFFICIENTS

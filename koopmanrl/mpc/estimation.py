@@ -6,7 +6,7 @@ import scipy.special
 
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.delays import usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.mpc.linear_loop import Plants
 from koopmanrl.policies.predictive.design import Design

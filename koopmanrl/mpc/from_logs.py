@@ -9,7 +9,9 @@ from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.storage import State
 from koopmanrl.data.excitation import unexcited
-from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.angles import in_one_turn
+from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.learning.identification import log_model_settings
 from koopmanrl.learning.learner import Learner, Report
@@ -64,6 +66,7 @@ class LogMpc(Learner):
     def advance(self) -> Report:
         settings = self._settings
         whole = read_logs(self._logs, settings.columns, skip_copies=bool(settings.start_from))
+        whole = in_one_turn(whole, per_column(settings, "target", whole.state_names))
         log = most_informative(in_standard_order(whole))
         n, m = len(log.state_names), _count_actions(settings, log)
         names = [*log.state_names, *log.action_names]
@@ -85,11 +88,12 @@ class LogMpc(Learner):
         design = replace(
             chosen.design,
             patience=np.array([repeats, steps_to_answer(chosen.model, chosen.design)]),
+            periods=None if log.periods is None else log.periods / units.scale[:n],
             safe_action=None if safe is None else (safe - units.centre[n : n + m]) / units.scale[n : n + m],
         )
         plants = np.array([plant.taps_at(rest) for plant in ensemble.plants])
         policy = self._policy = PredictivePolicy(n, bounds[0], bounds[1], None, chosen.model, design, names, plants)
-        model = self._model = _stored_model(chosen.model, log)
+        model = self._model = _stored_model(chosen.model, log).with_turns_of(log)
 
         response, sign_off = predicted_response(policy), SignOff.of(policy)
         self._review(policy, whole, rest, chosen.jitter)

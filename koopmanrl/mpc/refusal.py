@@ -6,7 +6,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 
 _OF_RANGE, _MOST_OF_RANGE = 0.1, 0.4  # the test signal's amplitude
 _SWITCHES, _FEWEST_ROWS = 10, 1000  # in a settling time; and in the whole record
@@ -23,8 +23,9 @@ def refuse(log: Log, action: int, bounds: Array, reason: str, settling: int | No
     rows = int(float(f"{rows:.2g}"))
     timed = f" ({rows * log.dt:.3g} in the log's units of time)" if log.dt else ""
     pace = "" if settling else ", or about ten times in the time that the plant takes to settle"
+    others = " Give each of the other actions such a signal of its own." * (bounds.shape[1] > 1)
     raise InputError(
         f"this log cannot support a controller: {reason}. Record again with a test signal added to "
         f"{log.action_names[action]!r}: ±{amplitude:.2g}, with the sign drawn at random every {hold} step(s){pace}, "
-        f"for at least {rows:,} rows{timed}. Any controller that runs the plant now may stay on."
+        f"for at least {rows:,} rows{timed}.{others} Any controller that runs the plant now may stay on."
     )

@@ -21,7 +21,8 @@ _CYCLING, _LEANING = 4.0, 1.1
 _CONTINUED = 0.75  # of the logged actions' range
 _DEARER, _TRIES = 4, 7  # otherwise moves are made dearer, by eighths of a decade
 _DIVERGED = 5.0  # a mean error, in standard deviations of the logged states
-_SWINGS, _LOST = 4, 1e9  # so many from bound to bound, under the load, are a limit cycle, which counts as this error
+_SWINGS = 4  # so many from bound to bound, under the load, are a limit cycle
+_OF_A_CYCLE = 1e9  # its error
 _UNSTABLE = 0.07  # the share of the plausible plants with which a design may be unstable
 
 
@@ -76,8 +77,8 @@ def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: Op
     while knobs:
         design, loops = tuning.design(knobs), tuning.loops(knobs)
         stable = np.concatenate([loop.stable(slice(1, None)) for loop in loops])
-        errors, stronger = np.split(_errors(model, design, cases, spec, region), [_PLANTS])
-        fragility = float(max(stronger[0] / errors.min() / _CYCLING, stronger[-1] / stronger[0] / _LEANING))
+        errors, stronger = np.split(_simulated_errors(model, design, cases, spec, region), [_PLANTS])
+        fragility = float(max([stronger[0] / errors.min() / _CYCLING, *(stronger[1:] / stronger[0] / _LEANING)]))
         tried.append(Candidate(model, design, tuning.jitter(loops), 1 - stable.mean(), errors, fragility))
         settled = fragility <= 1 and not tried[-1].diverges
         if settled or spec.move_weights is not None or len(tried) == _TRIES:
@@ -86,7 +87,7 @@ def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: Op
     return min(tried, key=lambda candidate: candidate.risk, default=None)
 
 
-def _errors(
+def _simulated_errors(
     model: Predictor, design: Design, cases: list[tuple[Predictor, float]], spec: MpcSpec, region: OperatingRange
 ) -> Array:
     """Of steps to both ends of the operating range and back, and then a load."""
@@ -98,5 +99,7 @@ def _errors(
     for plant, gain in cases:
         rows = simulate(model, program, plant, spec.nearest_rest(plant, region.middle[:n]), targets, loads, gain)
         travel = np.abs(np.diff(rows[-steps:, n:], axis=0)).sum(axis=0) / np.ptp(spec.limits[:, n:], axis=0)
-        errors.append((np.abs(rows[:, :n] - targets) @ spec.error_weights).mean() if travel.max() < _SWINGS else _LOST)
+        errors.append(
+            (np.abs(rows[:, :n] - targets) @ spec.error_weights).mean() if travel.max() < _SWINGS else _OF_A_CYCLE
+        )
     return (np.array(errors) + 1e-9) / spec.error_weights.sum()

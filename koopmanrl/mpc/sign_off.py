@@ -13,6 +13,7 @@ from koopmanrl.mpc.spec import response_time
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _RISEN = 1 - np.exp(-1)
+_INTEGRATES = 1e-9
 _THIN = 1.5  # a gain margin
 
 
@@ -36,7 +37,10 @@ class SignOff:
         controller = Controller.of(model.taps_at(row), feedback_gain(model, design, row), design.correction)
         loop = LinearLoop(controller, Plants(taps, m))
         responses = Plants(taps, model.width - n).step_responses(steps) * units
-        return cls(responses, _steady_gains(taps) * units, loop.frequencies, loop_gains(loop), classical_margins(loop))
+        gains = _steady_gains(taps) * units
+        # A pole that may well be at 1 leaves a gain more in doubt than all that has happened so far.
+        gains[:, np.ptp(gains, axis=0) > 2 * np.abs(responses).max(axis=(0, 1)) + 1e-9 * units] = np.nan
+        return cls(responses, gains, loop.frequencies, loop_gains(loop), classical_margins(loop))
 
     def facts(self, names: list[str]) -> dict[str, Any]:
         """For the summary. A band runs from the least to the greatest of the plausible plants."""
@@ -64,9 +68,7 @@ class SignOff:
 def _steady_gains(taps: Array) -> Array:
     n, total = taps.shape[2], taps.sum(axis=1)
     restoring = np.eye(n) - total[..., :n]
-    sizes = np.linalg.det(restoring)
-    # A pole that may well be at 1 leaves the gain without bound.
-    if np.abs(sizes).min() <= np.ptp(sizes) / 2 + 1e-9 * np.abs(restoring).max() ** (n - 1):
+    if (np.linalg.svd(restoring)[1][:, -1] < _INTEGRATES).any():
         return np.full(total[..., n:].shape, np.nan)
     return np.linalg.solve(restoring, total[..., n:])
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.arrays import Array, Standardiser, nearest_turn
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
@@ -17,6 +17,7 @@ class LoggedPolicy(Policy):
 
     Each batch row has its own history. It starts as the first state repeated, under `idle_action`.
     Under a `dead_time`, `inner` is fed the state that the `model` expects by the time that the action arrives.
+    `turns` (2, n) has the period of each state that wraps, and the value that it is taken nearest to.
     """
 
     kind = "logged"
@@ -34,10 +35,11 @@ class LoggedPolicy(Policy):
         names: list[str],
         model: State | None = None,
         dead_time: int = 0,
+        turns: Array | None = None,
     ) -> None:
         super().__init__(state_size, low, high, value)
         self.inner, self.history, self.idle_action = inner, history, idle_action
-        self.covered, self.names = covered, names
+        self.covered, self.names, self.turns = covered, names, turns
         self.model, self.dead_time = Model.from_state(model) if model else None, dead_time
         self.reach = trusted_box(covered)  # of what is expected
         self.reset()
@@ -51,6 +53,8 @@ class LoggedPolicy(Policy):
         self._restarting = rows
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
+        if self.turns is not None:
+            x = nearest_turn(x, self.turns[1], self.turns[0])
         if not self._warned and (outside := (x < self.covered[0]) | (x > self.covered[1])).any():
             self._warned, column = True, int(np.argwhere(outside)[0][-1])
             warn(
@@ -88,7 +92,7 @@ class LoggedPolicy(Policy):
         return z
 
     def arguments(self) -> State:
-        memory = {"history": self.history, "idle_action": self.idle_action}
+        memory = {"history": self.history, "idle_action": self.idle_action, "turns": self.turns}
         if self.model:
             memory |= {"model": self.model.to_state(), "dead_time": self.dead_time}
         return {"inner": self.inner.to_state(), "covered": self.covered, "names": self.names, **memory}

@@ -204,7 +204,7 @@ def _of_the_same_call(agent: Agent, values: Mapping[str, Any], code: UserCode, f
             raise InputError(f"{folder} holds another run: its {name} is {stored!r}, and this call's is {now!r}.")
     for path, table in code.tables.items():
         assert isinstance(settings, LogTaskSettings)
-        if read_bytes(path) != table.as_npz(settings.columns):
+        if not table.matches(read_bytes(path), settings.columns):
             raise InputError(f"{folder} holds another run: {table} is not the one that it began with.")
     require_same_code(code, folder)
     return settings

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from koopmanrl.core.fields import checked, setting
 from koopmanrl.core.threads import threads
 from koopmanrl.data.excitation import check_excitation
-from koopmanrl.data.logs.reading import Log, read_logs
+from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.settings import ModelSettings
 

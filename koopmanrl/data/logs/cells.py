@@ -1,11 +1,8 @@
-"""Numbers and time stamps as people and programs spell them."""
+"""Numbers as people and programs spell them."""
 
 import math
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
 
 from koopmanrl.core.errors import InputError
 
@@ -18,9 +15,10 @@ _SWAP_MARKS = str.maketrans(",.", ".,")
 # A comma groups thousands only where a decimal point follows: without one it may be a stray decimal comma.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([ ']\d{3})+(\.\d*)?|(,\d{3})+\.\d*)")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_CLOCK = re.compile(r"(?:(.{1,20}?),?\s+)?(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)\s?([AaPp][Mm])?")
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _TRUTH = {"true": 1.0, "false": 0.0}
+_SWITCH = dict.fromkeys(("on", "yes", "open"), 1.0) | dict.fromkeys(("off", "no", "closed"), 0.0)
+
+Parser = Callable[[str, str], float]  # of a cell and the decimal mark
 
 
 def number(cell: str, decimal: str) -> float:
@@ -39,35 +37,13 @@ def number(cell: str, decimal: str) -> float:
     return float(text) if _NUMBER.fullmatch(text) else _TRUTH.get(text.lower(), math.inf)
 
 
-def seconds(cell: str, decimal: str) -> float:
-    """A number as it stands, or the seconds of a clock time (12:30:05.25) with or without a date before it."""
-    if ":" not in cell:
-        return number(cell, decimal)
-    try:
-        moment = datetime.fromisoformat(cell.strip())
-    except ValueError:
-        pass
-    else:
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    if not (clock := _CLOCK.fullmatch(cell.strip())):
-        return math.inf
-    hours, minutes, rest = (float((clock[part] or "0").replace(",", ".")) for part in (2, 3, 4))
-    if clock[2] is None and (clock[1] or clock[5]):  # 12:30 is minutes and seconds only where it stands alone
-        hours, minutes, rest = minutes, rest, 0.0
-    if clock[5]:
-        hours = hours % 12 + 12 * (clock[5].upper() == "PM")
-    return _midnight(clock[1] or "0 days") + (hours * 60 + minutes) * 60 + rest
+def parser_for(cells: Sequence[str]) -> Parser:
+    """ON and OFF are numbers only in a column of such words. Among readings, OFF means that there is none."""
+    return _switch if 2 * sum(cell.strip().lower() in _SWITCH for cell in cells) > sum(map(bool, cells)) else number
 
 
-@lru_cache(maxsize=64)
-def _midnight(date: str) -> float:
-    """Only differences of stamps are used, so a day mistaken for a month does no more than cut the log at midnight."""
-    if days := re.fullmatch(r"(\d+) days?", date):
-        return int(days[1]) * 86_400.0
-    for form in _DATES:
-        with suppress(ValueError):
-            return datetime.strptime(date, form).replace(tzinfo=UTC).timestamp()
-    return math.inf
+def _switch(cell: str, decimal: str) -> float:
+    return _SWITCH.get(cell.strip().lower(), number(cell, decimal))
 
 
 def decimal_mark(cells: Iterable[tuple[str, str]], delimiter: str) -> str:

@@ -1,19 +1,28 @@
 """Which reader a log goes to."""
 
+import lzma
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.logs import array_tables, matlab, text_table, workbook
+from koopmanrl.data.logs.long_table import widened
 from koopmanrl.data.logs.memory import MemoryLog
-from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.data.logs.settings import LogSettings, LongTable
 from koopmanrl.data.logs.table import Table
 
 
 def read_tables(sources: Sequence[Path | MemoryLog], settings: LogSettings) -> Iterator[tuple[object, Table]]:
     """Each table, with the source that it is from."""
+    for source, table in _as_they_stand(sources, settings):
+        yield source, widened(source, table, settings) if isinstance(table.settings, LongTable) else table
+        del table  # it may be as large as the log
+
+
+def _as_they_stand(sources: Sequence[Path | MemoryLog], settings: LogSettings) -> Iterator[tuple[object, Table]]:
     readers = {
         "parquet": array_tables.read_parquet_table,
         "npz": array_tables.read_npz_table,
@@ -42,8 +51,8 @@ def read_tables(sources: Sequence[Path | MemoryLog], settings: LogSettings) -> I
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def _format_of(path: Path) -> str:

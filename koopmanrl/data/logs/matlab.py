@@ -10,9 +10,9 @@ import scipy
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.data.logs.array_tables import table_of_arrays
+from koopmanrl.data.logs.array_tables import table_of_arrays, wanted_arrays
 from koopmanrl.data.logs.settings import LogSettings, column_names
-from koopmanrl.data.logs.table import Table, find_columns, numbered
+from koopmanrl.data.logs.table import Table, numbered
 
 _SAVE_AGAIN = "In MATLAB or Octave, load it and save it again with save('log.mat', '-v7')."
 _OBJECTS = (
@@ -26,9 +26,10 @@ def read_matlab_table(path: Path, settings: LogSettings) -> Table:
     variables = dict(_leaves(_content(path), ""))
     signals = {name: value for name, value in variables.items() if _is_signal(value)}
     named = signals | _single_columns(signals)
-    named |= {name: named[bare] for name in column_names(settings) if (bare := name.replace(" ", "")) in named}
+    spelled = {_spelling(name): array for name, array in named.items()}
+    named |= {name: spelled[_spelling(name)] for name in column_names(settings) if _spelling(name) in spelled}
     try:
-        positions = find_columns(str(path), list(named), settings)
+        settings, arrays = wanted_arrays(path, list(named), lambda i: _upright(list(named.values())[i]), settings)
     except InputError as error:
         if others := [name for name in column_names(settings) if name in variables and name not in signals]:
             raise InputError(
@@ -36,10 +37,14 @@ def read_matlab_table(path: Path, settings: LogSettings) -> Table:
             ) from None
         objects = any(isinstance(value, scipy.io.matlab.MatlabOpaque) for value in variables.values())
         raise InputError(f"{error} {_OBJECTS}" if objects else str(error)) from None
-    arrays = [list(named.values())[position] for position in positions]
-    if arrays[0].ndim < 3:  # or else the first axis counts episodes
-        arrays = [_upright(array) for array in arrays]
-    return table_of_arrays(path, arrays, settings, counted_from=1)
+    if next(iter(arrays.values())).ndim == 3:  # the first axis counts episodes
+        arrays = {name: named[name] for name in arrays}
+    return table_of_arrays(path, list(arrays.values()), settings, counted_from=1)
+
+
+def _spelling(name: str) -> str:
+    """SciPy gives a cell of structs as an array of them, and either as its content if it has only one."""
+    return name.translate(str.maketrans("{}", "()", " ")).replace("(1)", "")
 
 
 def _content(path: Path) -> dict[str, Any]:

@@ -11,9 +11,9 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.data.logs.array_tables import table_of_arrays
+from koopmanrl.data.logs.array_tables import table_of_arrays, wanted_arrays
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.data.logs.table import Table, find_columns, numbered
+from koopmanrl.data.logs.table import Table, numbered
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class MemoryLog:
         elif hasattr(table, "columns") and hasattr(table, "items"):  # pandas, whose index may hold the time
             levels = [name for name in table.index.names if name is not None and name not in table.columns]
             pairs = [*table.items(), *((name, table.index.get_level_values(name)) for name in levels)]
+            if table.index.names == [None] and table.index.dtype.kind in "mMO" and "time" not in table.columns:
+                pairs.append(("time", table.index))
         elif isinstance(table, Mapping) or hasattr(table, "columns"):
             names = list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
             pairs = [(name, table[name]) for name in names]
@@ -46,23 +48,28 @@ class MemoryLog:
         return cls(label, [str(name) for name, _ in pairs], [column for _, column in pairs])
 
     def table(self, settings: LogSettings) -> Table:
-        return table_of_arrays(self, list(self._wanted(settings).values()), settings)
+        settings, arrays = wanted_arrays(self, self.header, self._array, settings)
+        return table_of_arrays(self, list(arrays.values()), settings)
 
     def as_npz(self, settings: LogSettings) -> bytes:
         """A file that reads as this log does."""
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-            for name, array in self._wanted(settings).items():
+            for name, array in wanted_arrays(self, self.header, self._array, settings)[1].items():
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                     np.save(member, array.astype(str) if array.dtype.hasobject else array)
         return content.getvalue()
 
-    def _wanted(self, settings: LogSettings) -> dict[str, Array]:
-        return {self.header[i]: self._array(i) for i in find_columns(self.label, self.header, settings)}
+    def matches(self, npz: bytes, settings: LogSettings) -> bool:
+        """Whether it has the columns of that file."""
+        ours, theirs = (zipfile.ZipFile(io.BytesIO(each)) for each in (self.as_npz(settings), npz))
+        return all(name in ours.namelist() and ours.read(name) == theirs.read(name) for name in theirs.namelist())
 
     def _array(self, index: int) -> Array:
         place = f"{self}: {self.header[index]!r}"
         try:
             column = self.columns[index]
+            if str(getattr(column, "dtype", "")).startswith("period"):
+                column = column.array.to_timestamp()
             array = np.asarray(column.astype(float).filled(np.nan) if np.ma.is_masked(column) else column)
             if array.dtype.hasobject and array.size and np.ndim(array.flat[0]):  # a vector in each cell
                 array = np.array(array.tolist())

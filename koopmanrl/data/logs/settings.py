@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import COLUMN, SHEET, setting
 
+NONE = "none"  # as the column of time or of episodes: there is none, so none is looked for
+
 
 @dataclass(frozen=True)
 class LogSettings:
@@ -15,28 +17,44 @@ class LogSettings:
         (), "its columns that hold the action, applied from that row to the next", what=COLUMN
     )
     episode: str | None = setting(
-        None, "its column that names each row's episode (auto: an episode a file)", what=COLUMN
+        None, "its column that names each row's episode (auto: one so named, or an episode a file)", what=COLUMN
     )
     time: str | None = setting(
-        None, "its column of time stamps, to find gaps and restarts (auto: evenly spaced rows)", what=COLUMN
+        None, "its column of time stamps, or none for evenly spaced rows (auto: found)", what=COLUMN
     )
     sheet: tuple[str, ...] = setting(
         (), "of a workbook, by name or from 1; needed if several have these columns. Each is a log", what=SHEET
     )
     skip_rows: int = setting(0, "data rows to drop at the start of each episode", least=0, most=10**9)
-    gaps: str = setting("refuse", "at an empty cell, refuse the log or split the episode", choices=("refuse", "split"))
-    bad_rows: str = setting("drop", "leave out wild and doubled rows, or keep them", choices=("drop", "keep"))
+    gaps: str = setting(
+        "refuse", "at a cell with no number, refuse the log or split the episode", choices=("refuse", "split")
+    )
+    bad_rows: str = setting("drop", "leave out wild, frozen and doubled rows, or keep them", choices=("drop", "keep"))
+    action_timing: str | None = setting(
+        None,
+        "whether a row's action was applied after its reading or before (auto: found)",
+        choices=("after", "before"),
+    )
     decimal: str | None = setting(
         None, "the decimal mark of a text log (auto: from its numbers)", choices=("point", "comma")
     )
 
 
+@dataclass(frozen=True)
+class LongTable(LogSettings):
+    """For a table with a row for each reading: `state` is the column of values, and `episode` that of their tags."""
+
+
 def column_names(settings: LogSettings) -> list[str]:
     """Every column that is read: states, actions, then the time and the episode where they are given."""
-    for flag in ("state", "action"):
+    for flag in () if isinstance(settings, LongTable) else ("state", "action"):
         if not getattr(settings, flag):
             raise InputError(f"name the log's {flag} columns: --{flag} COLUMN [COLUMN ...].")
-    names = [*settings.state, *settings.action, *(n for n in (settings.time, settings.episode) if n is not None)]
+    names = [
+        *settings.state,
+        *settings.action,
+        *(n for n in (settings.time, settings.episode) if n not in (None, NONE)),
+    ]
     for index, name in enumerate(names):
         if not name.strip():
             raise InputError("a column's name is empty. Check --state, --action, --time and --episode.")

@@ -8,19 +8,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.errors import InputError, unknown, warn
+from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.data.logs.settings import LogSettings, column_names
 
 MAX_ROWS = 20_000_000
 MAX_VALUES = 200_000_000  # rows times wanted columns: 1.6 GB as float64
 
-_EPISODE_NAMES = ("episode", "episode id", "trajectory", "trial", "run")
+_ABSENT = ("<NA>", "NaT")  # as a DataFrame's empty cells print
 
 
 @dataclass(frozen=True)
 class Table:
     """A missing cell is NaN, and one that holds no finite number is infinite."""
 
+    settings: LogSettings  # with the columns of time and of episodes that it has
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     values: Array  # (rows, n + m)
@@ -29,6 +30,8 @@ class Table:
     place: Callable[[int], str]  # a row's file and line
     text: Callable[[int, int], str]  # a cell as written, by row and by column: values, then time, then episode
     restarts: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that the file marks as a new episode
+    blanks: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that follow one of empty cells
+    labels: Sequence[str] = ()  # of the episodes' numbers, where they are text
 
 
 def check_size(path: object, rows: int, columns: int, slack: float = 1.0) -> None:
@@ -37,6 +40,12 @@ def check_size(path: object, rows: int, columns: int, slack: float = 1.0) -> Non
             f"{path}: about {rows:,} rows of {columns} columns are over the limit of {MAX_ROWS:,} rows and "
             f"{MAX_VALUES:,} values. Pass a part of the log."
         )
+
+
+def cell_text(cell: object) -> str:
+    if isinstance(cell, bytes):  # a number or a label, so it is enough that different bytes stay different
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None or str(cell) in _ABSENT else str(cell)
 
 
 def numbered(count: int) -> list[str]:
@@ -49,17 +58,17 @@ def _plain(name: str) -> str:
     return " ".join(visible.split()).strip("\"' ")
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", _plain(name).casefold()).strip("#%*: ")
 
 
 def _without_unit(name: str) -> str:
-    return re.sub(r" ?(\(.*\)|\[.*\])$", "", _folded(name))
+    return re.sub(r" ?(\(.*\)|\[.*\])$", "", folded(name))
 
 
 def matches(name: str, header: Sequence[str]) -> list[int]:
     """The columns called `name`, under the strictest spelling that finds any."""
-    for ours, theirs in ((_plain, _plain), (_folded, _folded), (_folded, _without_unit)):
+    for ours, theirs in ((_plain, _plain), (folded, folded), (folded, _without_unit)):
         wanted = ours(name)
         if found := [index for index, cell in enumerate(header) if theirs(cell) == wanted]:
             return found
@@ -82,8 +91,4 @@ def find_columns(place: str, header: Sequence[str], settings: LogSettings) -> li
             first = names[positions.index(found[0])]
             raise InputError(f"{place}: {first!r} and {name!r} are both column {found[0] + 1}. Give it one role.")
         positions.append(found[0])
-    if settings.episode is None and settings.time is None:
-        unused = (cell.strip() for index, cell in enumerate(header) if index not in positions)
-        if label := next((cell for cell in unused if _folded(cell) in _EPISODE_NAMES), None):
-            warn(f"each file is read as one episode. If the column {label!r} divides it, name it with --episode.")
     return positions

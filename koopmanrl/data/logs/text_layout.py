@@ -3,20 +3,28 @@
 import csv
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.data.logs.cells import decimal_mark, number, seconds
-from koopmanrl.data.logs.settings import LogSettings, column_names
+from koopmanrl.data.logs.cells import Parser, decimal_mark, number, parser_for
+from koopmanrl.data.logs.clock import Clock
+from koopmanrl.data.logs.roles import SAMPLED, with_roles
+from koopmanrl.data.logs.settings import LogSettings, LongTable, column_names
 from koopmanrl.data.logs.table import find_columns, matches, numbered
 
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _TITLE_LINES = 200
 _UNIT_ROWS = 3
+_ANY_CLOCK = Clock()
 
 
 @dataclass(frozen=True)
 class Layout:
+    settings: LogSettings  # with the columns of time and of episodes that the table has
+    parsers: list[Parser]  # of the wanted columns, but for that of the episodes
     delimiter: str
     decimal: str
     header: list[str]
@@ -52,7 +60,7 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def _is_numeric(cell: str) -> bool:
-    return any(math.isfinite(seconds(cell, mark)) for mark in ".,")
+    return any(math.isfinite(_ANY_CLOCK(cell, mark)) for mark in ".,")
 
 
 def _find_header(
@@ -130,6 +138,25 @@ def _is_units(cells: list[str]) -> bool:
     return (words > 0 or "-" in cells) and set(numbers) <= {"1"} and words >= len(numbers)
 
 
+def _roles(
+    path: object, lines: list[str], settings: LogSettings, preamble: int, delimiter: str, header: list[str]
+) -> LogSettings:
+    rows = [cells for _, cells in records(path, lines[preamble:], delimiter, preamble) if not is_comment(cells)]
+    rows = rows[min(_UNIT_ROWS, len(rows) // 2) :][:SAMPLED]
+    return with_roles(settings, header, lambda i: np.array([row[i] for row in rows if i < len(row)], object))
+
+
+def _long_header(
+    path: object, lines: list[str], settings: LogSettings, delimiters: Sequence[str]
+) -> tuple[int, str, list[str]] | None:
+    """That of a long table. It has the names in its rows, one of which would else be taken for the header."""
+    with suppress(InputError):
+        found = _find_header(path, lines, [], delimiters)
+        if isinstance(_roles(path, lines, settings, *found), LongTable):
+            return found
+    return None
+
+
 def find_layout(
     path: object, lines: list[str], settings: LogSettings, delimiters: Sequence[str] = _DELIMITERS
 ) -> Layout:
@@ -137,7 +164,8 @@ def find_layout(
         raise InputError(f"{path} is empty.")
     asked = (path, lines, column_names(settings), delimiters)
     nameless = _without_header(*asked)
-    preamble, delimiter, header = nameless or _find_header(*asked)
+    preamble, delimiter, header = nameless or _long_header(path, lines, settings, delimiters) or _find_header(*asked)
+    settings = _roles(path, lines, settings, preamble, delimiter, header)
     positions = find_columns(
         f"{path}, whose columns go by number" if nameless else f"{path}, line {preamble}", header, settings
     )
@@ -164,4 +192,8 @@ def find_layout(
             if position < len(cells)
         )
         decimal = decimal_mark(sample, delimiter)
-    return Layout(delimiter, decimal, header, positions, preamble, captions)
+    columns = [[cells[i] for line, cells in rows if line > preamble and i < len(cells)][:SAMPLED] for i in numeric]
+    parsers = list(map(parser_for, columns))
+    if settings.time is not None and any(math.isinf(number(stamp, decimal)) for stamp in columns[-1]):
+        parsers[-1] = Clock.of(columns[-1], " ".join("".join(cells[numeric[-1] :][:1]) for cells in captions))
+    return Layout(settings, parsers, delimiter, decimal, header, positions, preamble, captions)

@@ -16,7 +16,7 @@ import pyarrow.csv
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import open_text
-from koopmanrl.data.logs.cells import MISSING, number, seconds
+from koopmanrl.data.logs.cells import MISSING, Parser, number
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.data.logs.table import Table, check_size
 from koopmanrl.data.logs.text_layout import Layout, find_layout, is_comment, records
@@ -50,13 +50,12 @@ def read_text_table(path: Path, settings: LogSettings) -> Table:
     layout = find_layout(path, _first_lines(path), settings)
     # The first rows may be shorter than the later ones, so only an estimate far beyond the limit is trusted.
     check_size(path, _estimated_rows(path), len(layout.positions), slack=1.5)
-    return read_rows(path, lambda: open_text(path), layout, settings)
+    return read_rows(path, lambda: open_text(path), layout)
 
 
-def read_rows(
-    path: object, opened: Callable[[], AbstractContextManager[TextIO]], layout: Layout, settings: LogSettings
-) -> Table:
+def read_rows(path: object, opened: Callable[[], AbstractContextManager[TextIO]], layout: Layout) -> Table:
     """`path` is for the messages."""
+    settings = layout.settings
     with opened() as file:
         body = _Body(path, layout, settings)
         values, line_of = body.read(file)
@@ -70,6 +69,7 @@ def read_rows(
 
     width = len(settings.state) + len(settings.action)
     return Table(
+        settings,
         settings.state,
         settings.action,
         values[:, :width],
@@ -78,6 +78,8 @@ def read_rows(
         lambda row: f"{path}, line {line_of[row]}",
         text,
         np.searchsorted(line_of, body.repeated_headers + body.commented),
+        np.searchsorted(line_of, body.blanks),
+        list(body.labels),
     )
 
 
@@ -104,13 +106,12 @@ class _Body:
 
     def __init__(self, path: object, layout: Layout, settings: LogSettings) -> None:
         self._path, self._layout, self._labelled = path, layout, settings.episode is not None
-        self._parsers = [number] * (len(settings.state) + len(settings.action))
-        if settings.time is not None:
-            self._parsers.append(seconds)
-        self._labels: dict[str, int] = {}
+        self._parsers = layout.parsers
+        self.labels: dict[str, int] = {}
         self._captions = [_bare(cells) for cells in layout.captions]
         self.repeated_headers: list[int] = []
         self.commented: list[int] = []
+        self.blanks: list[int] = []
 
     def read(self, file: TextIO) -> tuple[Array, Array]:
         """The wanted columns (rows, columns), and the line of each row."""
@@ -130,7 +131,7 @@ class _Body:
         label = cell.replace("\x00", "").strip()  # fixed-width exports pad with NUL
         if math.isfinite(value := number(label, self._layout.decimal)) and value.is_integer() and abs(value) < 2**53:
             label = str(int(value))  # 1 and 1.0 are one episode
-        return self._labels.setdefault(label, len(self._labels)) if label else math.nan
+        return self.labels.setdefault(label, len(self.labels)) if label else math.nan
 
     def _regular(self, block: str, before: int, count: int) -> tuple[Array, Array] | None:
         """None unless every line is a row of the header's width with plain numbers."""
@@ -139,6 +140,7 @@ class _Body:
             return None
         wanted = [str(position) for position in layout.positions]
         types = dict.fromkeys(wanted, pa.float64()) | ({wanted[-1]: pa.string()} if self._labelled else {})
+        types |= {name: pa.string() for name, parse in zip(wanted, self._parsers, strict=False) if parse is not number}
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block.encode()),
@@ -154,13 +156,18 @@ class _Body:
             return None
         if len(table) != count:
             return None
-        columns = [column.to_numpy() for column in table.columns[: len(self._parsers)]]
-        if np.isnan(columns).all(axis=0).any():  # perhaps a blank row
+        columns = list(map(self._numbers, self._parsers, table.columns))
+        if np.isnan(columns).all(axis=0).any() or np.isinf(columns).any():  # perhaps a blank row, or the header again
             return None
         if self._labelled:
             labels = table.columns[-1].combine_chunks().dictionary_encode()
             columns.append(np.array([*map(self._label, labels.dictionary.to_pylist())])[labels.indices.to_numpy()])
         return np.column_stack(columns), np.arange(before + 1, before + count + 1, dtype=np.int32)
+
+    def _numbers(self, parse: Parser, column: pa.ChunkedArray) -> Array:
+        if column.type == pa.string():
+            return np.array([parse(cell, self._layout.decimal) for cell in column.to_pylist()])
+        return np.asarray(column.to_numpy())
 
     def _irregular(self, block: str, before: int) -> tuple[Array, Array]:
         layout, rows, lines, last = self._layout, [], [], before
@@ -178,6 +185,8 @@ class _Body:
                 if is_comment(cells) and not labelled:
                     if any(map(math.isfinite, row)):
                         self.commented.append(line)
+                    elif len(cells) > 1 and not "".join(cells).strip():
+                        self.blanks.append(line)
                     continue
             if len(cells) > width and any(cell.strip() for cell in cells[width:]):
                 hint = "With decimal commas, separate cells by semicolons. " if layout.delimiter == "," else ""

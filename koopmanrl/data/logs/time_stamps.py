@@ -5,6 +5,32 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 
 _LONG, _SHORT = 1.5, 0.5  # of the time step: halfway to a lost row, and to a repeated one
+_BLOCK, _STAMPS = 12, 40  # steps over which the rate is taken; or so many units of stamps that repeat
+_SAME_RATE, _JITTERS = 0.05, 5.0  # rates differ by more than this share, and so many times that of neighbouring blocks
+
+
+def at_the_usual_rate(time: Array, linked: Array) -> Array:
+    """The `linked` steps, without those of any part of the log that was taken faster or slower than most."""
+    steps = np.diff(time)[linked]
+    moving = np.mean(steps > 0) if len(steps) else 0.0
+    size = _BLOCK if moving > 0.9 else int(_STAMPS / max(moving, 1e-9))
+    if len(steps) < 4 * size:
+        return linked
+    blocks = steps[: len(steps) // size * size].reshape(-1, size)
+    # Lost rows change a block's mean, and coarse stamps its median. Only another rate changes both.
+    rates = [blocks.mean(axis=1), *[np.median(blocks, axis=1)] * int(moving > 0.9)]
+    if moving <= 0.9:
+        rates = [np.where(blocks > _LONG * np.median(steps[steps > 0]), 0, blocks).mean(axis=1)]
+    usual = np.zeros(len(blocks), bool)
+    for rate in np.log(np.maximum(rates, 1e-300)):
+        tolerance, ranked = max(_SAME_RATE, _JITTERS * np.median(np.abs(np.diff(rate)))), np.sort(rate)
+        alike = np.searchsorted(ranked, ranked + tolerance, "right") - np.arange(len(ranked))
+        usual |= np.abs(rate - ranked[alike.argmax() + alike.max() // 2]) <= tolerance
+    others = np.convolve(~usual, [1, 1, 1], "same") > 1  # a block by itself is a burst of lost rows
+    others = np.convolve(others & ~usual, [1, 1, 1], "same") > 0  # the rate changed within one of its neighbours
+    kept = linked.copy()
+    kept[linked] = ~others[np.minimum(np.arange(len(steps)) // size, len(blocks) - 1)]
+    return kept
 
 
 def regular_steps(time: Array, linked: Array) -> Array:

@@ -26,7 +26,7 @@ def read_workbook_tables(path: Path, settings: LogSettings) -> Iterator[Table]:
         named = dict.fromkeys(name for wanted in settings.sheet if (name := _named(sheets, wanted)))
         for name in named or [_with_the_columns(path, book, sheets, settings)]:
             layout, text = _layout(path, book, name, settings), _as_text(book, name, settings)
-            yield read_rows(f"{path}, sheet {name!r}", partial(io.StringIO, text), layout, settings)
+            yield read_rows(f"{path}, sheet {name!r}", partial(io.StringIO, text), layout)
 
 
 def require_sheets(workbooks: list[Path], settings: LogSettings) -> None:

@@ -83,7 +83,7 @@ static int correct(controller *c, const double *measured, const double *last)
         for (int i = 0; i < STATES; i++) states[i] += change[i] = dot(STATES, correction + (lag * STATES + i) * STATES, innovations);
     }
     for (int a = 0; beyond_noise && a < ACTIONS; a++) travelled = fmax(travelled, fabs(dot(STATES, load_gain + a * STATES, change)));
-    c->travel[0] = c->travel[0] * (1 - 1.0 / HORIZON) + travelled;
+    c->travel[0] = fmin(c->travel[0] * (1 - 1.0 / HORIZON) + travelled, 2 * RESTLESS_LOAD);
     return status;
 }
 
@@ -125,6 +125,12 @@ int controller_step(controller *c, const double *observation, const double *targ
     for (int i = 0; i < STATES; i++) measured[i] = NAN;
     status = take(STATES, 0, observation, ABSURD, measured) | take(STATES, 0, target, HUGE_VAL, c->target)
              | take(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, FARTHEST_DISTURBANCE, c->inputs + ACTIONS);
+    for (int i = 0; i < STATES; i++) {
+        /* An angle is taken in the turn of the last estimate. So is its target, unless limits forbid the shorter way. */
+        const double near = c->begun[0] ? c->line[START + i] : rest[i];
+        measured[i] = nearest_turn(measured[i], near, periods[i]);
+        c->target[i] = nearest_turn(c->target[i], isinf(lowest[i]) && isinf(highest[i]) ? near : rest[i], periods[i]);
+    }
     if (!c->begun[0]) begin(c, measured);
     memmove(c->line, c->line + WIDTH, (ROWS - 1) * WIDTH * sizeof(double));
     for (int row = NOW; row < ROWS; row++)

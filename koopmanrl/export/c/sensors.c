@@ -7,6 +7,8 @@ enum { SOUND, DOUBTFUL, BACK, MISSING, WILD, DEAD, STUCK };
 static int judge(controller *c, int i, double reading, double expected, const double *last, int saturated)
 {
     const double size = fabs(reading - expected) / jumps[i], before = c->innovation[i];
+    const double change = fabs(reading - c->last_reading[i]), distance = fabs(reading - c->anchor[i]);
+    const double scatter = c->scatter[i] + FORGETTING * (fmin(change, jumps[i]) - c->scatter[i]);
     const int was_at_fault = WATCHED && (c->stuck[i] || c->missing[i] >= MOST_MISSING);
     double *anchor_actions = c->anchor_actions + i * ACTIONS;
     c->innovation[i] = size;
@@ -14,24 +16,30 @@ static int judge(controller *c, int i, double reading, double expected, const do
         c->missing[i] += c->missing[i] < MOST_MISSING;
         return c->missing[i] >= MOST_MISSING || c->stuck[i] ? DEAD : MISSING;
     }
-    if (fabs(reading - c->anchor[i]) <= BAND * noise[i] * c->jumped[i]) {
-        int pushed = saturated;
-        for (int a = 0; a < ACTIONS; a++) pushed |= fabs(last[a] - anchor_actions[a]) > PUSH;
-        c->repeats[i] = reading == c->last_reading[i] ? c->repeats[i] + 1 : 0;
+    if (distance <= (c->jumped[i] ? fmax(BAND * noise[i], SCATTERS * c->scatter[i]) : 0)) {
+        const int exact = !(c->lively[i] || c->jumped[i]) && isfinite(patience[i]);
+        int pushed = saturated, ignored;
+        for (int a = 0; a < ACTIONS; a++) pushed |= fabs(last[a] - anchor_actions[a]) > (exact ? NUDGE : PUSH);
+        c->away[i] = 0;
+        c->repeats[i] = change > 0 ? 0 : c->repeats[i] + 1;
         c->pushes[i] += pushed;
         c->unanswered[i] += reading - expected;
-        c->stuck[i] |= c->repeats[i] >= (c->jumped[i] ? 1 : patience[i]) && c->lively[i];
-        c->stuck[i] |= c->pushes[i] > patience[STATES + i] && fabs(c->unanswered[i]) > jumps[i];
+        ignored = c->pushes[i] > patience[STATES + i];
+        c->stuck[i] |= c->repeats[i] >= (c->jumped[i] ? 1 : patience[i]) && (c->lively[i] || ignored);
+        c->stuck[i] |= ignored && fabs(c->unanswered[i]) > jumps[i];
+        c->scatter[i] = scatter;
+    } else if (c->jumped[i] && c->away[i] + 1 < AWAY && !(c->stuck[i] && size <= 1 && distance > jumps[i])) {
+        c->away[i]++;
+        c->scatter[i] = scatter;
     } else {
-        const double change = fabs(reading - c->last_reading[i]);
         c->jumped[i] = WATCHED && size > 1 && ((change > jumps[i] && !(size < ABRUPT * before)) || c->stuck[i]);
         c->lively[i] = change > LIVELY * noise[i];
         c->anchor[i] = reading;
         memcpy(anchor_actions, last, ACTIONS * sizeof(double));
         c->trusted_state[i] = expected;
         c->trusted_bias[i] = c->bias[i];
-        c->repeats[i] = c->pushes[i] = c->unanswered[i] = 0;
-        c->stuck[i] = 0;
+        c->repeats[i] = c->pushes[i] = c->unanswered[i] = c->scatter[i] = 0;
+        c->stuck[i] = c->away[i] = 0;
     }
     c->last_reading[i] = reading;
     c->missing[i] = 0;

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_transitions, usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
 from koopmanrl.models.armax.equation import Term
 from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.embedding import decoder_of, koopman_matrix
-from koopmanrl.models.held_out import some
 from koopmanrl.models.law import Form
 from koopmanrl.models.model import Choice, Model
 

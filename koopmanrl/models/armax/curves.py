@@ -11,9 +11,9 @@ from itertools import combinations
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.seeds import some
 from koopmanrl.models.armax.equation import Equation, Regressor, Term
 from koopmanrl.models.armax.likelihood import whitened
-from koopmanrl.models.held_out import some
 from koopmanrl.models.settings import ModelSettings
 
 _INPUT_DEGREE, _STATE_DEGREE = 4, 3  # unless others are given

@@ -8,7 +8,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.models.armax.assembly import Layout, Polynomials
 from koopmanrl.models.armax.curves import curved, monotonic_box
 from koopmanrl.models.armax.equation import Equation, Sample
@@ -24,6 +24,7 @@ _LONGEST_DEAD_TIME = 200  # and a quarter of a typical stretch
 _ORDERS_TO_CURVE = 3
 _BLOCK = 10  # rows whose innovations are resampled together
 _ROUNDS = 3
+_MARGINAL = 0.995, 0.999  # moduli of poles that may be, and that are, on the unit circle
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,20 @@ def _leaders(log: Log, history: int | None, dead_time: Sequence[int] | None) -> 
     n, typical = log.states.shape[1], typical_length(log)
     highest = min(history or HIGHEST_ORDER, HIGHEST_ORDER, max(1, typical // 4))
     if dead_time is None:
-        guesses = scanned_dead_times(_sample(log, max(1, min(_LONGEST_DEAD_TIME + 3, typical // 4))))
+        reach = max(1, min(_LONGEST_DEAD_TIME + 3, typical // 4))
+        guesses = scanned_dead_times(_sample(_from_rest(log, max(0, reach - 2)), reach))
     else:
         guesses = [list(dead_time)] * n
     sample = _sample(log, max(map(max, guesses)) + highest)
     earliest = dead_time or [0] * log.actions.shape[1]
     return [OrderSearch(sample, state, highest, earliest).leaders(guess) for state, guess in enumerate(guesses)]
+
+
+def _from_rest(log: Log, rows: int) -> Log:
+    """As if each stretch had stood still for so long before it began. A test's only step may come in its first rows."""
+    counts = np.ones(len(log.states), int)
+    counts[log.starts] += rows
+    return log.rows(np.repeat(np.arange(len(counts)), counts), log.lengths + rows)
 
 
 def _sample(log: Log, reach: int) -> Sample:
@@ -111,9 +120,20 @@ def _replicate(rivals: list[list[Equation]], member: int) -> Polynomials:
         criteria = np.array([equation.criterion for equation in equations])
         # Rivals get far more room than their posterior would give them, since the true plant is none of them.
         chances = np.exp((criteria.min() - criteria) / equations[0].sample.price)
-        equation = equations[rng.choice(len(equations), p=chances / chances.sum())]
-        polynomials.append(equation.refitted(_ROUNDS, multipliers * equation.fit.innovations).polynomial())
+        best, drawn = best_of(equations), equations[rng.choice(len(equations), p=chances / chances.sum())]
+        replicate = drawn.refitted(_ROUNDS, multipliers * drawn.fit.innovations)
+        # A spare pole that lands on the unit circle, under a zero, models the load. No feedback could move it.
+        spare = len(drawn.fit.noise) > len(best.fit.noise)
+        if spare and (_poles(replicate) > _MARGINAL[1]).sum() > (_poles(best) > _MARGINAL[0]).sum():
+            replicate = best.refitted(_ROUNDS, multipliers * best.fit.innovations)
+        polynomials.append(replicate.polynomial())
     return polynomials
+
+
+def _poles(equation: Equation) -> Array:
+    """Their moduli, of the state's own lags."""
+    terms, state = equation.polynomial(), equation.state
+    return np.abs(np.roots([1, *(-terms[((state, lag),)] for lag in equation.taps[state])]))
 
 
 def _evidence(equation: Equation) -> list[float]:

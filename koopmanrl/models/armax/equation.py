@@ -10,7 +10,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.data.delays import usable_rows
-from koopmanrl.data.logs.reading import Log
+from koopmanrl.data.logs.log import Log
 from koopmanrl.models.armax.likelihood import Fit, maximum_likelihood
 from koopmanrl.models.held_out import typical_length
 

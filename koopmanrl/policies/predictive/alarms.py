@@ -39,7 +39,7 @@ class Alarms:
         self._middle, self._far = box.mean(axis=0), (0.5 + _BEYOND) * np.ptp(box, axis=0)
         self._told: set[str] = set()
         self._faults: set[str] = set()
-        self._misses: dict[int, tuple[Array, float]] = {}
+        self._missed: dict[int, tuple[Array, float]] = {}
         self._steps, self._unreachable = 0, False
 
     def once(self, message: str) -> None:
@@ -72,11 +72,11 @@ class Alarms:
     def _check_reach(self, i: int, loop: Loop) -> None:
         """The model alone does not decide: a target must also have been missed for a horizon, with no progress."""
         design, present = self._design, loop.rows[self._now]
-        target, before = self._misses.pop(i, (loop.target, np.inf))
+        target, before = self._missed.pop(i, (loop.target, np.inf))
         if not (_misses(design, present, loop.target) and _misses(design, loop.rows[-1], loop.target)):
             return
         error = float(np.abs(present[: self._predictor.n] - loop.target) @ np.sqrt(design.state_weights))
-        self._misses[i] = loop.target.copy(), error
+        self._missed[i] = loop.target.copy(), error
         stays = np.array_equal(target, loop.target) and error > _PROGRESS * before
         if stays and (message := out_of_reach(self._predictor, design, loop.target, loop.disturbances, loop.bias)):
             self._unreachable = True

@@ -29,6 +29,7 @@ class Design:
     # be infinite. Without this, only readings that are not numbers are faults.
     patience: Array | None = None
     safe_action: Array | None = None  # (m,), for as long as a sensor is at fault
+    periods: Array | None = None  # (n,): of each state that is an angle and wraps, and else 0
 
     @property
     def state_weights(self) -> Array:

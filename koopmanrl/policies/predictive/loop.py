@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, nearest_turn
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.predictive.program import Program
 from koopmanrl.policies.predictive.sensors import BAND, Sensor, Verdict, jump_sizes
@@ -96,6 +96,15 @@ class Loop:
         action = rows[now, actions] = np.minimum(np.maximum(rows[now, actions], bounds[0]), bounds[1])
         return np.asarray(action)
 
+    def unwrapped(self, measured: Array, periods: Array) -> Array:
+        """In the turn of the last estimate. So is the target, unless limits forbid the shorter way round."""
+        n, design = self._program.n, self._design
+        near = self.rows[self._program.now, :n] if self._begun else design.rest[:n]
+        measured = nearest_turn(measured, near, periods)
+        free = np.isinf(design.limits[:, :n]).all(axis=0)
+        self.target = nearest_turn(self.target, np.where(free, near, design.rest[:n]), periods)
+        return measured
+
     def _correct(self, measured: Array, last: Array) -> None:
         """The Kalman filter's update of the forecast in the present row, by the readings that are believed."""
         design, n, now = self._design, self._program.n, self._program.now
@@ -106,7 +115,7 @@ class Loop:
             verdict = sensor.judge(reading, forecast, float(self.bias[i]), last, saturated)
             lost = not self._predictor.linear and abs(reading - forecast) > LOST * self._jumps[i]
             if verdict is Verdict.STUCK and sensor.verdict is not Verdict.STUCK:
-                past[:, i], self.bias[i] = sensor.trusted
+                past[:, i], self.bias[i] = sensor.still.trusted
             elif verdict is Verdict.BACK or (lost and verdict in _BELIEVED):
                 past[:, i], self.bias[i] = reading, 0.0
                 status |= Status.MODEL_MISMATCH
@@ -120,6 +129,7 @@ class Loop:
         self._travel *= 1 - 1 / design.horizon
         if (np.abs(innovations) > BAND * design.noise).any():
             self._travel += np.abs(self._load_gain @ change[-1]).max()
+            self._travel = min(self._travel, 2 * RESTLESS_LOAD)  # so that one glitch is soon forgotten
         self.status = status
 
     def _sides(self, action: Array) -> Array:

@@ -46,10 +46,9 @@ class PredictivePolicy(Policy):
         self.plants = plants
         self.program = Program(predictor, design)
         # How far each kind of input may be from the data's middle.
-        self.believed = {"disturbance": _FAR, "applied": _FAR + np.abs(design.limits[:, state_size:]).max()}
-        centres, scales = (
-            np.split(part, [state_size, state_size + len(low)]) for part in vars(predictor.units).values()
-        )
+        self.farthest = {"disturbance": _FAR, "applied": _FAR + np.abs(design.limits[:, state_size:]).max()}
+        ends = [state_size, state_size + len(low)]
+        centres, scales = np.split(predictor.units.centre, ends), np.split(predictor.units.scale, ends)
         self.states, self.actions, self.disturbances = map(Standardiser, centres, scales)
         self.reset()
 
@@ -108,9 +107,11 @@ class PredictivePolicy(Policy):
             if target is not None:
                 sound &= self._take(target[i], np.inf, loop.target, "the target of ", 0)
             if disturbance is not None:
-                sound &= self._take(disturbance[i], self.believed["disturbance"], loop.disturbances, "", n + m)
+                sound &= self._take(disturbance[i], self.farthest["disturbance"], loop.disturbances, "", n + m)
             if applied is not None and told is not None:
-                sound &= self._take(applied[i], self.believed["applied"], told, "the applied ", n)
+                sound &= self._take(applied[i], self.farthest["applied"], told, "the applied ", n)
+            if self.design.periods is not None:
+                measured[i] = loop.unwrapped(measured[i], self.design.periods)
             actions[i] = loop.step(measured[i], told)
             statuses[i] = loop.status if sound else loop.status | Status.BAD_INPUT
         self.status = statuses.reshape(x.shape[:-1])[()]

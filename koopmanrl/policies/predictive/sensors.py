@@ -1,6 +1,7 @@
 """Whether a reading is to be believed. All is in the predictor's units. `export` has a twin in C."""
 
 import math
+from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -12,9 +13,13 @@ from koopmanrl.core.arrays import Array
 _JUMP, CALM = 20, 0.1
 ABRUPT = 4.0  # times the innovation before. Those of a load, or of a wrong gain, grow more slowly.
 DEAD = 5  # missing readings in a row
-BAND = 8.0  # deviations of the noise: after a jump, a reading that stays so near has not moved
+# After a jump, a reading has not moved while it stays within so many deviations of the noise, or so many of its own
+# recent changes, since a loose wire picks up more. It has moved once so many in a row lie beyond that.
+BAND, SCATTERS, AWAY = 8.0, 3.0, 4
+FORGETTING = 0.3  # the weight of the latest change among the recent ones
 PUSH = 2.0  # a change of an action that no friction holds out against
-LIVELY = 1e-6  # of the noise. A simulation without any comes to rest by smaller steps, and is not frozen.
+LIVELY = 1e-6  # of the noise. A simulation without any comes to rest by smaller steps, and is not frozen...
+NUDGE = 1e-3  # ...unless it ignores even so small a change of an action
 
 
 def jump_sizes(noise: Array) -> Array:
@@ -31,55 +36,73 @@ class Verdict(Enum):
     STUCK = 6
 
 
-class Sensor:
-    """A reading stands still from its anchor on. `trusted` is the forecast and the bias from just before that."""
+@dataclass
+class _Standstill:
+    """The readings since the last one that moved."""
 
+    anchor: float  # that one
+    actions: Array  # at that time
+    trusted: tuple[float, float]  # the forecast and the bias from just before it
+    jumped: bool = False  # it came by a jump
+    lively: bool = False  # it came by a step such as noise makes
+    stuck: bool = False
+    repeats: int = 0  # in a row, to the last digit
+    pushes: int = 0  # steps at which the actions should have moved it
+    away: int = 0  # readings in a row beyond its band
+    scatter: float = 0.0
+    unanswered: float = 0.0  # the sum of the innovations
+
+
+class Sensor:
     def __init__(self, noise: float, jump: float, patience: Array | None) -> None:
         self._noise, self._jump = noise, jump
         self._watched = patience is not None
         self._most_repeats, self._most_pushes = map(float, np.full(2, np.inf) if patience is None else patience)
-        self.verdict, self.trusted = Verdict.SOUND, (0.0, 0.0)
-        self._last = self._anchor = math.nan
+        self.verdict = Verdict.SOUND
+        self.still = _Standstill(math.nan, np.zeros(0), (0.0, 0.0))
+        self._last = math.nan
         self._size = math.nan  # of the last innovation, in jumps
-        self._jumped = self._lively = self._stuck = False
-        self._missing = self._repeats = self._pushes = 0
-        self._unanswered = 0.0
-        self._actions = np.zeros(0)
+        self._missing = 0
 
     def judge(self, reading: float, forecast: float, bias: float, actions: Array, saturated: bool) -> Verdict:
         """`actions` are those of the last step, and `saturated` says whether one of them was on a bound."""
-        size = abs(reading - forecast) / self._jump
+        still, size = self.still, abs(reading - forecast) / self._jump
         before, self._size = self._size, size
         if math.isnan(reading):
             self._missing += 1
-            return Verdict.DEAD if self._missing >= DEAD or self._stuck else Verdict.MISSING
-        was_at_fault = self._watched and (self._stuck or self._missing >= DEAD)
-        if abs(reading - self._anchor) <= BAND * self._noise * self._jumped:
-            self._repeats = self._repeats + 1 if reading == self._last else 0
-            self._pushes += saturated or np.abs(actions - self._actions).max() > PUSH
-            self._unanswered += reading - forecast
-            self._stuck |= self._is_frozen() or self._is_deaf()
+            return Verdict.DEAD if self._missing >= DEAD or still.stuck else Verdict.MISSING
+        was_at_fault = self._watched and (still.stuck or self._missing >= DEAD)
+        change = abs(reading - self._last)
+        band = max(BAND * self._noise, SCATTERS * still.scatter) if still.jumped else 0.0
+        distance = abs(reading - still.anchor)
+        returned = still.stuck and size <= 1 and distance > self._jump
+        if distance <= band:
+            self._stand(change, reading - forecast, np.abs(actions - still.actions).max(), saturated)
+        elif still.jumped and still.away + 1 < AWAY and not returned:
+            still.away += 1
         else:
-            change = abs(reading - self._last)
             abrupt = change > self._jump and not size < ABRUPT * before
-            self._jumped = self._watched and size > 1 and (abrupt or self._stuck)
-            self._lively = change > LIVELY * self._noise
-            self._anchor, self._actions, self.trusted = reading, actions.copy(), (forecast, bias)
-            self._repeats = self._pushes = 0
-            self._unanswered, self._stuck = 0.0, False
+            jumped = self._watched and size > 1 and (abrupt or still.stuck)
+            self.still = _Standstill(reading, actions.copy(), (forecast, bias), jumped, change > LIVELY * self._noise)
+        if self.still is still:
+            still.scatter += FORGETTING * (min(change, self._jump) - still.scatter)
         self._last, self._missing = reading, 0
-        if self._stuck:
+        if self.still.stuck:
             return Verdict.STUCK
         if before < CALM and size > 1:
             return Verdict.WILD
         if was_at_fault and size > 1:
             return Verdict.BACK
-        return Verdict.DOUBTFUL if self._jumped else Verdict.SOUND
+        return Verdict.DOUBTFUL if self.still.jumped else Verdict.SOUND
 
-    def _is_frozen(self) -> bool:
-        """Whether it repeats to the last digit: a value that it jumped to, or for longer than its noise allows."""
-        return self._repeats >= (1 if self._jumped else self._most_repeats) and self._lively
-
-    def _is_deaf(self) -> bool:
-        """Whether it stays put though the actions push hard and the model expects a move."""
-        return self._pushes > self._most_pushes and abs(self._unanswered) > self._jump
+    def _stand(self, change: float, innovation: float, push: float, saturated: bool) -> None:
+        still = self.still
+        exact = not (still.lively or still.jumped) and self._most_repeats < math.inf
+        still.away = 0
+        still.repeats = 0 if change else still.repeats + 1
+        still.pushes += saturated or push > (NUDGE if exact else PUSH)
+        still.unanswered += innovation
+        ignored = still.pushes > self._most_pushes
+        frozen = still.repeats >= (1 if still.jumped else self._most_repeats) and (still.lively or ignored)
+        deaf = ignored and abs(still.unanswered) > self._jump
+        still.stuck |= frozen or deaf

@@ -1,0 +1,58 @@
+"""States that are angles, and wrap. A model is fitted to them unwrapped."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, nearest_turn
+from koopmanrl.data.logs.log import Log
+
+_ANGLES = (2 * np.pi, 360.0)
+_OTHER_TURNS = (1.0, 100.0, 400.0, 1000.0, 2000.0, 3600.0, 4000.0, *2.0 ** np.arange(8, 25))  # revolutions and counts
+_SLACK, _COVERED = 0.02, 0.7  # of a turn: how far noise may take a reading beyond it, and how much a wrap must span
+_SMOOTH, _ORDINARY = 0.8, 0.99  # this share of the wraps must unwrap to a step within twice this quantile of the others
+
+
+def periods_of(states: Array, linked: Array) -> Array | None:
+    """(n,): the turn of each state that wraps, and else 0. None if none does."""
+    periods = np.array([_period(column, linked) for column in states.T])
+    return periods if periods.any() else None
+
+
+def _period(readings: Array, linked: Array) -> float:
+    steps = np.diff(readings)[linked]
+    if np.abs(steps).max() < _COVERED:
+        return 0.0
+    low, high = np.quantile(readings[np.append(linked, False)], [0.001, 0.999])
+    for period in (*_ANGLES, *_OTHER_TURNS):
+        if not any(start - _SLACK <= low / period and high / period <= start + 1 + _SLACK for start in (0, -0.5)):
+            continue
+        wraps = np.abs(steps) > period / 2
+        if not wraps.any() or wraps.mean() > 0.5:
+            continue
+        ordinary, across = np.abs(steps[~wraps]), np.abs(nearest_turn(steps[wraps], 0.0, period))
+        usual = min(2 * np.quantile(ordinary, _ORDINARY), (1 - _COVERED) * period)
+        # A tank that is dumped when it is full falls like a count that wraps, but it never jumps up.
+        both_ways = steps[wraps].min() < 0 < steps[wraps].max()
+        if usual > 0 and np.mean(across <= usual) >= _SMOOTH and (period in _ANGLES or period > 255 or both_ways):
+            return float(period)
+    return 0.0
+
+
+def unwrapped(states: Array, periods: Array) -> Array:
+    states = states.copy()
+    for i in np.flatnonzero(periods):
+        known = ~np.isnan(states[:, i])
+        states[known, i] = np.unwrap(states[known, i], period=periods[i])
+    return states
+
+
+def in_one_turn(log: Log, middle: Array | None = None) -> Log:
+    """With each stretch of each angle moved by whole turns, to lie about `middle`, or else about the circular mean."""
+    if log.periods is None:
+        return log
+    if middle is None:
+        turns = np.where(log.periods > 0, log.periods, 1.0) / (2 * np.pi)
+        middle = turns * np.angle(np.exp(1j * log.states / turns).mean(axis=0))
+    means = np.add.reduceat(log.states, log.starts) / log.lengths[:, None]
+    return replace(log, states=log.states + np.repeat(nearest_turn(means, middle, log.periods) - means, log.lengths, 0))

@@ -1,0 +1,40 @@
+"""Measured logs as stretches: runs of evenly spaced rows that cross no episode's end and no gap."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Log:
+    """Stretches of at least two rows, one after another. A row's action leads to the next row's state.
+
+    The last action of a stretch leads nowhere and is often not logged, so here it repeats the one before it.
+    """
+
+    states: Array  # (rows, n)
+    actions: Array  # (rows, m)
+    lengths: Array  # (stretches,): the rows of each
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    dt: float | None = None
+    loads: Array | None = None  # (rows,): the number of the constant load that each row was taken under
+    periods: Array | None = None  # (n,): of each state that is an angle and has been unwrapped, and else 0
+
+    def rows(self, rows: Array, lengths: Array) -> "Log":
+        """These rows, as stretches of these lengths."""
+        loads = None if self.loads is None else self.loads[rows]
+        return replace(self, states=self.states[rows], actions=self.actions[rows], lengths=lengths, loads=loads)
+
+    @property
+    def starts(self) -> Array:
+        """The first row of each stretch."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def stretches(self) -> list[tuple[Array, Array]]:
+        """The states (T + 1, n) and the actions (T, m) of each stretch."""
+        bounds = zip(self.starts, self.starts + self.lengths, strict=True)
+        return [(self.states[start:stop], self.actions[start : stop - 1]) for start, stop in bounds]
