@@ -2,8 +2,11 @@
 
 import bz2
 import gzip
+import json
 import lzma
+import warnings
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -307,3 +310,26 @@ def test_off_among_readings_is_no_zero():
     frame.loc[300, "T"] = "OFF"
     with pytest.raises(InputError, match="holds 'OFF'"):
         read(frame)
+
+
+@pytest.mark.parametrize("seed", [24, 30, 36, 76])
+def test_feedback_under_a_wandering_load_does_not_bias_the_gain(seed):
+    kind = plant_batch.draw(seed)
+    with pytest.warns(KoopmanWarning, match="under feedback and a changing load"):
+        model = koopmanrl.fit(plant_batch.record(kind), state="y", action="u")
+    a, b = model.linearize(kind.rest, kind.steady)
+    unit = (kind.targets[0][0] - kind.rest[0]) / 10
+    assert np.linalg.solve(np.eye(len(a)) - a, b)[0, 0] / unit == pytest.approx(1, abs=0.15)
+
+
+def test_every_command_takes_that_model(cli):
+    kind = plant_batch.draw(36)
+    np.savez("log.npz", **plant_batch.record(kind))
+    columns = ["--state", "y", "--action", "u"]
+    task = ["--target", kind.targets[0][0], "--action_low", 0, "--action_high", 100, "--num_rounds", 1]
+    with warnings.catch_warnings(action="ignore"):
+        assert cli("fit", "log.npz", *columns, "--run_dir", "fit")[0] == cli("explain", "fit")[0] == 0
+        for agent in ("skvi", "sakc"):
+            assert cli(agent, "--data", "log.npz", *columns, *task, "--run_dir", agent)[0] == 0
+            assert cli("export", agent, "--output_dir", f"{agent}/c")[0] == 0
+            assert json.loads(Path(agent, "summary.json").read_text())["rests_at"]["u"] == pytest.approx(60, abs=3)

@@ -63,6 +63,25 @@ def test_a_rare_fine_counts_in_the_evaluation_and_in_a_return(blind):
     assert [episodes.step(np.zeros(1)) for _ in range(100)][-1].whole[1] < -1e5
 
 
+def test_a_spike_that_a_clean_simulator_repeats_is_believed():
+    class Touching(Lag):
+        def step(self, u):
+            x, reward, *rest = super().step(u)
+            return (x + 1e4, reward - 1e3, *rest) if u[0] > 0.97 else (x, reward, *rest)
+
+    simulator = Simulator(gym.wrappers.TimeLimit(Touching(), 50))
+    data = simulator.random_paths(10, 50, np.random.default_rng(0))
+    assert len(data) == 500 < simulator.link.steps <= 600 and 0 < (data.cost > 1e3).sum() == (data.u > 0.97).sum()
+
+
+@pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
+def test_start_from_sees_a_new_bonus_at_the_goal(tmp_path):
+    koopmanrl.train("skvi", lag(goal=1.5), run_dir=tmp_path / "run", **BRIEF)
+    env = gym.wrappers.TransformReward(lag(goal=1.5), lambda reward: reward + (reward > -0.1))
+    with pytest.warns(KoopmanWarning, match="rewards are not the earlier run's"):
+        koopmanrl.train("skvi", env, start_from=tmp_path / "run", eval_episodes=0, trials=False, **BRIEF)
+
+
 def test_a_rare_fine_is_learnt_from():
     data = Simulator(lag(fines=(70,))).random_paths(10, 10, np.random.default_rng(0))
     assert len(data) == 100 and data.cost[69] > 1e5

@@ -17,6 +17,7 @@ from koopmanrl.data.transitions import Transitions
 # The columns of a row of little-endian doubles. The action follows them, and then the observation.
 CALL, OUTCOME, VALUE, TERMINATED, TRUNCATED, ACTION = range(6)  # the value is a step's reward or a reset's seed
 _DOUBLE, _WIDEST = np.dtype("<f8"), 1e9
+_LONGEST_WAY = 200  # steps
 _SUMMED = (
     4,
     64,
@@ -27,7 +28,7 @@ _SUMMED = (
 class Call(IntEnum):
     RESET = 1
     STEP = 2
-    NOISE = 3  # no call: the environment was first seen to draw from its generator in a step
+    NOISE = 3  # no call: a note that a step drew from the generator or, with a value of 1, that a far reading repeated
 
 
 class Outcome(IntEnum):
@@ -70,12 +71,18 @@ def transitions_in(rows: Array, actions: int) -> Transitions:
 
 
 def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[str, Any]]:
-    """How the first few episodes began: the seed of each, and its states, actions and costs."""
+    """How the first few episodes began, and the way to the best reward: each one's seed, states, actions and costs."""
     if (rows := read_journal(path)) is None:
         return []
     rows = _answers(rows)
     begins = np.flatnonzero(rows[:, CALL] == Call.RESET)
     spans = [(begin, end) for begin, end in zip(begins, [*begins[1:], len(rows)], strict=False) if end > begin + 1]
+    cut = [(begin, min(end, begin + 1 + steps)) for begin, end in spans[:count]]
+    ways = [(begin, begin + 2 + int(rows[begin + 1 : end, VALUE][:_LONGEST_WAY].argmax())) for begin, end in spans]
+    if (
+        best := max(ways, key=lambda way: np.nan_to_num(rows[way[1] - 1, VALUE], nan=-np.inf), default=None)
+    ) is not None:
+        cut.append(best)
     return [
         {
             "seed": int(part[0, VALUE]),
@@ -83,7 +90,7 @@ def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[s
             "u": part[1:, ACTION : ACTION + actions],
             "cost": -part[1:, VALUE],
         }
-        for part in (rows[begin : min(end, begin + 1 + steps)] for begin, end in spans[:count])
+        for part in (rows[begin:end] for begin, end in cut)
     ]
 
 

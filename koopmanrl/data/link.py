@@ -49,6 +49,8 @@ class Link:
         self.steps = self.resets = 0  # over all sittings
         self.asked = 0  # steps, failed ones too, as the code that asks for them sees it
         self.draws_noise = False
+        self.clean = False  # whether a reading that looked wild has come again when its episode was played again
+        self._glitches = False  # whether one has not
         self.signals: Sequence[int] = ()
         self.may_repeat = True  # whether steps may be spent on returning into an interrupted episode
         self.live = False  # whether the environment itself is in the episode under way
@@ -97,6 +99,21 @@ class Link:
             self.draws_noise = True
             self._write(self._row(Call.NOISE))
 
+    def look_again(self, seed: int, answers: Sequence[Answer]) -> None:
+        """At the end of a path whose last answer looks wild: a glitch does not come at that very step thrice."""
+        if not (self.live and self.may_repeat) or self.draws_noise or self._glitches:
+            return
+        for _ in range(2):
+            self._ask(Call.RESET, Outcome.REPEATED, seed, None)
+            for answer in answers:
+                again = self._ask(Call.STEP, Outcome.REPEATED, 0, answer.u)[self._observation :]
+                if not np.array_equal(again, answer.x_next):
+                    self._glitches = True
+                    return
+        self.clean, row = True, self._row(Call.NOISE)
+        row[VALUE] = 1
+        self._write(row)
+
     def _drawn(self) -> bytes:
         return pickle.dumps(self._env.unwrapped.np_random)
 
@@ -107,7 +124,8 @@ class Link:
             if row[CALL] != Call.NOISE and row[OUTCOME] == Outcome.ANSWERED:
                 return row
             self._position += 1
-            self.draws_noise |= bool(row[CALL] == Call.NOISE)
+            self.draws_noise |= bool(row[CALL] == Call.NOISE and not row[VALUE])
+            self.clean |= bool(row[CALL] == Call.NOISE and row[VALUE])
             self.asked += int(row[CALL] == Call.STEP and (row[OUTCOME] == Outcome.FAILED or not self.may_repeat))
         return None
 
@@ -209,10 +227,11 @@ class Link:
         if self._journal:
             self._journal.sync()
         counts = {"all": [self.steps, self.resets], "unwritten": self._unwritten.tolist()}
-        return counts | {"position": self._position, "draws_noise": self.draws_noise}
+        return counts | {"position": self._position, "draws_noise": self.draws_noise, "clean": self.clean}
 
     def restore(self, state: State) -> None:
         self.count(*(state["unwritten"] - self._unwritten).tolist())
         self.steps, self.resets = map(max, (self.steps, self.resets), state["all"])  # the journal may have been lost
         self._position = max(self._position, min(state["position"], len(self._past)))
         self.draws_noise = state["draws_noise"]
+        self.clean = state.get("clean", False)

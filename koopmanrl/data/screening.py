@@ -42,16 +42,21 @@ class Screen:
         A good controller may come to rest in a step or two, so on a path that is `settling` a far start is believed.
         """
         finite = np.asarray(np.isfinite(x).all(axis=1))
-        wild, seen = np.zeros(len(x), bool), self._seen
-        if self.finds_wild and finite.any():
-            wild[finite] = _far_jumps(x[finite], seen)
-            wild[np.logical_and.accumulate(wild) & settling] = False
-            if len(kept := x[finite & ~wild]):
-                low, high = kept.min(axis=0), kept.max(axis=0)
-                seen[:] = np.minimum(seen[0], low), np.maximum(seen[1], high), np.maximum(seen[2], low < high)
+        wild, seen = self.suspects(x, settling), self._seen
+        if self.finds_wild and len(kept := x[finite & ~wild]):
+            low, high = kept.min(axis=0), kept.max(axis=0)
+            seen[:] = np.minimum(seen[0], low), np.maximum(seen[1], high), np.maximum(seen[2], low < high)
         self.not_finite += int((~finite).sum())
         self.wild += int(wild.sum())
         return np.asarray(finite & ~wild)
+
+    def suspects(self, x: Array, settling: bool) -> Array:
+        """Those that `states` would find wild."""
+        wild, finite = np.zeros(len(x), bool), np.isfinite(x).all(axis=1)
+        if self.finds_wild and finite.any():
+            wild[finite] = _far_jumps(x[finite], self._seen)
+            wild[np.logical_and.accumulate(wild) & settling] = False
+        return wild
 
     def require_few(self, bad: int, readings: int) -> None:
         """Add these, which came from the environment itself: after a repair, `resume` has a clean record."""

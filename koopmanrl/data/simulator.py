@@ -203,6 +203,10 @@ class Simulator:
             if answer.terminated or answer.truncated or blind == BLIND_STEPS or cost >= limits.get(step + 1, np.inf):
                 break
         link.look_for_noise()
+        wild = np.flatnonzero(screen.suspects(np.array([start, *(each.x_next for each in answers)]), settling)[1:])
+        if len(wild) and not link.clean:
+            link.look_again(seed, answers[: wild[0] + 1])
+        screen.finds_wild &= not link.clean
         walk = Walk.of(
             start,
             answers,

@@ -109,7 +109,8 @@ def _alike(these: Array, those: Array) -> bool:
 
 def _tried(heritage: Heritage, simulator: Simulator, left: int) -> tuple[Heritage, list[Walk]]:
     """Settings do not show an edit to the environment's code, so the earlier run's first steps are taken again."""
-    paths = heritage.paths[: max(0, left) // (2 * REPLAYED_STEPS)]
+    totals = np.cumsum([len(path["u"]) for path in heritage.paths])
+    paths = [path for path, total in zip(heritage.paths, totals, strict=True) if 2 * total <= left]
     assert heritage.data is not None
     change, exact, walks = replayed(paths, heritage.data, simulator)
     same_system, same_cost = (True, True) if exact else (heritage.same_system, heritage.same_cost)

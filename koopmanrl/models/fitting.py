@@ -7,16 +7,17 @@ import numpy as np
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import some
-from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out
+from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.koopman_tensor.tensor import check_regressor
 from koopmanrl.models.candidates import Candidate, final_law
+from koopmanrl.models.closed_loop import less_biased, with_forecasts
 from koopmanrl.models.constraints import held_to_constraints
-from koopmanrl.models.dead_time import with_dead_time
+from koopmanrl.models.dead_time import moved_later, with_dead_time
 from koopmanrl.models.free_run import DRIFTED, FAR, departure
-from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, windows
+from koopmanrl.models.held_out import ACCURATE, FLOOR, bounded, in_standard_order, windows
 from koopmanrl.models.law import StepLaw
 from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Choice, Forecasts, Model
@@ -31,6 +32,7 @@ _EXAMPLES = 6
 _MORE_DATA, _MORE_ERROR = 2.0, 1.5
 _ATTEMPTS = 4  # nonlinear forms that may run away, before a linear one is taken
 _WORSE = 2.0
+_OF_THE_FORM = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
 _DEFAULTS, _NO_HINTS = ModelSettings(), Hints()
 
 
@@ -59,7 +61,35 @@ def fit_model(
     search, chosen, dead_time = best_reading(log, settings, hints, progress)
     chosen, law = _that_stays_near(search, chosen, settings.lstsq_driver)
     model = _checked(_model(search, chosen, law, int((log.lengths - 1).sum()), settings), chosen, law)
-    return (with_dead_time(model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else model).with_turns_of(log)
+    model = with_dead_time(model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else model
+    return _without_feedback_bias(model, log, chosen, search, settings, hints).with_turns_of(log)
+
+
+def _without_feedback_bias(
+    model: Model, log: Log, chosen: Candidate, search: Search, settings: ModelSettings, hints: Hints
+) -> Model:
+    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_THE_FORM)
+    if given or search.split.horizon == 1 or chosen.relative_error < ACCURATE:
+        return model
+    errors = np.minimum(chosen.errors.rms()[0], search.linear(chosen.form.history).errors.rms()[0])
+    m = log.actions.shape[1]
+    if hints.one_dead_time or settings.dead_time:
+        settings = replace(settings, dead_time=model.dead_time or (0,) * m)
+    other = less_biased(model, log, errors * search.split.scale, settings)
+    if other is None or other.model.history > (hints.longest_history or np.inf):
+        return model
+    warn(
+        "the log was taken under feedback and a changing load, and the model that forecasts it best has learnt part of "
+        "the controller. The prediction-error method's is used instead: it forecasts this log less well, but knows "
+        "better what other actions would do. --refine or --no_refine gives the other."
+    )
+    dead_time = tuple(other.dead_time.tolist())
+    moved = moved_later(log, dead_time)
+    sample = some(usable_rows(moved, other.model.history), _SAMPLED_ROWS)
+    prompt = with_noise(other.model, delay_transitions(moved, other.model.history, sample))
+    whole = with_dead_time(prompt, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else prompt
+    assert model.forecasts is not None
+    return with_forecasts(whole, log, model.forecasts)
 
 
 def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Candidate, StepLaw]:

@@ -11,6 +11,7 @@ from koopmanrl.core.storage import State
 from koopmanrl.models.model import Model
 
 _FLOAT = np.dtype(np.float64)
+_DIVERGED = 1e6
 _STIFFNESS = 1e4  # of staying steady, against nearness to a target
 _PULL = 1e-5  # towards the last row, which settles what the target leaves open
 _ROUNDS, _LONGEST_ROUND, _CONVERGED = 30, 1.0, 1e-9
@@ -125,3 +126,14 @@ class Predictor:
     @classmethod
     def from_state(cls, state: State) -> Predictor:
         return cls(Model.from_state(state["model"]), state["dead_time"], Standardiser(**state["units"]), state["box"])
+
+
+def step_responses(taps: Array, m: int, steps: int) -> Array:
+    """(plants, steps, n, m): from a stack of `taps_at`, to a unit step in each of the first m inputs."""
+    _, lags, n, _ = taps.shape
+    taps, rows = taps[:, ::-1, :, : n + m], np.zeros((len(taps), lags + steps, n + m, m))
+    rows[:, lags:, n:] = np.eye(m)
+    for t in range(lags, lags + steps):
+        states = np.einsum("klij,kljm->kim", taps, rows[:, t - lags + 1 : t + 1])
+        rows[:, t, :n] = states.clip(-_DIVERGED, _DIVERGED)
+    return rows[:, lags:, :n]

@@ -7,8 +7,7 @@ import scipy.special
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
-from koopmanrl.models.predictor import Predictor
-from koopmanrl.mpc.linear_loop import Plants
+from koopmanrl.models.predictor import Predictor, step_responses
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.sensors import BAND, PUSH
 
@@ -41,7 +40,7 @@ def most_repeats(readings: Array, noise: float) -> float:
 
 def steps_to_answer(predictor: Predictor, design: Design) -> Array:
     """For each state, the steps within which it clearly answers a hard push of any action that moves it."""
-    responses = Plants(predictor.taps_at(design.rest)[None], len(design.rate)).step_responses(design.horizon + 1)[0]
+    responses = step_responses(predictor.taps_at(design.rest)[None], len(design.rate), design.horizon + 1)[0]
     clear = PUSH * np.abs(responses) > _CLEAR * BAND * design.noise[:, None] + 1e-9
     return np.where(clear.any(axis=(0, 2)), clear.argmax(axis=0).max(axis=1), design.horizon) + float(_GRACE)
 

@@ -15,7 +15,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import lazy_kernel
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.predictive.design import Design
-from koopmanrl.policies.predictive.loop import ABSURD, WEAK
+from koopmanrl.policies.predictive.loop import WEAK
 from koopmanrl.policies.predictive.program import DAMPING
 
 _SLOWEST, _FREQUENCIES, _PER_LAG = 5e-4, 240, 4  # in radians a step
@@ -93,16 +93,6 @@ class Plants:
         """(members, frequencies, n, m)."""
         both = np.array([_polynomial(taps, self.frequencies) for taps in self.taps])
         return np.linalg.solve(np.eye(self.n) - both[..., : self.n], both[..., self.n :])
-
-    def step_responses(self, steps: int) -> Array:
-        """(members, steps, n, m): to a unit step in each action, from the step at which it is made."""
-        n, lags = self.n, self.taps.shape[1]
-        rows = np.zeros((len(self.taps), lags + steps, n + self.m, self.m))
-        rows[:, lags:, n:] = np.eye(self.m)
-        for t in range(lags, lags + steps):
-            states = np.einsum("klij,kljm->kim", self.taps[:, ::-1], rows[:, t - lags + 1 : t + 1])
-            rows[:, t, :n] = states.clip(-ABSURD, ABSURD)
-        return rows[:, lags:, :n]
 
 
 class LinearLoop:

@@ -7,6 +7,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
+from koopmanrl.models.predictor import step_responses
 from koopmanrl.mpc.linear_loop import Controller, LinearLoop, Plants, feedback_gain
 from koopmanrl.mpc.margins import classical_margins, loop_gains
 from koopmanrl.mpc.spec import response_time
@@ -36,7 +37,7 @@ class SignOff:
         steps = int(model.dead_time.max()) + 3 * response_time(model, row, m) // 2
         controller = Controller.of(model.taps_at(row), feedback_gain(model, design, row), design.correction)
         loop = LinearLoop(controller, Plants(taps, m))
-        responses = Plants(taps, model.width - n).step_responses(steps) * units
+        responses = step_responses(taps, model.width - n, steps) * units
         gains = _steady_gains(taps) * units
         # A pole that may well be at 1 leaves a gain more in doubt than all that has happened so far.
         gains[:, np.ptp(gains, axis=0) > 2 * np.abs(responses).max(axis=(0, 1)) + 1e-9 * units] = np.nan

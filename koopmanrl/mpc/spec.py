@@ -6,8 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.models.predictor import Predictor
-from koopmanrl.mpc.linear_loop import Plants
+from koopmanrl.models.predictor import Predictor, step_responses
 
 LOAD, _MOST_LOAD = 0.5, 1 / 6  # of the actions' standard deviation in the logs, and of their range
 _REACH = 1.4  # of the states' standard deviation: the ends of the operating range lie so far from the logs' middle
@@ -84,7 +83,7 @@ def response_time(predictor: Predictor, row: Array, m: int) -> int:
     if (steps := growth_time(predictor, row)) < np.inf:
         return int(max(steps, HORIZONS[0]))
     wait = int(predictor.dead_time[:m].max())
-    response = Plants(predictor.taps_at(row)[None], m).step_responses(wait + 2 * HORIZONS[1])[0, wait:]
+    response = step_responses(predictor.taps_at(row)[None], m, wait + 2 * HORIZONS[1])[0, wait:]
     unsettled = (np.abs(response - response[-1]) > _SETTLED * np.abs(response).max(axis=(0, 1))).any(axis=(1, 2))
     return int(np.clip(np.flatnonzero(unsettled).max(initial=0), *HORIZONS))
 
