@@ -105,7 +105,9 @@ def test_minutes_and_seconds_and_periods(tmp_path):
 def test_what_only_looks_like_time_is_left_alone():
     clean = heater()
     others = {"time_remaining": clean.time[::-1].to_numpy(), "cycle time": np.sin(clean.time / 300), "T2": clean.time}
-    assert read(clean.drop(columns="time").assign(**others)).dt is None
+    others |= {"timer_s": clean.time[::-1].to_numpy(), "t": clean["T"], "Run": clean.Q > 40}
+    log = read(clean.drop(columns="time").assign(**others))
+    assert log.dt is None and log.lengths.tolist() == [600]
     assert read(clean[::-1], time="none", action_timing="after").states[0, 0] == clean["T"].iloc[-1]
 
 
@@ -124,7 +126,8 @@ def test_a_part_at_another_rate_is_left_out(other, rows):
 
 def test_jitter_and_lost_rows_are_no_change_of_rate():
     frame, rng = heater(), np.random.default_rng(0)
-    assert len(read(frame.assign(time=frame.time + rng.uniform(-1, 1, 600))).states) == 600
+    jittery = frame.assign(time=frame.time + rng.uniform(-0.5, 0.5, 600)).rename(columns={"time": "elapsed_ms"})
+    assert read(jittery).lengths.tolist() == [600] and read(jittery).dt == pytest.approx(5, abs=0.01)
     assert len(read(frame[rng.random(600) > 0.03]).states) > 560
 
 
@@ -194,6 +197,8 @@ def test_a_long_table(by, tmp_path):
     long = wide.melt("time", var_name="Tag", value_name="Value").assign(Quality="Good").sort_values(by, kind="stable")
     for source in (long, saved(long, tmp_path / "a.csv")):
         assert_whole(read(source))
+    (tmp_path / "a.csv").write_text("Export,of,the,north,plant\n\n" + (tmp_path / "a.csv").read_text())
+    assert_whole(read(tmp_path / "a.csv"))
     with pytest.raises(InputError, match="unknown tag 'P'"):
         read(tmp_path / "a.csv", action=("P",))
 
@@ -225,7 +230,8 @@ def turntable(period=360.0, start=-180.0):
 
 @pytest.mark.parametrize(("period", "start"), [(360, -180), (360, 0), (2 * np.pi, -180), (4096, 0), (1, 0)])
 def test_an_angle_that_wraps_is_forecast_across_the_wrap(period, start):
-    model = koopmanrl.fit(turntable(period, start), state="a", action="u", linear=True)
+    with pytest.warns(KoopmanWarning, match="wraps with a period"):
+        model = koopmanrl.fit(turntable(period, start), state="a", action="u", linear=True)
     h, seam = model.history, (start + 360) * period / 360
     past = (seam + np.arange(2.0 - h, 2) * 7.5 * period / 360 - start * period / 360) % period + start * period / 360
     moves = model.simulate(past[:, None], np.full((h + 9, 1), 0.5))[:, 0] - past[-1]
@@ -240,12 +246,12 @@ def test_a_dropout_or_a_tank_that_is_dumped_is_no_wrap():
     assert read({"T": np.cumsum(frame.Q / 2000) % 1, "Q": frame.Q}, bad_rows="keep").periods is None
 
 
-@pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 @pytest.mark.parametrize("agent", ["mpc", "skvi"])
 @pytest.mark.parametrize(("start", "target"), [(150, -170), (-140, 180)])
 def test_a_controller_takes_the_short_way_across_the_wrap(agent, start, target):
     task = {"state": "a", "action": "u", "target": target, "action_low": -1, "action_high": 1}
-    policy = koopmanrl.train(agent, data=turntable(), **task).policy
+    with pytest.warns(KoopmanWarning, match="wraps with a period"):
+        policy = koopmanrl.train(agent, data=turntable(), **task).policy
     angle, speed, rng = float(start), 0.0, np.random.default_rng(1)
     for _ in range(80):
         speed = 0.8 * speed + 3 * policy.act([(angle + 0.05 * rng.normal() + 180) % 360 - 180])[0]
@@ -315,7 +321,7 @@ def test_off_among_readings_is_no_zero():
 @pytest.mark.parametrize("seed", [24, 30, 36, 76])
 def test_feedback_under_a_wandering_load_does_not_bias_the_gain(seed):
     kind = plant_batch.draw(seed)
-    with pytest.warns(KoopmanWarning, match="under feedback and a changing load"):
+    with pytest.warns(KoopmanWarning, match="taken under feedback"):
         model = koopmanrl.fit(plant_batch.record(kind), state="y", action="u")
     a, b = model.linearize(kind.rest, kind.steady)
     unit = (kind.targets[0][0] - kind.rest[0]) / 10
@@ -333,3 +339,39 @@ def test_every_command_takes_that_model(cli):
             assert cli(agent, "--data", "log.npz", *columns, *task, "--run_dir", agent)[0] == 0
             assert cli("export", agent, "--output_dir", f"{agent}/c")[0] == 0
             assert json.loads(Path(agent, "summary.json").read_text())["rests_at"]["u"] == pytest.approx(60, abs=3)
+
+
+@pytest.mark.parametrize(("top", "pole", "dead"), [(950, 0.1, 0), (1, 0.15, 4), (100, 0.0, 2), (6, 0.1, 0)])
+def test_a_quick_plant_that_is_switched_neither_wraps_nor_is_slow(top, pole, dead):
+    u = np.random.default_rng(0).integers(2, size=80).repeat(10).astype(float)
+    log = read({"T": lfilter([0] * (1 + dead) + [top * (1 - pole)], [1, -pole], u), "Q": u})
+    assert log.periods is None and log.lengths.tolist() == [800]
+
+
+def test_a_sparse_action_is_not_held_over_what_was_lost():
+    frame = heater()
+    on_change = frame.assign(Q=frame.Q.where(frame.Q.diff() != 0).astype(object))
+    on_change.loc[300, "Q"] = "Bad"
+    with pytest.warns(KoopmanWarning, match="taken as missing"):
+        assert read(on_change, gaps="split").lengths.tolist() == [301, 294]
+    by_the_clock = frame.assign(Q=frame.Q.where((frame.index % 3 == 0) & ~frame.index.isin(range(200, 400))))
+    assert len(read(by_the_clock, gaps="split").states) < 410
+
+
+def test_a_long_table_with_jitter_and_a_switch():
+    frame, rng = heater(), np.random.default_rng(0)
+    long = frame.assign(Q=np.where(frame.Q > 40, "ON", "OFF")).melt("time")
+    log = read(long.assign(time=long.time + rng.uniform(0, 0.02, 1200)), bad_rows="keep", action_timing="after")
+    assert len(log.lengths) == 1 and log.actions[-100:-1, 0] == pytest.approx(1.0 * (frame.Q[-100:-1] > 40), abs=0.01)
+
+
+@pytest.mark.parametrize("dither", [0.1, 0.3])
+def test_an_unstable_plant_is_not_taken_for_its_closed_loop(dither):
+    rng, y, u = np.random.default_rng(0), [0.0], []
+    for _ in range(800):
+        u.append(-2 * y[-1] + dither * rng.normal())
+        y.append(1.1 * y[-1] + 0.2 * u[-1] + 0.05 * rng.normal())
+    with pytest.warns(KoopmanWarning):
+        model = koopmanrl.fit({"y": y[:-1], "u": u}, state="y", action="u")
+    a, b = model.linearize([0], [0])
+    assert (np.abs(np.linalg.eigvals(a)).max(), b[0, 0]) == pytest.approx((1.1, 0.2), abs=0.06)

@@ -244,8 +244,15 @@ def test_without_a_folder_an_error_loses_nothing(fail_at, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("answer", "stops"), [(0, True), (np.array([False]), True), (np.int64(0), True), (None, False), (1, False)]
+    ("answer", "stops"),
+    [(0, True), (np.array([False]), True), (np.int64(0), True), ([], True), (None, False), (1, False)],
 )
 def test_a_callback_stops_the_run_with_any_false_number(answer, stops):
     result = koopmanrl.train("skvi", lag(), callback=lambda _: answer, eval_episodes=0, **BRIEF)
     assert result.summary["status"] == ("stopped" if stops else "finished")
+
+
+def test_half_the_gain_shows_though_no_single_step_does():
+    weaker = gym.wrappers.TransformAction(lag(noise=0.03, world=1), lambda u: u / 2, Lag.action_space)
+    new = Simulator(weaker).random_paths(3, 10, np.random.default_rng(1))
+    assert change_between(steps_of(0, 40, noise=0.03), new).dynamics

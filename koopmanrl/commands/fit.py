@@ -94,11 +94,6 @@ def _about_model(model: Model) -> str:
     lines = [f"history {model.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"]
     if model.prompt:
         lines.append(f"dead time: {model.dead_times}; the model reads the last {model.prompt.history} state(s)")
-    if model.turns is not None:
-        named = zip(model.state_names, model.turns[0], strict=True)
-        lines += [
-            f"{name!r} wraps with a period of {period:.6g}, and was unwrapped" for name, period in named if period
-        ]
     if choice.loads > 1:
         lines.append(f"the stretches were under {choice.loads} different constant loads; the model is for the first")
     return "\n".join(lines)

@@ -18,11 +18,7 @@ from koopmanrl.data.transitions import Transitions
 CALL, OUTCOME, VALUE, TERMINATED, TRUNCATED, ACTION = range(6)  # the value is a step's reward or a reset's seed
 _DOUBLE, _WIDEST = np.dtype("<f8"), 1e9
 _LONGEST_WAY = 200  # steps
-_SUMMED = (
-    4,
-    64,
-    1024,
-)  # rows that get a checksum, beside all that there are at a checkpoint or at the end of a sitting
+_SUMMED = (4, 64, 1024)  # so many first rows get a checksum, and so do all at a checkpoint or a sitting's end
 
 
 class Call(IntEnum):

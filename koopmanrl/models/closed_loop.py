@@ -1,10 +1,11 @@
 """A second opinion on the model of a log that was taken under feedback.
 
-There the actions carry news of a wandering load, so the model that forecasts the log best has partly learnt the
-controller, and its gain can be anything. The prediction-error method models the load, and is not misled.
+There the actions carry news of the disturbances, so the model that forecasts the log best has partly learnt the
+controller, and its gain can be anything. The prediction-error method models them, and is not misled.
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -20,12 +21,13 @@ from koopmanrl.models.predictor import Predictor, step_responses
 from koopmanrl.models.settings import ModelSettings
 
 _LAGS, _ROWS, _FEWEST_ROWS, _MOST_COLUMNS = 4, 5000, 100, 16
-_CALM = 0.75  # the share of the rows in which an action moves least. A test signal's jumps would hide the feedback.
-_FED_BACK = 0.85  # of those moves, the most that the states leave unexplained
+_CALM = (0.75, 1.0)  # shares of the rows, where an action moves least. Its jumps may be a test signal's, or a relay's.
+_OWN_LAGS, _EVIDENT = 8, 12.0  # of the actions; and the deviance that the states must explain beyond them
 _AS_GOOD = 1.1  # times the error of single steps
 _STEPS = 100  # of the step responses that are compared, beyond the dead time
-_APART = 0.1  # of the largest response, beyond the band of the plausible plants
-_UNSTABLE = 5.0  # times the response after half those steps
+_APART, _FAR_APART = 0.1, 0.5  # of the largest response, beyond the band of the plausible plants; and if unstable
+_BAND = (0.1, 0.9)
+_UNSTABLE, _SOON = 5.0, 5  # times the response after half those steps; and then only so many are compared
 
 
 def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSettings) -> Predictor | None:
@@ -50,25 +52,29 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     ours, *theirs = (
         step_responses(plant.taps_at(np.zeros(n + m))[None], m, steps)[0] for plant in (first, *ensemble.plants)
     )
-    largest = np.abs(theirs[0]).max()
-    if largest > _UNSTABLE * np.abs(theirs[0][: -_STEPS // 2]).max():
-        return None  # the open-loop responses of an unstable plant part ways, however alike its models are
-    beyond = np.maximum(ours - np.max(theirs, axis=0), np.min(theirs, axis=0) - ours)
-    return best if beyond.max() > _APART * largest else None
+    # The responses of an unstable plant part ways however alike its models are, so only their beginning counts.
+    sizes, wait = np.abs(theirs[0]).max(axis=(1, 2)), int(best.dead_time.max())
+    unstable = sizes[-1] > _UNSTABLE * sizes[-_STEPS // 2]
+    end, apart = (wait + _SOON, _FAR_APART) if unstable else (steps, _APART)
+    low, high = np.quantile(theirs, _BAND, axis=0)
+    beyond = np.maximum(ours - high, low - ours)[:end].max() > apart * sizes[:end].max()
+    return best if beyond or np.vdot(ours[:end], theirs[0][:end]) < 0 else None
 
 
 def _under_feedback(log: Log) -> bool:
-    rows, of_states = some(usable_rows(log, _LAGS), _ROWS), _LAGS * log.states.shape[1]
+    """Whether the states say more of an action's next move than its own past does: a test of Granger causality."""
+    rows, n = some(usable_rows(log, _OWN_LAGS), _ROWS), log.states.shape[1]
     if len(rows) < _FEWEST_ROWS:
         return False
-    z = np.c_[standardise(delay_rows(log, rows, _LAGS)), np.ones(len(rows))]
-    for moves in (log.actions[rows] - log.actions[rows - 1]).T:
-        calm = np.abs(moves) <= np.quantile(np.abs(moves), _CALM)
-        with_states, without = (
-            np.std(moves[calm] - part @ np.linalg.lstsq(part, moves[calm])[0])
-            for part in (z[calm], z[calm, of_states:])
+    z = standardise(delay_rows(log, rows, _OWN_LAGS))
+    own, states = np.c_[z[:, _OWN_LAGS * n :], np.ones(len(rows))], z[:, : _LAGS * n]
+    for moves, share in product((log.actions[rows] - log.actions[rows - 1]).T, _CALM):
+        calm = np.abs(moves) <= np.quantile(np.abs(moves), share)
+        without, within = (
+            np.var(moves[calm] - part @ np.linalg.lstsq(part, moves[calm])[0]) + 1e-12 * moves.var() + 1e-300
+            for part in (own[calm], np.c_[own, states][calm])
         )
-        if with_states < _FED_BACK * without - 1e-6 * moves.std():
+        if calm.sum() * np.log(without / within) > _EVIDENT + 2 * states.shape[1]:
             return True
     return False
 

@@ -79,7 +79,7 @@ def _without_feedback_bias(
     if other is None or other.model.history > (hints.longest_history or np.inf):
         return model
     warn(
-        "the log was taken under feedback and a changing load, and the model that forecasts it best has learnt part of "
+        "the log was taken under feedback, and the model that forecasts it best has learnt part of "
         "the controller. The prediction-error method's is used instead: it forecasts this log less well, but knows "
         "better what other actions would do. --refine or --no_refine gives the other."
     )

@@ -87,7 +87,7 @@ def train(
             assert training.policy is not None
             progress = (learner.done, learner.total, learner.unit, learner.env_steps)
             answer = options.callback(Report(*progress, returns, dict(training.losses), training.policy))
-            return not hasattr(answer, "__float__") or bool(np.asarray(answer).all())
+            return answer is None or bool(np.asarray(answer).all() if hasattr(answer, "__float__") else answer)
 
         evaluating = bars.evaluating if bars else None
         if options.run_dir is None:

@@ -5,21 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array, nearest_turn
+from koopmanrl.data.logs.coupling import coupling
 from koopmanrl.data.logs.log import Log
 
 _ANGLES = (2 * np.pi, 360.0)
 _OTHER_TURNS = (1.0, 100.0, 400.0, 1000.0, 2000.0, 3600.0, 4000.0, *2.0 ** np.arange(8, 25))  # revolutions and counts
 _SLACK, _COVERED = 0.02, 0.7  # of a turn: how far noise may take a reading beyond it, and how much a wrap must span
+_SWITCHED = 0.5
 _SMOOTH, _ORDINARY = 0.8, 0.99  # this share of the wraps must unwrap to a step within twice this quantile of the others
 
 
-def periods_of(states: Array, linked: Array) -> Array | None:
+def periods_of(values: Array, n: int, linked: Array) -> Array | None:
     """(n,): the turn of each state that wraps, and else 0. None if none does."""
-    periods = np.array([_period(column, linked) for column in states.T])
+    periods = np.array([_period(column, values[:, n:], linked) for column in values[:, :n].T])
     return periods if periods.any() else None
 
 
-def _period(readings: Array, linked: Array) -> float:
+def _period(readings: Array, actions: Array, linked: Array) -> float:
     steps = np.diff(readings)[linked]
     if np.abs(steps).max() < _COVERED:
         return 0.0
@@ -35,7 +37,10 @@ def _period(readings: Array, linked: Array) -> float:
         # A tank that is dumped when it is full falls like a count that wraps, but it never jumps up.
         both_ways = steps[wraps].min() < 0 < steps[wraps].max()
         if usual > 0 and np.mean(across <= usual) >= _SMOOTH and (period in _ANGLES or period > 255 or both_ways):
-            return float(period)
+            # A quick plant under an action that switches also jumps from end to end, but it does not pass through.
+            signs, at = np.sign(nearest_turn(steps, 0.0, period)), np.flatnonzero(wraps[1:-1]) + 1
+            passes = np.sum((signs[at - 1] == signs[at]) & (signs[at + 1] == signs[at])) >= _SMOOTH * max(1, len(at))
+            return float(period) if passes or coupling(readings, actions) < _SWITCHED else 0.0
     return 0.0
 
 

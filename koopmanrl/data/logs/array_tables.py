@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.data.logs.cells import Parser, parser_for
+from koopmanrl.data.logs.cells import Parser, reading
 from koopmanrl.data.logs.clock import Clock
 from koopmanrl.data.logs.roles import SAMPLED, with_roles
 from koopmanrl.data.logs.settings import LogSettings, column_names
@@ -151,9 +151,8 @@ def _seconds(path: object, name: str, array: Array) -> Array:
     return _numbers(path, name, array, Clock.of(stamps, name))
 
 
-def _numbers(path: object, name: str, array: Array, parse: Parser | None = None) -> Array:
+def _numbers(path: object, name: str, array: Array, parse: Parser = reading) -> Array:
     if array.dtype.kind in "OUS":
-        parse = parse or parser_for(list(map(cell_text, array.flat[:SAMPLED])))
         cells = (cell_text(cell) for cell in array.flat)
         return np.fromiter((parse(cell, ".") for cell in cells), float, array.size).reshape(array.shape)
     if array.dtype.kind not in "biuf":

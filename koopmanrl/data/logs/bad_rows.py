@@ -19,10 +19,8 @@ _ODD_STARTS = 0.05  # if more stretches than this share begin with a surprise, t
 _MOVING = 5.0  # of a state's resolution: so fast, it does not stand still for one row
 _FROZEN, _RARE = 8, 4.0  # a frozen reading lasts so many rows, and so many times as long as nearly all others
 _CATCHING_UP = 4.0  # it ends with so many times the steps that follow...
-_PUSHED, _FEW = (
-    0.5,
-    5,
-)  # ...or an action moves by so many deviations meanwhile, and there are few such. Friction has many.
+_PUSHED = 0.5  # ...or an action moves by so many deviations meanwhile...
+_FEW = 5  # ...and there are no more such runs than this. Friction makes many.
 
 
 def frozen_runs(values: Array, n: int, linked: Array) -> list[tuple[int, int, int]]:

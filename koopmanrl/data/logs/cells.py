@@ -2,8 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
+import numpy as np
+
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 
 MISSING = ("", "nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-")
@@ -16,7 +19,8 @@ _SWAP_MARKS = str.maketrans(",.", ".,")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([ ']\d{3})+(\.\d*)?|(,\d{3})+\.\d*)")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUTH = {"true": 1.0, "false": 0.0}
-_SWITCH = dict.fromkeys(("on", "yes", "open"), 1.0) | dict.fromkeys(("off", "no", "closed"), 0.0)
+_ON = 1e200
+_SWITCH = dict.fromkeys(("on", "yes", "open"), _ON) | dict.fromkeys(("off", "no", "closed"), -_ON)
 
 Parser = Callable[[str, str], float]  # of a cell and the decimal mark
 
@@ -37,13 +41,17 @@ def number(cell: str, decimal: str) -> float:
     return float(text) if _NUMBER.fullmatch(text) else _TRUTH.get(text.lower(), math.inf)
 
 
-def parser_for(cells: Sequence[str]) -> Parser:
-    """ON and OFF are numbers only in a column of such words. Among readings, OFF means that there is none."""
-    return _switch if 2 * sum(cell.strip().lower() in _SWITCH for cell in cells) > sum(map(bool, cells)) else number
+def reading(cell: str, decimal: str) -> float:
+    """Likewise, but ON and OFF give marks, which `with_switches` settles."""
+    return _SWITCH.get(cell.strip().lower()) or number(cell, decimal)
 
 
-def _switch(cell: str, decimal: str) -> float:
-    return _SWITCH.get(cell.strip().lower(), number(cell, decimal))
+def with_switches(values: Array) -> Array:
+    """ON and OFF are 1 and 0 in a column of such words. Among readings they are no numbers, but gaps."""
+    marked = np.abs(values) == _ON
+    if not marked.any():
+        return values
+    return np.where(marked & (2 * marked.sum(axis=0) > (~np.isnan(values)).sum(axis=0)), values > 0, values)
 
 
 def decimal_mark(cells: Iterable[tuple[str, str]], delimiter: str) -> str:

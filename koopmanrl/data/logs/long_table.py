@@ -33,6 +33,8 @@ def widened(path: object, long: Table, settings: LogSettings) -> Table:
         return long.text(sources[row, column], 0) if column < len(of_tags) and sources[row, column] >= 0 else ""
 
     settings = replace(settings, time=long.settings.time, episode=None)
-    return Table(
-        settings, settings.state, settings.action, values, time, None, lambda i: long.place(rows[first[i]]), text
-    )
+
+    def place_of(row: int) -> str:
+        return long.place(rows[first[row]])
+
+    return Table(settings, settings.state, settings.action, values, time, None, place_of, text, present=sources >= 0)

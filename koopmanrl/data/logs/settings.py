@@ -30,6 +30,7 @@ class LogSettings:
         "refuse", "at a cell with no number, refuse the log or split the episode", choices=("refuse", "split")
     )
     bad_rows: str = setting("drop", "leave out wild, frozen and doubled rows, or keep them", choices=("drop", "keep"))
+    unwrap: bool = setting(True, "unwrap a state that jumps by a whole turn, as an angle does")
     action_timing: str | None = setting(
         None,
         "whether a row's action was applied after its reading or before (auto: found)",

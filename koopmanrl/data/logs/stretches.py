@@ -8,14 +8,14 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.data.logs.angles import periods_of, unwrapped
 from koopmanrl.data.logs.bad_rows import doubled_rows, frozen_runs, wild_cells
+from koopmanrl.data.logs.cells import with_switches
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.slow_columns import at_the_pace_of_the_states
 from koopmanrl.data.logs.table import Table
-from koopmanrl.data.logs.time_stamps import at_the_usual_rate, regular_steps
+from koopmanrl.data.logs.time_stamps import RESTARTS, at_the_usual_rate, regular_steps
 
 _LARGEST = 1e100  # squares of larger numbers overflow, and loggers write such numbers for "no reading"
 _NAMED = 5  # bad rows, in a message
-_RESTARTS = 0.35  # the share of the steps at which time may go the other way
 _BLANKS = 1 / 3  # of the rows: more empty ones are the file's layout, and no lost readings
 
 
@@ -40,11 +40,16 @@ def stretches_of(path: object, table: Table) -> Log:
         rows = _without_copies(table, rows)
     rows = _without_starts(path, table, rows)
     _refuse_unreadable_stamps(table, rows)
-    rows = _with_slow_columns_filled(path, table, _with_words_as_gaps(table, rows))
+    rows = _with_slow_columns_filled(path, table, rows)
     linked = _links(path, table, rows)  # whether a transition leads from each row to the next
-    values, periods = rows.values, periods_of(rows.values[:, :n], linked)
+    values, periods = rows.values, periods_of(rows.values, n, linked) if table.settings.unwrap else None
     if periods is not None:
         values = np.hstack([unwrapped(values[:, :n], periods), values[:, n:]])
+        for i in np.flatnonzero(periods):
+            warn(
+                f"{table.state_names[i]!r} wraps with a period of {periods[i]:.6g}, so it is modelled unwrapped. "
+                "If its jumps are real, pass --no_unwrap."
+            )
     if dropping:
         linked = _without_frozen_readings(table, replace(rows, values=values), linked)
         linked = _without_wild_values(table, replace(rows, values=values), linked)
@@ -75,13 +80,13 @@ def _in_order(table: Table) -> _Rows:
         steps = np.where(breaks, 0, np.diff(time))
         if (steps < 0).sum() > max(1, (steps > 0).sum()):
             order, time, breaks, steps = order[::-1], time[::-1], breaks[::-1], -steps[::-1]
-        if (back := steps < 0).sum() > max(1, _RESTARTS * (~breaks).sum()):
+        if (back := steps < 0).sum() > max(1, RESTARTS * (~breaks).sum()):
             raise InputError(
                 f"{table.place(order[back.argmax() + 1])}: column {table.settings.time!r} goes back here and in "
                 f"{back.sum() - 1:,} more rows. Sort the rows by time, or name the episodes with --episode."
             )
         breaks = breaks | back
-    values = table.values if (np.diff(order) == 1).all() else table.values[order]
+    values = with_switches(table.values if (np.diff(order) == 1).all() else table.values[order])
     return _Rows(order, np.insert(breaks, 0, True), values, time)
 
 
@@ -136,12 +141,15 @@ def _with_words_as_gaps(table: Table, rows: _Rows) -> _Rows:
 
 
 def _with_slow_columns_filled(path: object, table: Table, rows: _Rows) -> _Rows:
-    if (filled := at_the_pace_of_the_states(rows.values, len(table.state_names), rows.time, rows.first)) is None:
+    read = ~np.isnan(rows.values) if table.present is None else table.present[rows.order]
+    rows, n = _with_words_as_gaps(table, rows), len(table.state_names)
+    if (
+        filled := at_the_pace_of_the_states(rows.values, read, table.present is not None, n, rows.time, rows.first)
+    ) is None:
         return rows
     kept, values, slowest = filled
     slower = replace(rows.only(kept), values=values)
-    present = (~np.isnan(rows.values)).sum(axis=0)
-    if present.max() > 1.5 * kept.sum():
+    if read.sum(axis=0).max() > 1.5 * kept.sum():
         step = f"{len(kept) / kept.sum():.3g} rows" if slower.time is None else f"{np.median(np.diff(slower.time)):.4g}"
         warn(
             f"{path}: {table.state_names[slowest]!r} is read less often than other columns, so the time step is its "

@@ -31,6 +31,7 @@ class Table:
     text: Callable[[int, int], str]  # a cell as written, by row and by column: values, then time, then episode
     restarts: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that the file marks as a new episode
     blanks: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that follow one of empty cells
+    present: Array | None = None  # of a long table: which of the values it has a row for
     labels: Sequence[str] = ()  # of the episodes' numbers, where they are text
 
 

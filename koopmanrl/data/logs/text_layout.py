@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.data.logs.cells import Parser, decimal_mark, number, parser_for
+from koopmanrl.data.logs.cells import Parser, decimal_mark, number, reading
 from koopmanrl.data.logs.clock import Clock
-from koopmanrl.data.logs.roles import SAMPLED, with_roles
+from koopmanrl.data.logs.roles import SAMPLED, TAGS, VALUES, with_roles
 from koopmanrl.data.logs.settings import LogSettings, LongTable, column_names
 from koopmanrl.data.logs.table import find_columns, matches, numbered
 
@@ -151,7 +151,7 @@ def _long_header(
 ) -> tuple[int, str, list[str]] | None:
     """That of a long table. It has the names in its rows, one of which would else be taken for the header."""
     with suppress(InputError):
-        found = _find_header(path, lines, [], delimiters)
+        found = _find_header(path, lines, [*TAGS, *VALUES], delimiters)
         if isinstance(_roles(path, lines, settings, *found), LongTable):
             return found
     return None
@@ -164,7 +164,9 @@ def find_layout(
         raise InputError(f"{path} is empty.")
     asked = (path, lines, column_names(settings), delimiters)
     nameless = _without_header(*asked)
-    preamble, delimiter, header = nameless or _long_header(path, lines, settings, delimiters) or _find_header(*asked)
+    preamble, delimiter, header = nameless or _find_header(*asked)
+    if not nameless and not all(matches(name, header) for name in (*settings.state, *settings.action)):
+        preamble, delimiter, header = _long_header(path, lines, settings, delimiters) or (preamble, delimiter, header)
     settings = _roles(path, lines, settings, preamble, delimiter, header)
     positions = find_columns(
         f"{path}, whose columns go by number" if nameless else f"{path}, line {preamble}", header, settings
@@ -192,8 +194,8 @@ def find_layout(
             if position < len(cells)
         )
         decimal = decimal_mark(sample, delimiter)
-    columns = [[cells[i] for line, cells in rows if line > preamble and i < len(cells)][:SAMPLED] for i in numeric]
-    parsers = list(map(parser_for, columns))
-    if settings.time is not None and any(math.isinf(number(stamp, decimal)) for stamp in columns[-1]):
-        parsers[-1] = Clock.of(columns[-1], " ".join("".join(cells[numeric[-1] :][:1]) for cells in captions))
+    parsers: list[Parser] = [reading] * len(numeric)
+    stamps = ["".join(cells[numeric[-1] :][:1]) for line, cells in rows[:SAMPLED] if line > preamble]
+    if settings.time is not None and any(math.isinf(number(stamp, decimal)) for stamp in stamps):
+        parsers[-1] = Clock.of(stamps, " ".join("".join(cells[numeric[-1] :][:1]) for cells in captions))
     return Layout(settings, parsers, delimiter, decimal, header, positions, preamble, captions)

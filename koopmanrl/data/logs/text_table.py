@@ -16,7 +16,7 @@ import pyarrow.csv
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import open_text
-from koopmanrl.data.logs.cells import MISSING, Parser, number
+from koopmanrl.data.logs.cells import MISSING, Parser, number, reading
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.data.logs.table import Table, check_size
 from koopmanrl.data.logs.text_layout import Layout, find_layout, is_comment, records
@@ -79,7 +79,7 @@ def read_rows(path: object, opened: Callable[[], AbstractContextManager[TextIO]]
         text,
         np.searchsorted(line_of, body.repeated_headers + body.commented),
         np.searchsorted(line_of, body.blanks),
-        list(body.labels),
+        labels=list(body.labels),
     )
 
 
@@ -140,7 +140,7 @@ class _Body:
             return None
         wanted = [str(position) for position in layout.positions]
         types = dict.fromkeys(wanted, pa.float64()) | ({wanted[-1]: pa.string()} if self._labelled else {})
-        types |= {name: pa.string() for name, parse in zip(wanted, self._parsers, strict=False) if parse is not number}
+        types |= {name: pa.string() for name, parse in zip(wanted, self._parsers, strict=False) if parse is not reading}
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block.encode()),

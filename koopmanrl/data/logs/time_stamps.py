@@ -4,6 +4,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 
+RESTARTS = 0.35  # the share of the steps at which time may go the other way
 _LONG, _SHORT = 1.5, 0.5  # of the time step: halfway to a lost row, and to a repeated one
 _BLOCK, _STAMPS = 12, 40  # steps over which the rate is taken; or so many units of stamps that repeat
 _SAME_RATE, _JITTERS = 0.05, 5.0  # rates differ by more than this share, and so many times that of neighbouring blocks

@@ -17,6 +17,8 @@ _LARGEST, _FEWEST = 0.03, 8  # the surprises in an action that are looked at: th
 _SHOWN, _CERTAIN = 0.3, 7.0  # of the reading's surprise there, the share that follows from them; and in standard errors
 _AT_RANDOM, _HELD = 0.15, 0.5  # an action is a test signal if its autocorrelations are lower, or this share repeats
 _NEARLY_ALL, _ORDINARY, _ROUNDS = 0.8, 0.5, 10  # of that surprise, if it is neither; of the rows; of trimming to those
+_SMALL = 0.03  # of the large surprises. Noise alone leaves its small ones five times that.
+_ALL, _BARELY = 0.98, 1.05  # where a random action explains so much, so little building up is enough
 _STEPS, _BUILDS_UP = 30, 1.2  # a response of so many steps must be so many times its first, unless the action is held
 
 
@@ -71,7 +73,9 @@ def _acts_at_once(log: Log, action: int) -> bool:
         return bool(growth > 0)
     apart = _apart_when_small(past, now[:, [n + action, state]], slopes[state])
     white = np.abs(series[:, 0] @ series[:, 1:] / len(rows)).max() < _AT_RANDOM
-    if growth > _BUILDS_UP and not (white or (apart and shown[state] > _NEARLY_ALL)):
+    if white and shown[state] > _ALL:
+        return bool(growth > _BARELY)
+    if growth > _BUILDS_UP and not ((white or apart) and shown[state] > _NEARLY_ALL):
         warn(
             f"{log.action_names[action]!r} and {log.state_names[state]!r} move together within a row, as under "
             "feedback with hardly a test signal. If instead the reading shows that action, pass --action_timing before."
@@ -86,7 +90,10 @@ def _apart_when_small(past: Array, now: Array, slope: float) -> bool:
     for _ in range(_ROUNDS):
         own, reading = (now - past @ np.linalg.lstsq(past[kept], now[kept], rcond=1e-9)[0]).T
         kept = np.abs(own) <= np.quantile(np.abs(own), _ORDINARY)
-    return bool(reading[kept].std() > 2 * abs(slope) * own[kept].std())
+    small = own[kept].std()
+    return bool(
+        reading[kept].std() > 2 * abs(slope) * small and small < _SMALL * np.quantile(np.abs(own), 1 - _LARGEST / 2)
+    )
 
 
 def _share(readings: Array, own: Array) -> Array:
