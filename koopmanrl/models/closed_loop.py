@@ -15,14 +15,15 @@ from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.armax.ensemble import identify, most_informative
-from koopmanrl.models.held_out import windows
+from koopmanrl.models.held_out import typical_length, windows
 from koopmanrl.models.model import Forecasts, Model
 from koopmanrl.models.predictor import Predictor, step_responses
 from koopmanrl.models.settings import ModelSettings
 
 _LAGS, _ROWS, _FEWEST_ROWS, _MOST_COLUMNS = 4, 5000, 100, 16
 _CALM = (0.75, 1.0)  # shares of the rows, where an action moves least. Its jumps may be a test signal's, or a relay's.
-_OWN_LAGS, _EVIDENT = 8, 12.0  # of the actions; and the deviance that the states must explain beyond them
+_OWN_LAGS, _ROWS_PER_LAG = (4, 48), 100  # of the actions
+_EVIDENT = 12.0  # the deviance that the states must explain beyond those
 _AS_GOOD = 1.1  # times the error of single steps
 _STEPS = 100  # of the step responses that are compared, beyond the dead time
 _APART, _FAR_APART = 0.1, 0.5  # of the largest response, beyond the band of the plausible plants; and if unstable
@@ -63,11 +64,12 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
 
 def _under_feedback(log: Log) -> bool:
     """Whether the states say more of an action's next move than its own past does: a test of Granger causality."""
-    rows, n = some(usable_rows(log, _OWN_LAGS), _ROWS), log.states.shape[1]
+    lags = int(np.clip(min(len(log.states) // _ROWS_PER_LAG, typical_length(log) // 4), *_OWN_LAGS))
+    rows, n = some(usable_rows(log, lags), _ROWS), log.states.shape[1]
     if len(rows) < _FEWEST_ROWS:
         return False
-    z = standardise(delay_rows(log, rows, _OWN_LAGS))
-    own, states = np.c_[z[:, _OWN_LAGS * n :], np.ones(len(rows))], z[:, : _LAGS * n]
+    z = standardise(delay_rows(log, rows, lags))
+    own, states = np.c_[z[:, lags * n :], np.ones(len(rows))], z[:, : _LAGS * n]
     for moves, share in product((log.actions[rows] - log.actions[rows - 1]).T, _CALM):
         calm = np.abs(moves) <= np.quantile(np.abs(moves), share)
         without, within = (

@@ -17,7 +17,7 @@ from koopmanrl.models.closed_loop import less_biased, with_forecasts
 from koopmanrl.models.constraints import held_to_constraints
 from koopmanrl.models.dead_time import moved_later, with_dead_time
 from koopmanrl.models.free_run import DRIFTED, FAR, departure
-from koopmanrl.models.held_out import ACCURATE, FLOOR, bounded, in_standard_order, windows
+from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, windows
 from koopmanrl.models.law import StepLaw
 from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Choice, Forecasts, Model
@@ -32,6 +32,7 @@ _EXAMPLES = 6
 _MORE_DATA, _MORE_ERROR = 2.0, 1.5
 _ATTEMPTS = 4  # nonlinear forms that may run away, before a linear one is taken
 _WORSE = 2.0
+_UNDISTURBED = 0.03  # of a spread: with less error at the horizon, there is nothing that feedback could carry news of
 _OF_THE_FORM = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
 _DEFAULTS, _NO_HINTS = ModelSettings(), Hints()
 
@@ -69,7 +70,7 @@ def _without_feedback_bias(
     model: Model, log: Log, chosen: Candidate, search: Search, settings: ModelSettings, hints: Hints
 ) -> Model:
     given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_THE_FORM)
-    if given or search.split.horizon == 1 or chosen.relative_error < ACCURATE:
+    if given or search.split.horizon == 1 or chosen.errors.rms()[-1].max() < _UNDISTURBED:
         return model
     errors = np.minimum(chosen.errors.rms()[0], search.linear(chosen.form.history).errors.rms()[0])
     m = log.actions.shape[1]

@@ -9,13 +9,25 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.models.law import StepLaw
 
 FAR, DRIFTED = 50, 1000  # spreads: the second is still within what the errors of an integrator add up to
-_LONGEST, _STEPS = 30_000, 200_000  # a longer stretch is run in pieces, and a larger log is sampled
+_PIECES, _STEPS = (5000, 30_000), 200_000  # a longer stretch is run in pieces, and a larger log is sampled
+_EARLY, _GROWN = 500, 2.0  # the long pieces are run only if the error has grown so much since so many steps
 
 
 def departure(law: StepLaw, log: Log, scale: Array) -> float:
     """The farthest that it gets from the log, in units of `scale`."""
+    for piece in _PIECES:
+        misses = _misses(law, log, piece) / scale
+        if not (misses < 1e100).all():
+            return np.inf
+        if log.lengths.max() <= piece or misses[:, _EARLY:].mean() <= _GROWN * misses[:, :_EARLY].mean():
+            break
+    return float(misses.max())
+
+
+def _misses(law: StepLaw, log: Log, piece: int) -> Array:
+    """(pieces, steps, n), and 0 beyond the end of a piece."""
     history, ends = law.features.form.history, log.starts + log.lengths - 1
-    length = min(int(log.lengths.max()), _LONGEST)
+    length = min(int(log.lengths.max()), piece)
     pieces = np.where(log.lengths > history, -((history - log.lengths) // max(1, length - history)), 0)
     stretch = np.repeat(np.arange(len(pieces)), pieces)
     first = log.starts[stretch] + (np.arange(len(stretch)) - (np.cumsum(pieces) - pieces)[stretch]) * (length - history)
@@ -23,5 +35,4 @@ def departure(law: StepLaw, log: Log, scale: Array) -> float:
     wanted, last = first[chosen, None] + np.arange(length), ends[stretch[chosen], None]
     rows = np.minimum(wanted, last)
     paths = roll_out(law.at(log, rows[:, 0]), log.states[rows[:, :history]], log.actions[rows[:, :-1]])
-    misses = np.abs(paths - log.states[rows])[wanted <= last]
-    return float((misses.max(axis=0) / scale).max()) if (misses < 1e100).all() else np.inf
+    return np.where((wanted <= last)[..., None], np.abs(paths - log.states[rows]), 0.0)

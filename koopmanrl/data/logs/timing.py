@@ -75,13 +75,16 @@ def _acts_at_once(log: Log, action: int) -> bool:
     white = np.abs(series[:, 0] @ series[:, 1:] / len(rows)).max() < _AT_RANDOM
     if white and shown[state] > _ALL:
         return bool(growth > _BARELY)
-    if growth > _BUILDS_UP and not ((white or apart) and shown[state] > _NEARLY_ALL):
+    if growth <= _BUILDS_UP:
+        return False
+    if (white or apart) and shown[state] > _NEARLY_ALL:
+        return True
+    if white or _share(readings, own)[state] > _NEARLY_ALL:
         warn(
             f"{log.action_names[action]!r} and {log.state_names[state]!r} move together within a row, as under "
             "feedback with hardly a test signal. If instead the reading shows that action, pass --action_timing before."
         )
-        return False
-    return bool(growth > _BUILDS_UP)
+    return False
 
 
 def _apart_when_small(past: Array, now: Array, slope: float) -> bool:
