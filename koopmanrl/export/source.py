@@ -13,18 +13,8 @@ from koopmanrl.core.arrays import Array
 _BYTES = {"double": 8, "int": 4}
 # The pieces that are plain functions, each after those that it calls.
 _HELPERS = (
-    *(
-        "dot",
-        "add_times",
-        "clip",
-        "nearest_turn",
-        "affine",
-        "affine_back",
-        "monomials",
-        "monomials_back",
-        "fourier",
-        "fourier_back",
-    ),
+    *("dot", "add_times", "clip", "nearest_turn", "affine", "affine_back"),
+    *("monomials", "monomials_back", "fourier", "fourier_back"),
     *("gaussians", "gaussians_back", "hardswish", "hardswish_back", "minimise_quadratic", "cholesky"),
 )
 

@@ -37,7 +37,7 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     `one_step_error` (n,) is the least of the other models, in the states' units.
     """
     n, m = log.states.shape[1], log.actions.shape[1]
-    if n + m > _MOST_COLUMNS or not _under_feedback(log):
+    if n + m > _MOST_COLUMNS or not _states_drive_actions(log):
         return None
     log = most_informative(log)
     units = Standardiser.of_spread(np.hstack([log.states, log.actions]))
@@ -48,7 +48,7 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     if np.log(ensemble.innovations * units.scale[:n] / one_step_error).mean() > np.log(_AS_GOOD):
         return None
     best = ensemble.models[0 if settings.linear else -1]
-    first = Predictor(replace(model.prompt or model, noise=None), np.array(model.dead_time or [0] * m), units, best.box)
+    first = Predictor.of(model, units, best.box)
     steps = _STEPS + int(best.dead_time.max())
     ours, *theirs = (
         step_responses(plant.taps_at(np.zeros(n + m))[None], m, steps)[0] for plant in (first, *ensemble.plants)
@@ -62,7 +62,7 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     return best if beyond or np.vdot(ours[:end], theirs[0][:end]) < 0 else None
 
 
-def _under_feedback(log: Log) -> bool:
+def _states_drive_actions(log: Log) -> bool:
     """Whether the states say more of an action's next move than its own past does: a test of Granger causality."""
     lags = int(np.clip(min(len(log.states) // _ROWS_PER_LAG, typical_length(log) // 4), *_OWN_LAGS))
     rows, n = some(usable_rows(log, lags), _ROWS), log.states.shape[1]

@@ -84,6 +84,8 @@ def moved_later(log: Log, dead_time: tuple[int, ...], dropped: int | None = None
 
 def with_dead_time(prompt: Model, dead_time: tuple[int, ...], log: Log, sampled: int) -> Model:
     """The model of the log itself, from that of the log `moved_later`. Its z holds the actions on their way."""
+    if not any(dead_time):
+        return prompt
     (n, m), h, dead = prompt.sizes, prompt.history, np.array(dead_time)
     history, late = h + int(dead.max()), dead > 0
     data = delay_transitions(log, history, some(usable_rows(log, history), sampled))

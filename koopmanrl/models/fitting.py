@@ -62,7 +62,7 @@ def fit_model(
     search, chosen, dead_time = best_reading(log, settings, hints, progress)
     chosen, law = _that_stays_near(search, chosen, settings.lstsq_driver)
     model = _checked(_model(search, chosen, law, int((log.lengths - 1).sum()), settings), chosen, law)
-    model = with_dead_time(model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else model
+    model = with_dead_time(model, dead_time, log, _SAMPLED_ROWS)
     return _without_feedback_bias(model, log, chosen, search, settings, hints).with_turns_of(log)
 
 
@@ -88,7 +88,7 @@ def _without_feedback_bias(
     moved = moved_later(log, dead_time)
     sample = some(usable_rows(moved, other.model.history), _SAMPLED_ROWS)
     prompt = with_noise(other.model, delay_transitions(moved, other.model.history, sample))
-    whole = with_dead_time(prompt, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else prompt
+    whole = with_dead_time(prompt, dead_time, log, _SAMPLED_ROWS)
     assert model.forecasts is not None
     return with_forecasts(whole, log, model.forecasts)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,6 +43,12 @@ class Predictor:
         weights = model.readout[:, :, :n].transpose(2, 0, 1).copy()
         weights[:, 0, 0] -= units.centre[:n]
         self._take(weights / units.scale[:n, None, None])
+
+    @classmethod
+    def of(cls, model: Model, units: Standardiser, box: Array) -> Predictor:
+        """From a model that may have a dead time."""
+        dead_time = np.array(model.dead_time or [0] * model.sizes[1])
+        return cls(replace(model.prompt or model, noise=None), dead_time, units, box)
 
     def _take(self, weights: Array) -> None:
         self.weights = weights  # (n, |φ|, |ψ|)

@@ -93,7 +93,8 @@ class LogMpc(Learner):
         )
         plants = np.array([plant.taps_at(rest) for plant in ensemble.plants])
         policy = self._policy = PredictivePolicy(n, bounds[0], bounds[1], None, chosen.model, design, names, plants)
-        model = self._model = _stored_model(chosen.model, log).with_turns_of(log)
+        dead_time = tuple(chosen.model.dead_time.tolist())
+        model = self._model = with_dead_time(chosen.model.model, dead_time, log, _SAMPLED_ROWS).with_turns_of(log)
 
         response, sign_off = predicted_response(policy), SignOff.of(policy)
         self._review(policy, whole, rest, chosen.jitter)
@@ -137,8 +138,7 @@ class LogMpc(Learner):
         given, plants = self._model_settings(spec.m, log), ensemble.plants
         if given.regressor is not None or self._dictionary is not None:
             model = fit_model(log, given, hints=Hints(self._dictionary))
-            dead_time = np.array(model.dead_time or [0] * len(log.action_names))
-            own = Predictor(replace(model.prompt or model, noise=None), dead_time, plants[0].units, plants[0].box)
+            own = Predictor.of(model, plants[0].units, plants[0].box)
             region = OperatingRange.of(plants[0], spec, _FAR_REACH)
             chosen = select([own, ensemble.models[0]], plants, spec, region, _BY_FAR)
             if chosen and chosen.model is own and chosen.sound:
@@ -213,11 +213,6 @@ class LogMpc(Learner):
     def restore(self, state: State) -> None:
         self._policy, self._model = policy_from_state(state["policy"]), Model.from_state(state["model"])
         self._facts, self.tensor, self.done = state["facts"], self._model.tensor, 1
-
-
-def _stored_model(predictor: Predictor, log: Log) -> Model:
-    dead_time = tuple(predictor.dead_time.tolist())
-    return with_dead_time(predictor.model, dead_time, log, _SAMPLED_ROWS) if any(dead_time) else predictor.model
 
 
 def _count_actions(settings: MpcSettings, log: Log) -> int:

@@ -164,10 +164,9 @@ def _links(path: object, table: Table, rows: _Rows) -> Array:
         linked = _without_gaps(path, time, linked & ~np.isnan(time[1:] + time[:-1]))
     missing = np.isnan(rows.values)
     if table.settings.gaps == "refuse":
-        needed = np.c_[
-            np.ones((len(missing), n), bool), np.tile(np.append(linked, False), (len(table.action_names), 1)).T
-        ]
-        _refuse_cells(table, rows.order, missing & needed, 0)
+        faults = missing.copy()
+        faults[:, n:] &= np.append(linked, False)[:, None]  # an action that leads nowhere is not needed
+        _refuse_cells(table, rows.order, faults, 0)
     linked &= ~missing[:-1].any(axis=1) & ~missing[1:, :n].any(axis=1)
     if not linked.any():
         raise InputError(f"{path} holds no step: no two rows in a row are complete and one time step apart.")

@@ -18,9 +18,9 @@ def at_the_usual_rate(time: Array, linked: Array) -> Array:
     if len(steps) < 4 * size:
         return linked
     blocks = steps[: len(steps) // size * size].reshape(-1, size)
-    # Lost rows change a block's mean, and coarse stamps its median. Only another rate changes both.
-    rates = [blocks.mean(axis=1), *[np.median(blocks, axis=1)] * int(moving > 0.9)]
-    if moving <= 0.9:
+    if moving > 0.9:  # Lost rows change a block's mean, and coarse stamps its median. Only another rate changes both.
+        rates = [blocks.mean(axis=1), np.median(blocks, axis=1)]
+    else:
         rates = [np.where(blocks > _LONG * np.median(steps[steps > 0]), 0, blocks).mean(axis=1)]
     usual = np.zeros(len(blocks), bool)
     for rate in np.log(np.maximum(rates, 1e-300)):
