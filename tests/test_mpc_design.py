@@ -23,9 +23,18 @@ def test_a_slice_of_the_random_plants():
 
 
 @pytest.mark.filterwarnings("error::koopmanrl.KoopmanWarning", "ignore:the plant does not answer")
-@pytest.mark.parametrize("kind", [plants.Level, plants.Maglev, plants.Inverse])
-def test_it_beats_the_baseline_and_outlasts_a_change_of_gain(kind, tmp_path):
-    plants.write_log(kind, tmp_path / "log.csv")
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        (plants.Maglev, 0),
+        (plants.Inverse, 0),
+        (plants.Servo, 166),  # the likeliest plant alone would hide a limit cycle
+        (plants.Exothermic, 1002),  # the margins alone would let it ring at a low gain
+        (plants.Exothermic, 1011),  # the gain of some plausible plants turns over
+    ],
+)
+def test_it_beats_the_baseline_and_outlasts_a_change_of_gain(kind, seed, tmp_path):
+    plants.write_log(kind, tmp_path / "log.csv", seed=seed)
     task = {"state": kind.states, "action": kind.actions, "target": kind.rest}
     policy = koopmanrl.train(
         "mpc", data=tmp_path / "log.csv", action_low=kind.low, action_high=kind.high, **task

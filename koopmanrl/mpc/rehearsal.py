@@ -16,10 +16,11 @@ def simulate(
     targets: Array,
     loads: Array,
     gain: float = 1.0,
+    delay: float = 0.0,
 ) -> Array:
     """The states and the actions (steps, n + m) from the plant's steady row `start`, under each step's target and load.
 
-    The `gain` multiplies the action's departure from that row, and a load adds to it.
+    The `gain` multiplies the action's departure from that row, and a load adds to it. The `delay` is a share of a step.
     Once the plant has run away, the rest of the rows repeat.
     """
     n, m, now = program.n, program.m, int(plant.lags.max())
@@ -32,6 +33,7 @@ def simulate(
         if np.abs(state).max() > ABSURD:
             seen[t:] = seen[t]
             break
-        rows[now + t, n : n + m] = steady + gain * (action - steady) + load
+        delayed = action + delay * ((seen[t - 1, n:] if t else steady) - action)
+        rows[now + t, n : n + m] = steady + gain * (delayed - steady) + load
         rows[now + t + 1, :n] = plant.step(rows[now + t - plant.lags, plant.columns, None])[:, 0]
     return seen

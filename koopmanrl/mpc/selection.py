@@ -8,12 +8,13 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.mpc.rehearsal import simulate
 from koopmanrl.mpc.spec import MpcSpec, OperatingRange, growth_time, response_time
-from koopmanrl.mpc.tuning import Knobs, Tuning
+from koopmanrl.mpc.tuning import LATER, Knobs, Tuning
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.program import Program
 
 _PLANTS = 3  # plausible ones that are simulated
-_STRONGER = 1.7  # the gain of one more
+# The gain and the added delay of one more. Friction passes for damping in a log, which flatters the model's phase.
+_STRONGER = 1.7, LATER
 _WINDOW = (60, 100)  # steps at each setpoint, beyond two dead times
 # Saturation can start a limit cycle that no margin shows, so the stronger plant may have at most the first times the
 # error. Curves that go on beyond the log may add the second to that.
@@ -21,9 +22,11 @@ _CYCLING, _LEANING = 4.0, 1.1
 _CONTINUED = 0.75  # of the logged actions' range
 _DEARER, _TRIES = 4, 7  # otherwise moves are made dearer, by eighths of a decade
 _DIVERGED = 5.0  # a mean error, in standard deviations of the logged states
-_SWINGS = 4  # so many from bound to bound, under the load, are a limit cycle
+_SWINGS = 2  # so many from bound to bound, in the second half of the time at a setpoint, are a limit cycle
 _OF_A_CYCLE = 1e9  # its error
 _UNSTABLE = 0.07  # the share of the plausible plants with which a design may be unstable
+
+_Case = tuple[Predictor, float, float]  # a plant, with the gain and the delay of its actuators
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,10 @@ def select(
 
 def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: OperatingRange) -> Candidate | None:
     tuning, tried = Tuning(model, plants, spec, region), list[Candidate]()
-    cases = [*((plant, 1.0) for plant in plants[1 : 1 + _PLANTS]), (plants[0], _STRONGER)]
+    cases = [*((plant, 1.0, 0.0) for plant in plants[1 : 1 + _PLANTS]), (plants[0], *_STRONGER)]
     # An unstable plant is lost for good by one move that is too large, and its curves may well go on beyond the log.
     if growth_time(plants[0], region.middle) < np.inf and not plants[0].linear:
-        cases.append((plants[0].with_curves_continued(_CONTINUED), _STRONGER))
+        cases.append((plants[0].with_curves_continued(_CONTINUED), *_STRONGER))
     knobs: Knobs | None = tuning.best()
     while knobs:
         design, loops = tuning.design(knobs), tuning.loops(knobs)
@@ -88,7 +91,7 @@ def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: Op
 
 
 def _simulated_errors(
-    model: Predictor, design: Design, cases: list[tuple[Predictor, float]], spec: MpcSpec, region: OperatingRange
+    model: Predictor, design: Design, cases: list[_Case], spec: MpcSpec, region: OperatingRange
 ) -> Array:
     """Of steps to both ends of the operating range and back, and then a load."""
     n, program = model.n, Program(model, design)
@@ -96,9 +99,11 @@ def _simulated_errors(
     targets = np.repeat([*region.ends[::-1], region.middle, region.middle], steps, axis=0)[:, :n]
     loads = np.repeat([0 * region.load, -region.load], [3 * steps, steps], axis=0)
     errors = []
-    for plant, gain in cases:
-        rows = simulate(model, program, plant, spec.nearest_rest(plant, region.middle[:n]), targets, loads, gain)
-        travel = np.abs(np.diff(rows[-steps:, n:], axis=0)).sum(axis=0) / np.ptp(spec.limits[:, n:], axis=0)
+    for plant, gain, delay in cases:
+        start = spec.nearest_rest(plant, region.middle[:n])
+        rows = simulate(model, program, plant, start, targets, loads, gain, delay)
+        late = rows.reshape(-1, steps, rows.shape[1])[:, steps // 2 :, n:]
+        travel = np.abs(np.diff(late, axis=1)).sum(axis=1) / np.ptp(spec.limits[:, n:], axis=0)
         errors.append(
             (np.abs(rows[:, :n] - targets) @ spec.error_weights).mean() if travel.max() < _SWINGS else _OF_A_CYCLE
         )

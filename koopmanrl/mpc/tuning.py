@@ -18,16 +18,20 @@ from koopmanrl.mpc.margins import classical_margins, disk_peaks
 from koopmanrl.mpc.spec import HORIZONS, MpcSpec, OperatingRange, response_time
 from koopmanrl.policies.predictive.design import Design, spread_knots
 
-# What a log cannot show is added to the plausible plants in turn: half a step more of delay, and a gain that beyond the
-# logged actions is so many times greater on one side and less on the other.
-_LATER, _BEND = 0.5, 1.6
-_ACTUATORS = ((1, 1, 1), (1, 1 / _BEND, _BEND), (1, _BEND, 1 / _BEND))
+# What a log cannot show is added to the plausible plants in turn: half a step more of delay; a gain that beyond the
+# logged actions is so many times greater on one side and less on the other; and a weaker gain, under which an unstable
+# plant can ring long before its margin is used up.
+LATER, _BEND, _WEAKER = 0.5, 1.6, 0.6
+_ACTUATORS = ((1, 1, 1), (1, 1 / _BEND, _BEND), (1, _BEND, 1 / _BEND), (_WEAKER, 1, 1))
 # The gain may rise or fall by the first factor with the likeliest plant, and by the second with all but a few others.
 _GAIN_MARGIN, _LEAST_GAIN_MARGIN, _FEW = 2.1, 1.7, 0.1
 _HIGHEST_PEAK = 2.6  # of |S − ½|, likewise with all but a few
 _STRICTNESS = np.array([6.0, 3.0, 3.0])  # missing a gain margin, the peak or the jitter counts as this power of error
 _STEP = 2.0  # of the setpoint, in standard deviations of the states
 _OF_LOAD = 0.25  # the error is a geometric mean of those after the two steps, with this weight on the load's
+# A plant counts with at most so many times the median error. No design holds one whose gain has the other sign, and
+# slowing its divergence would else be all that is tuned.
+_LOST = 10.0
 _WINDOW = (100, 250)  # steps for each, beyond three dead times
 _FREE = 0.5  # the share of the horizon over which a plan may move
 _WORTHWHILE = 0.003
@@ -145,6 +149,7 @@ class Tuning:
             self.jitter(loops) / self._spec.jitter,
         )
         errors = np.hstack([self._errors(loop, row) for loop, row in zip(loops, self._points, strict=True)])
+        errors = np.fmin(errors, _LOST * np.median(errors, axis=1, keepdims=True))
         error = np.log(errors.mean(axis=1) + 1e-9) @ (1 - _OF_LOAD, _OF_LOAD)
         score = error + _STRICTNESS @ np.log(np.maximum(shortfalls, 1))
         return float(score) if np.isfinite(score) else np.inf
@@ -167,7 +172,7 @@ class Tuning:
 def _linearised(plants: list[Predictor], row: Array, m: int) -> Plants:
     taps = np.pad([plant.taps_at(row) for plant in plants], ((0, 0), (0, 1), (0, 0), (0, 0)))
     inputs = taps[1::3, :, :, plants[0].n :]
-    inputs += _LATER * (np.roll(inputs, 1, axis=1) - inputs)
+    inputs += LATER * (np.roll(inputs, 1, axis=1) - inputs)
     return Plants(taps, m)
 
 

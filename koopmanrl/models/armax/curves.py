@@ -33,8 +33,7 @@ def curved(equation: Equation, box: Array, settings: ModelSettings) -> Equation:
             lower = [product[:degree] for degree in range(2, len(product))] * (product[0] >= equation.sample.n)
             products = list(dict.fromkeys([*chosen, *lower, product]))
             trial = _with_products(_with_products(equation, products), products)
-            wins = trial.criterion < equation.criterion
-            if wins and (np.ptp(monotonic_box(trial, box), axis=0) >= np.ptp(box, axis=0) / 2).all():
+            if trial.criterion < equation.criterion and keeps_its_gain(trial, box):
                 equation, chosen = trial, products
                 break
         else:
@@ -87,6 +86,11 @@ def _most_promising(equation: Equation, products: list[Product]) -> list[Product
     new -= new @ basis @ basis.T
     explained = (new @ equation.fit.innovations) ** 2 / (np.vecdot(new, new) + 1e-9 * sizes + 1e-300)
     return [products[i] for i in np.argsort(-explained)[:_TRIES]]
+
+
+def keeps_its_gain(equation: Equation, box: Array) -> bool:
+    """Over at least half of each input's range."""
+    return bool((np.ptp(monotonic_box(equation, box), axis=0) >= np.ptp(box, axis=0) / 2).all())
 
 
 def monotonic_box(equation: Equation, box: Array) -> Array:

@@ -10,7 +10,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.armax.assembly import Layout, Polynomials
-from koopmanrl.models.armax.curves import curved, monotonic_box
+from koopmanrl.models.armax.curves import curved, keeps_its_gain, monotonic_box
 from koopmanrl.models.armax.equation import Equation, Sample
 from koopmanrl.models.armax.likelihood import deviation
 from koopmanrl.models.armax.orders import HIGHEST_ORDER, OrderSearch, best_of, scanned_dead_times
@@ -23,6 +23,7 @@ _MOST_ROWS, _PIECE = 12_000, 2000
 _LONGEST_DEAD_TIME = 200  # and a quarter of a typical stretch
 _ORDERS_TO_CURVE = 3
 _BLOCK = 10  # rows whose innovations are resampled together
+_SHARES = (1.0, 0.5, 0.25)  # of the resampled innovations
 _ROUNDS = 3
 _MARGINAL = 0.995, 0.999  # moduli of poles that may be, and that are, on the unit circle
 
@@ -61,7 +62,8 @@ def identify(log: Log, units: Standardiser, settings: ModelSettings) -> Ensemble
         (model,) = predictors([[equation.polynomial() for equation in equations]])
         model.model = replace(model.model, error=_relative_error(equations))
         models.append(model)
-    plants = predictors([[each.polynomial() for each in best], *(_replicate(rivals, i) for i in range(MEMBERS))])
+    replicates = [_replicate(rivals, box, member) for member in range(MEMBERS)]
+    plants = predictors([[each.polynomial() for each in best], *replicates])
     innovations = np.array([deviation(equation.fit.innovations) for equation in best])
     return Ensemble(models, plants, innovations, np.max([_evidence(equation) for equation in linear], axis=0))
 
@@ -112,7 +114,7 @@ def _sample(log: Log, reach: int) -> Sample:
     return sample
 
 
-def _replicate(rivals: list[list[Equation]], member: int) -> Polynomials:
+def _replicate(rivals: list[list[Equation]], box: Array, member: int) -> Polynomials:
     """A wild block bootstrap of the innovations, on an equation for each state that is drawn by its criterion."""
     rng, rows = stream(0, "bootstrap", member), len(rivals[0][0].fit.innovations)
     multipliers, polynomials = rng.standard_normal(rows)[np.arange(rows) // _BLOCK], []
@@ -121,13 +123,22 @@ def _replicate(rivals: list[list[Equation]], member: int) -> Polynomials:
         # Rivals get far more room than their posterior would give them, since the true plant is none of them.
         chances = np.exp((criteria.min() - criteria) / equations[0].sample.price)
         best, drawn = best_of(equations), equations[rng.choice(len(equations), p=chances / chances.sum())]
-        replicate = drawn.refitted(_ROUNDS, multipliers * drawn.fit.innovations)
+        replicate = _resampled(drawn, multipliers, box)
         # A spare pole that lands on the unit circle, under a zero, models the load. No feedback could move it.
         spare = len(drawn.fit.noise) > len(best.fit.noise)
         if spare and (_poles(replicate) > _MARGINAL[1]).sum() > (_poles(best) > _MARGINAL[0]).sum():
-            replicate = best.refitted(_ROUNDS, multipliers * best.fit.innovations)
+            replicate = _resampled(best, multipliers, box)
         polynomials.append(replicate.polynomial())
     return polynomials
+
+
+def _resampled(equation: Equation, multipliers: Array, box: Array) -> Equation:
+    """The fit turns down curves that undo an input's effect, so a replicate stops short of those too."""
+    for share in _SHARES:
+        replicate = equation.refitted(_ROUNDS, share * multipliers * equation.fit.innovations)
+        if not replicate.curves or keeps_its_gain(replicate, box):
+            return replicate
+    return equation
 
 
 def _poles(equation: Equation) -> Array:
