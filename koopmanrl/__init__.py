@@ -91,8 +91,8 @@ def train(
     stops the run by returning False or 0. `progress` shows a bar. The other keywords are the command-line settings,
     `start_from`, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and `summary`.
     """
-    from koopmanrl.agents import find_agent
     from koopmanrl.learning.settings import UserCode
+    from koopmanrl.registry import find_agent
     from koopmanrl.runs import calling
 
     options = calling.Options(run_dir, resume, callback, progress)

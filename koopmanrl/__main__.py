@@ -3,9 +3,9 @@
 import sys
 from importlib import import_module
 
-from koopmanrl.agents import AGENTS, find_agent
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.version import VERSION
+from koopmanrl.registry import AGENTS, find_agent
 from koopmanrl.runs.cli import run_command
 
 # name: (module with a `main(argv)`, what it does)

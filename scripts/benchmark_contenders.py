@@ -11,9 +11,9 @@ import gymnasium
 import numpy as np
 
 import koopmanrl
-from koopmanrl.agents import find_agent
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 
 Work = tuple[Callable[[], object], int]  # what to time, and how many units that is

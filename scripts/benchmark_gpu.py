@@ -9,7 +9,6 @@ import koopmanrl
 
 SAC: dict[str, Any] = {"preset": "paper", "learning_starts": 200, "total_timesteps": 1200}
 AGENTS: dict[str, dict[str, Any]] = {"sakc": SAC, "sac_q": SAC, "sac_v": SAC, "reinforce": {"total_timesteps": 10_000}}
-AGENTS["skvi"] = {"trials": True, "total_timesteps": 2000}
 DEVICES: dict[str, dict[str, Any]] = {
     "CPU": {},
     "--cuda": {"cuda": True},

@@ -1,24 +1,28 @@
-"""The default agents on public tasks, beside the SAC of Stable-Baselines3 and of SBX at equal steps."""
+"""The default agents on public tasks, beside published scores and the SAC of Stable-Baselines3 and of SBX."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import mean
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from pages import ROOT, markdown, rewrite
 
 import koopmanrl
 from koopmanrl.core.fields import setting
 from koopmanrl.environments.making import make_env
 from koopmanrl.figures.style import save, styled
+from koopmanrl.learning.settings import ONLINE_PARTS
 from koopmanrl.runs.cli import Parser, run_command, settings_from
 from koopmanrl.runs.folder import stored_returns, stored_summary
 
@@ -26,20 +30,28 @@ from koopmanrl.runs.folder import stored_returns, stored_summary
 class Task(NamedTuple):
     env_id: str
     steps: int
+    published: float | None = None
     episodes: int = 10  # of the evaluation
 
 
+# BRO's means of five seeds at 25,000 steps, from the result files of dojeon-ai/SimbaV2 at 14fafb2.
+BRO = {
+    **{"cartpole-swingup": 848, "cheetah-run": 228, "walker-walk": 747, "finger-spin": 696},
+    **{"reacher-easy": 711, "ball_in_cup-catch": 702, "pendulum-swingup": 649, "finger-turn_easy": 275},
+}
 TASKS = {
-    "cartpole-swingup": Task("shimmy:dm_control/cartpole-swingup-v0", 10_000),
-    "Reacher": Task("Reacher-v5", 10_000, 50),
+    **{name: Task(f"shimmy:dm_control/{name}-v0", 25_000, score) for name, score in BRO.items()},
+    "Hopper": Task("Hopper-v5", 50_000, 3231),
+    "Walker2d": Task("Walker2d-v5", 50_000, 2584),
+    "HalfCheetah": Task("HalfCheetah-v5", 50_000, 6754),
+    "cartpole-swingup-10k": Task("shimmy:dm_control/cartpole-swingup-v0", 10_000),
+    "Reacher": Task("Reacher-v5", 10_000, episodes=50),
     "MountainCarContinuous": Task("MountainCarContinuous-v0", 10_000),
     "InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 10_000),
-    "Hopper": Task("Hopper-v5", 20_000),
-    "HalfCheetah": Task("HalfCheetah-v5", 20_000),
-    "Swimmer": Task("Swimmer-v5", 20_000),
 }
-NAMES = {"sakc": "SAKC", "skvi": "SKVI", "sb3": "SB3's SAC", "sbx": "SBX's SAC"}
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
+NAMES = {"sakc": "SAKC", "skvi": "SKVI", "sb3": "SB3's SAC", "sbx": "SBX's SAC"}
+NAMES |= {part: f"without `{part}`" for part in ONLINE_PARTS}
 FRESH = 10**6  # the first reset seed of the evaluation
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -47,10 +59,11 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 @dataclass(frozen=True)
 class Settings:
     tasks: tuple[str, ...] = setting(tuple(TASKS), "which of them")
-    contenders: tuple[str, ...] = setting(tuple(NAMES), "which of them", choices=tuple(NAMES))
-    seeds: tuple[int, ...] = setting((1, 2, 3), "of SAKC; the others take the first", least=0)
+    contenders: tuple[str, ...] = setting(("sakc",), "agents, or parts for SAKC to go without", choices=tuple(NAMES))
+    seeds: tuple[int, ...] = setting((1, 2, 3), "of each", least=0)
     num_workers: int = setting(2, "runs at a time", least=1)
     output_dir: str = setting("results/tasks", "its finished runs are used again")
+    write: bool = setting(False, "put the table and the curves into the manual")
 
 
 def mean_return(act: Callable[[Any], Any], env: gymnasium.Env, episodes: int) -> float:
@@ -75,13 +88,14 @@ def train_peer(name: str, task: str, seed: str, folder: str) -> None:
 
 
 def measure(name: str, task: str, seed: int, top: Path) -> dict[str, Any]:
-    folder, (env_id, steps, episodes) = top / f"{name}-{task}-{seed}", TASKS[task]
+    folder, (env_id, steps, _, episodes) = top / f"{name}-{task}-{seed}", TASKS[task]
     if (record := folder / "measured.json").exists():
         return dict(json.loads(record.read_text()))
     words = [__file__, "peer", name, task, seed, folder]
     if name not in PEERS:
-        words = ["-m", "koopmanrl", name, "--env_id", env_id, "--seed", seed, "--total_timesteps", steps]
-        words += ["--run_dir", folder]
+        shutil.rmtree(folder, ignore_errors=True)  # a run that was broken off could not be timed
+        words = ["-m", "koopmanrl", *(["sakc", "--without", name] if name in ONLINE_PARTS else [name])]
+        words += ["--env_id", env_id, "--seed", seed, "--total_timesteps", steps, "--run_dir", folder]
     with folder.with_suffix(".log").open("w") as log:
         process = subprocess.Popen(
             [sys.executable, *map(str, words)], env=os.environ | ONE_THREAD, stdout=log, stderr=log
@@ -111,25 +125,32 @@ def measure(name: str, task: str, seed: int, top: Path) -> dict[str, Any]:
 Results = dict[tuple[str, str], list[dict[str, Any]]]
 
 
+def score(value: float | None) -> str:
+    return "" if value is None else f"{value:,.{0 if abs(value) > 100 else 1}f}".replace("-", "−")
+
+
+def cell(runs: list[dict[str, Any]]) -> str:
+    returns = [run["return"] for run in runs]
+    spread = f" ({score(min(returns))} to {score(max(returns))})" if len(runs) > 1 else ""
+    return f"{score(mean(returns))}{spread}; {mean(run['seconds'] for run in runs):.0f} s"
+
+
 def table(results: Results, settings: Settings) -> str:
-    def score(value: float) -> str:
-        return f"{value:,.{0 if abs(value) > 200 else 1}f}".replace("-", "−")
-
-    def cell(runs: list[dict[str, Any]]) -> str:
-        returns = [run["return"] for run in runs]
-        spread = f" ({score(min(returns))} to {score(max(returns))})" if len(runs) > 1 else ""
-        seconds, peak = median(run["seconds"] for run in runs), max(run["bytes"] for run in runs)
-        return f"{score(median(returns))}{spread}; {seconds:.0f} s, {peak / 1e9:.1f} GB"
-
-    rows = [["Task", "Steps", *map(NAMES.__getitem__, settings.contenders)], ["---"] * (2 + len(settings.contenders))]
+    rows, names = [], settings.contenders
     for task in settings.tasks:
-        rows.append([task, f"{TASKS[task].steps:,}", *(cell(results[name, task]) for name in settings.contenders)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        cells = (cell(results[name, task]) for name in names)
+        rows.append([task.removesuffix("-10k"), f"{TASKS[task].steps:,}", score(TASKS[task].published), *cells])
+    if set(BRO) <= set(settings.tasks):
+        means = (mean(run["return"] for task in BRO for run in results[name, task]) for name in names)
+        rows.insert(len(BRO), ["**Mean of these eight**", "", score(mean(BRO.values())), *map(score, means)])
+    peaks = (max(run["bytes"] for task in settings.tasks for run in results[name, task]) for name in names)
+    rows.append(["Peak memory", "", "", *(f"{peak / 1e9:.1f} GB" for peak in peaks)])
+    return markdown(["Task", "Steps", "Published", *map(NAMES.__getitem__, names)], rows)
 
 
 def draw(results: Results, settings: Settings, file: Path) -> None:
-    with styled(4.5, 10) as figure:
-        *panels, spare = figure.subplots(2, len(settings.tasks) // 2 + 1).ravel()[: len(settings.tasks) + 1]
+    with styled(2 * (rows := len(settings.tasks) // 4 + 1), 10) as figure:
+        *panels, spare = figure.subplots(rows, 4).ravel()[: len(settings.tasks) + 1]
         for axes, task in zip(panels, settings.tasks, strict=True):
             for index, name in enumerate(settings.contenders):
                 for number, run in enumerate(results[name, task]):
@@ -137,6 +158,8 @@ def draw(results: Results, settings: Settings, file: Path) -> None:
                     parts = np.unique(np.ceil(steps * 20 / TASKS[task].steps), return_inverse=True)[1]
                     means = (np.bincount(parts, column) / np.bincount(parts) for column in (steps / 1000, returns))
                     axes.plot(*means, ".-", c=f"C{index}", label=None if number else NAMES[name])
+            if TASKS[task].published:
+                axes.plot(TASKS[task].steps / 1000, TASKS[task].published, "k*", clip_on=False, label="published")
             axes.set(title=task, xlabel="thousand steps", xlim=(0, TASKS[task].steps / 1000))
         panels[0].set_ylabel("return while learning")
         spare.legend(*panels[0].get_legend_handles_labels(), loc="center")
@@ -153,15 +176,18 @@ def main(argv: list[str]) -> None:
     (top := Path(settings.output_dir)).mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(settings.num_workers) as pool:
         jobs = {
-            (name, task): [
-                pool.submit(measure, name, task, seed, top) for seed in settings.seeds[: None if name == "sakc" else 1]
-            ]
-            for name in settings.contenders
-            for task in settings.tasks
+            (name, task, seed): pool.submit(measure, name, task, seed, top)
+            for seed, name, task in product(settings.seeds, settings.contenders, settings.tasks)
         }
-    results = {key: [job.result() for job in runs] for key, runs in jobs.items()}
-    print(table(results, settings))
-    draw(results, settings, top / "curves.png")
+    results: Results = {}
+    for (name, task, _), job in jobs.items():
+        results.setdefault((name, task), []).append(job.result())
+    ablation = any(name in ONLINE_PARTS for name in settings.contenders)
+    if settings.write:
+        rewrite("docs/trials.md", "ablation" if ablation else "tasks", table(results, settings))
+    else:
+        print(table(results, settings))
+    draw(results, settings, ROOT / "docs/figures/tasks.png" if settings.write and not ablation else top / "curves.png")
 
 
 if __name__ == "__main__":

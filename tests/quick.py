@@ -19,11 +19,16 @@ QUICK = {
     "reinforce": {"total_timesteps": 700, "hidden_size": 16},
     "lqr": {"total_timesteps": 2000},
 }
+_TRIALS = {"trials": True, "total_timesteps": 800}
+ONLINE = {
+    "sakc online": {**_TRIALS, "trial_updates": 0.004},
+    "skvi online": {**_TRIALS, "trial_updates": 0.004},
+}
 
 
 def words(name, **changes):
     """The command line of a quick run."""
     return [
         name.split()[0],
-        *(str(word) for key, value in (QUICK[name] | changes).items() for word in (f"--{key}", value)),
+        *(str(word) for key, value in ((QUICK | ONLINE)[name] | changes).items() for word in (f"--{key}", value)),
     ]

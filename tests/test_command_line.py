@@ -13,7 +13,7 @@ from quick import words
 
 from koopmanrl import KoopmanWarning
 from koopmanrl.__main__ import COMMANDS
-from koopmanrl.agents import AGENTS, find_agent
+from koopmanrl.registry import AGENTS, find_agent
 from koopmanrl.runs.config import departures, resolve
 
 SAKC = find_agent("sakc")

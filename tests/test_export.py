@@ -19,6 +19,7 @@ from koopmanrl.export.files import c_files
 from koopmanrl.koopman_tensor import Fourier, Gaussians, Learnt, Monomials
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
 from koopmanrl.policies.features import FeaturePolicy
+from koopmanrl.policies.kinds import policy_from_state
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler"),
@@ -108,7 +109,9 @@ def test_every_kind_of_dictionary_and_its_slopes(tmp_path):
 
 @pytest.mark.parametrize("kind", [rigs.LateHeater, rigs.Reactor, rigs.Valve])
 def test_predictive_control_along_a_whole_trial(kind, tmp_path):
-    policy, runs = designed(kind).policy, []
+    state, runs = designed(kind).policy.to_state(), []
+    lag = {"setpoint_lag": 3.0 * (kind is rigs.Valve)}
+    policy = policy_from_state(state | {"design": state["design"] | lag})
 
     def recording(act):
         runs.append(taken := [])

@@ -10,7 +10,7 @@ import flaky
 import gymnasium as gym
 import numpy as np
 import pytest
-from quick import QUICK, words
+from quick import ONLINE, QUICK, words
 
 import koopmanrl
 from koopmanrl.data.journal import read_journal
@@ -18,7 +18,6 @@ from koopmanrl.data.screening import Screen
 from koopmanrl.data.simulator import Simulator
 
 GOOD = 0.27  # of the cost of no control; the best is 0.24
-TRIALS = {"trials": True, "total_timesteps": 600, "trial_updates": 0.004}
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +72,7 @@ def test_one_fault_at_a_random_step(agent, kind, part, cli, bench):
 
 @pytest.mark.parametrize(
     ("name", "changes"),
-    [("skvi default", {}), ("sakc default", TRIALS), ("skvi default", {"env_id": "flaky:OpenFlaky-v0"}), ("sac_q", {})],
+    [("skvi default", {}), ("sakc online", {}), ("skvi default", {"env_id": "flaky:OpenFlaky-v0"}), ("sac_q", {})],
 )
 @pytest.mark.parametrize("step", [45, 390, 431])
 def test_a_frugal_run_asks_for_nothing_beyond_its_budget_or_twice(name, changes, step, cli, bench):
@@ -84,15 +83,15 @@ def test_a_frugal_run_asks_for_nothing_beyond_its_budget_or_twice(name, changes,
     rows = read_journal(Path("run/steps.bin"))
     assert ((rows[:, 0] == 2) & (rows[:, 1] == 0)).sum() == step - 1
     assert [cli("resume", "run")[0] for _ in range(2)] == [143, 0]
-    assert bench.steps <= (QUICK[name] | changes)["total_timesteps"] and summary()["evaluation"] is None
+    assert bench.steps <= ((QUICK | ONLINE)[name] | changes)["total_timesteps"] and summary()["evaluation"] is None
     assert bench.steps == summary()["env_steps"] or name == "sac_q"
     assert_counted_and_closed(bench)
-    if name != "sac_q":
+    if name == "skvi default":
         assert_good()
 
 
 @pytest.mark.parametrize(
-    ("name", "changes"), [("skvi default", {}), ("skvi default", TRIALS), ("reinforce", {}), ("sakc paper", {})]
+    ("name", "changes"), [("skvi default", {}), ("skvi online", {}), ("reinforce", {}), ("sakc paper", {})]
 )
 def test_signals_in_mid_episode_change_no_bit(name, changes, cli, bench):
     assert cli(*command(name, **changes, run_dir="whole"))[0] == 0

@@ -12,7 +12,6 @@ from quick import QUICK
 from scipy.optimize import lsq_linear
 
 import koopmanrl
-from koopmanrl.agents import find_agent
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
@@ -25,6 +24,7 @@ from koopmanrl.models.noise import significant_fit
 from koopmanrl.models.region import walls, within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.critic import Critic

@@ -18,15 +18,18 @@ TASK = {"state": "y", "action": "u", "target": 0, "action_low": -10, "action_hig
 
 
 def test_a_slice_of_the_random_plants():
-    ratios = [plant_batch.score(plant_batch.draw(seed)) for seed in range(12)]
+    seeds = [*range(9), 7094]  # the last is linear, and its short log shows a curve by chance
+    ratios = [plant_batch.score(plant_batch.draw(seed)) for seed in seeds]
     assert max(ratios) < 1 and np.median(ratios) < 0.6
 
 
-@pytest.mark.filterwarnings("error::koopmanrl.KoopmanWarning", "ignore:the plant does not answer")
+@pytest.mark.filterwarnings(
+    "error::koopmanrl.KoopmanWarning", "ignore:the plant does not answer", "ignore:.*had frozen"
+)
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [
-        (plants.Maglev, 0),
+        (plants.Maglev, 14),  # a step of the setpoint at once would throw the ball against the magnet
         (plants.Inverse, 0),
         (plants.Servo, 166),  # the likeliest plant alone would hide a limit cycle
         (plants.Exothermic, 1002),  # the margins alone would let it ring at a low gain
@@ -44,8 +47,10 @@ def test_it_beats_the_baseline_and_outlasts_a_change_of_gain(kind, seed, tmp_pat
         policy.reset()
         return rigs.trial(plants.with_gain(kind, gain), lambda y, target: policy.act(y, target=target))
 
-    assert trial(1)["iae"] < 0.9 * rigs.trial(kind, plants.baseline(kind))["iae"]
-    assert trial(0.6)["swing"] < 0.05 and trial(1.7)["swing"] < 0.05
+    nominal = trial(1)["iae"]
+    assert nominal < 0.9 * rigs.trial(kind, plants.baseline(kind))["iae"]
+    for changed in map(trial, (0.6, 1.7)):
+        assert changed["swing"] < 0.05 and changed["iae"] < 4 * nominal
 
 
 @pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")

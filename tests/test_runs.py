@@ -14,8 +14,8 @@ from quick import QUICK, words
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import koopmanrl
-from koopmanrl.agents import find_agent
 from koopmanrl.environments import BENCHMARKS
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.devices import numerical_state
 from koopmanrl.runs.folder import held, stored_returns

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl.agents import find_agent
 from koopmanrl.core.choices import DRIVERS
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import BENCHMARKS
@@ -16,6 +15,7 @@ from koopmanrl.koopman_tensor import KoopmanTensor, Monomials, ols
 from koopmanrl.koopman_tensor.least_squares import RowSubsets
 from koopmanrl.koopman_tensor.measures import one_step_errors
 from koopmanrl.learning.identification import identify
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 
 

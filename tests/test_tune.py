@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import koopmanrl
-from koopmanrl.agents import find_agent
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
 from koopmanrl.learning.evaluation import benchmark_starts, episode_costs
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 from koopmanrl_utils.sweep.job import Result
 from koopmanrl_utils.tune.space import described, read_space, usual_space

@@ -88,15 +88,15 @@ def findings(summary: dict[str, Any]) -> list[tuple[str, str]]:
         if "median_error" in model:
             error += f" (median {model['median_error']:.1%})"
         rows.append(("Tensor", f"{model['dictionary']}, {error}" + (", noise included" if model["noisy"] else "")))
-        if model.get("directions") or model.get("stride", 1) > 1:
-            parts = [f"{model['directions']} leading directions"] if model.get("directions") else []
-            parts += [f"steps that span {model['stride']} of the environment's"] if model.get("stride", 1) > 1 else []
-            rows.append(("", f"It works in {', and in '.join(parts)}."))
+        if model.get("directions"):
+            rows.append(("", f"It works in {model['directions']} leading directions."))
     start = summary.get("start")
     start_decides = start and (start["compared"] or start["kept"] == "earlier")
-    if (trial := summary.get("trial")) and not start_decides:
-        why = f" ({summary['by_trials']})" if summary["by_trials"] else ""
-        rows.append(("Chosen by", f"real episodes{why}: the {trial['kind']} policy of step {trial['at_step']:,}"))
+    if model and "trust" in model:
+        held = f", with each action held for {model['stride']} steps" * (model["stride"] > 1)
+        rows.append(("Learnt", f"online ({summary['by_trials']}){held}; trust in the tensor {model['trust']:.0%}"))
+    elif (trial := summary.get("trial")) and not start_decides:
+        rows.append(("Chosen by", f"real episodes: the {trial['kind']} policy of step {trial['at_step']:,}"))
     if start and start_decides:
         rows.append(("Policy", _of_the_start(start)))
     if logs := summary.get("logs"):

@@ -99,6 +99,7 @@ def _curve(run: StoredRun) -> Curve:
     if not len(returns) and not settings.logs:
         warn(f"{run.folder} has no learning curve, since it finished no episode.")
     monitored = "imagined" in (vars(settings).get("critic"), vars(settings).get("backup")) or run.algorithm == "mpc"
-    monitored &= not (stored_summary(run.folder) or {}).get("trial")
+    summary = stored_summary(run.folder) or {}
+    monitored &= not (summary.get("trial") or summary.get("by_trials"))
     label = run.full_label + (", from one fixed start" if monitored else "")
     return Curve(settings.place, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None)

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from koopmanrl.agents import find_agent
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.cli import Parser
 from koopmanrl.runs.folder import stored_config
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from koopmanrl.agents import find_agent
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.policies.base import Policy
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.cli import spelled_settings
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.folder import stored_config

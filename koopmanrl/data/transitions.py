@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser
+
+_WIDEST_RANGE = 10  # of a scaled state
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,37 @@ class Transitions:
         starts = np.flatnonzero(self.first)
         lengths, returns = np.diff(starts, append=len(self)), -np.add.reduceat(self.cost, starts)
         return list(zip(lengths.tolist(), returns.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class ScaledTransitions:
+    """The same rows as networks read them: float32, with the actions within ±1."""
+
+    original: Transitions
+    states: Standardiser
+    actions: Standardiser
+
+    @classmethod
+    def of(cls, data: Transitions, actions: Standardiser) -> "ScaledTransitions":
+        """A state that is nearly always still, such as a contact force, gets a unit that suits its range."""
+        usual = Standardiser.of_spread(data.x_next)
+        scale = np.maximum(usual.scale, np.ptp(data.x_next, axis=0) / _WIDEST_RANGE)
+        return cls(data, Standardiser(usual.centre, scale), actions)
+
+    def __len__(self) -> int:
+        return len(self.original)
+
+    def __getitem__(self, rows: Any) -> "ScaledTransitions":
+        return ScaledTransitions(self.original[rows], self.states, self.actions)
+
+    @cached_property
+    def x(self) -> Array:
+        return self.states(self.original.x).astype(np.float32)
+
+    @cached_property
+    def u(self) -> Array:
+        return self.actions(self.original.u).astype(np.float32)
+
+    @cached_property
+    def x_next(self) -> Array:
+        return self.states(self.original.x_next).astype(np.float32)

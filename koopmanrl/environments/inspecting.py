@@ -1,5 +1,6 @@
 """What an environment object says of how it was made: its wrappers, its time limit, and the settings that make it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,8 +38,10 @@ def require_fixed_units(env: gymnasium.Env) -> None:
 def time_limit(env: gymnasium.Env) -> int | None:
     # Gymnasium has no public name for the limit of an environment that was not registered.
     limits = [each._max_episode_steps for each in wrappers(env) if isinstance(each, TimeLimit)]  # noqa: SLF001
-    if limits:
-        return int(min(limits))
+    # Nor has dm_control, whose limit shimmy does not declare. Finding it out would take an episode of random actions.
+    of_dm_control: float = getattr(getattr(env.unwrapped, "_env", None), "_step_limit", math.inf)
+    if (limit := min([of_dm_control, *limits])) < math.inf:
+        return math.ceil(limit)
     return env.unwrapped.episode_steps if isinstance(env.unwrapped, System) else None
 
 

@@ -17,7 +17,6 @@ from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.tasks.kinds import fit_cost
 
-INHERITED = "inherited"  # the earlier run's policy, as a kind in a trial
 REPLAYED_PATHS, REPLAYED_STEPS = 3, 10
 _PRICING_PATHS, _PRICING_STEPS = 40, 10  # random ones, to which another cost is fitted
 _ALIKE, _ROUNDING = 1e-5, 1e-6  # of a column's range and of its size: another processor may round a step differently

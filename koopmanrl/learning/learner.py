@@ -47,13 +47,9 @@ class Learner(ABC):
     def policy(self) -> Policy:
         """A snapshot of the current policy, which later work leaves alone."""
 
-    def finalists(self) -> list[Policy]:
-        """Those that more episodes might show to be its best, the likeliest first."""
-        return [self.policy()]
-
     def runners_up(self) -> list[Policy]:
         """Others that have done well on the real system, in case the final evaluation finds its choice harmful."""
-        return self.finalists()[1:]
+        return []
 
     def model(self) -> Model | None:
         """The model to store beside the policy, for a run on logs."""

@@ -228,10 +228,6 @@ class RoundLearner(Learner):
 
         return judge(world, act, world.starts).cost
 
-    def seen(self) -> tuple[Transitions, Array]:
-        """The data, and the first states of episodes."""
-        return self._data, self._starts
-
     def seen_data(self) -> Transitions | None:
         return self._data if self._source.counted else None
 

@@ -43,6 +43,10 @@ class TensorSettings:
 
 
 MOST_STARTS = 1000  # unless more are asked for
+ONLINE_PARTS = (
+    *("koopman_backup", "residuals", "twin_critics", "normalisation", "soap"),
+    *("averaging", "action_repeat", "short_paths", "novelty"),
+)
 _IMAGINED = ("critic or backup", "imagined")
 
 
@@ -86,11 +90,12 @@ class ImaginationSettings(TensorSettings):
     )
     keep_best: bool = setting(True, "keep the iterate that the model judges best, not the last", only=_IMAGINED)
     trials: bool | None = setting(
-        False, "learn the features too, and choose by real episodes (auto: if the task needs it)", only=_IMAGINED
+        False, "learn online, with learnt features and real backups (auto: if the task needs it)", only=_IMAGINED
     )
     trial_updates: float = setting(
-        0.2, "then, updates of the policy in the model for each real step", above=0, most=100, only=_IMAGINED
+        0.2, "then, updates of the policy for each real step", above=0, most=100, only=_IMAGINED
     )
+    without: tuple[str, ...] = setting((), "then, parts to switch off", choices=ONLINE_PARTS, only=_IMAGINED)
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,11 @@ class Outgrown(Exception):
     """The task needs more than fixed features and a policy that the model chooses. The message says why."""
 
 
-def extra_resets(settings: RoundSettings, simulator: Simulator, by_trials: bool = False) -> int:
+def extra_resets(settings: RoundSettings, simulator: Simulator) -> int:
     """Those that only show where episodes begin. A benchmark's cost nothing."""
     if settings.num_starts is not None:
         return settings.num_starts
-    return (
-        MOST_STARTS if simulator.system else min(settings.total_timesteps // 10, MOST_STARTS if by_trials else _STARTS)
-    )
+    return MOST_STARTS if simulator.system else min(settings.total_timesteps // 10, _STARTS)
 
 
 class Source(ABC):

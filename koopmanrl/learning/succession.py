@@ -20,10 +20,9 @@ from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 
-# Kept back for episodes of the earlier policy and the new ones from the same starts: this share of the budget, within
+# Kept back for episodes of the earlier policy and the new one from the same starts: this share of the budget, within
 # so many episodes in all, but never more than half.
 _PLAYOFF_SHARE, _FEWEST_EPISODES, _MOST_EPISODES = 0.25, 4, 60
-_EACH = 4  # episodes that every policy must get, for a second new one to take part
 _LONE_MARGIN = 0.1  # of a typical episode's cost: the lead that is needed where one episode must decide
 
 
@@ -74,7 +73,7 @@ class Successor(Learner):
         if (predicted := inner.predicted_cost(earlier)) is not None:
             self._decide("in the model", inner.policy(), predicted, inner.predicted_cost(inner.policy()) or 0.0)
         elif self._episodes:
-            self._play_off(inner.finalists()[: max(1, self._episodes // _EACH - 1)])
+            self._play_off(inner.policy())
         elif self._simulator and self._heritage.same_cost:
             warn(
                 "these steps are too few to show that a new policy is better, so the earlier one is kept. A later run "
@@ -83,23 +82,22 @@ class Successor(Learner):
         else:
             self._outcome["kept"], self._chosen = "new", None
 
-    def _play_off(self, rivals: list[Policy]) -> None:
-        """A new policy must lead by about a standard error, since the best of several has had some luck."""
+    def _play_off(self, new: Policy) -> None:
+        """The new policy must lead by about a standard error."""
         from scipy.special import ndtr, stdtrit
 
-        policies = [self._heritage.policy, *rivals]
+        policies = [self._heritage.policy, new]
         count = self._episodes // len(policies)
         played = np.array([[self._episode(policy, number) for number in range(count)] for policy in policies])
         costs, self._outcome["playoff_steps"] = played[..., 0], int(played[..., 1].sum())
-        best = 1 + int(costs[1:].mean(axis=1).argmin())
-        if not np.isfinite(costs[[0, best]]).all():
+        if not np.isfinite(costs).all():
             margin = 0.0
         elif count > 1:
-            margin = stdtrit(count - 1, ndtr(1)) * np.std(costs[best] - costs[0], ddof=1) / np.sqrt(count)
+            margin = stdtrit(count - 1, ndtr(1)) * np.std(costs[1] - costs[0], ddof=1) / np.sqrt(count)
         else:
             data = self._inner.seen_data()
             margin = _LONE_MARGIN * max(abs(costs[0, 0]), abs(data.cost.mean()) * played[0, 0, 1] if data else 0.0)
-        self._decide(f"on {count} episode(s) each", policies[best], costs[0].mean(), costs[best].mean(), margin)
+        self._decide(f"on {count} episode(s) each", new, costs[0].mean(), costs[1].mean(), margin)
 
     def _decide(self, how: str, new: Policy, earlier_cost: float, new_cost: float, margin: float = 0.0) -> None:
         better = new_cost + margin < earlier_cost

@@ -1,11 +1,8 @@
 """Keeping forecasts on a quadratic constraint that the data obeys, such as cos² + sin² = 1."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients, monomial_terms, symmetric_form
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
@@ -13,31 +10,12 @@ from koopmanrl.models.law import StepLaw
 
 _CONSTRAINED = 1e-6  # float32 observations meet a constraint to about 1e-7
 _PULL = 0.8  # the largest share of the way back that one step makes
-_NUDGE, _LEFT = 0.15, 0.5  # of a unit; and the share of a nudge that is left after the step
-_ROWS, _MOST_STATES = 1500, 26  # that constraints are looked for in, for a network
 
 
 def _constraints(z: Array) -> list[Array]:
     """The quadratic forms in (1, z) that are zero on all the rows."""
     _, singular, right = np.linalg.svd(Monomials(2)(z), full_matrices=False)
     return [symmetric_form(vector, z.shape[1]) for vector in right[singular < _CONSTRAINED * singular[0]]]
-
-
-def nudged_off_constraints(data: Transitions, rng: np.random.Generator) -> Transitions:
-    """Scaled rows to train a network on, of which half begin a little off the constraints and end nearer them."""
-    moving, sample = np.ptp(data.x, axis=0) > 0, data.thinned(_ROWS).x
-    if not 0 < moving.sum() <= _MOST_STATES or not (forms := _constraints(sample[:, moving].astype(np.float64))):
-        return data
-    chosen = np.flatnonzero(rng.random(len(data)) < 0.5)
-    amounts = rng.standard_normal((len(forms), len(chosen), 1))
-    x, x_next = data.x.copy(), data.x_next.copy()
-    for states, share in ((x, 1.0), (x_next, _LEFT)):
-        z = Monomials(1)(states[chosen][:, moving])
-        for form, amount in zip(forms, amounts, strict=True):
-            normal = z @ form[:, 1:]
-            length = np.sqrt(len(forms) * np.mean(np.square(normal).sum(axis=1)))
-            states[np.ix_(chosen, moving)] += share * _NUDGE * amount * normal / (length or 1.0)
-    return replace(data, x=x, x_next=x_next)
 
 
 def held_to_constraints(law: StepLaw, x: Array) -> StepLaw:

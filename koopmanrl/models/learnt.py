@@ -1,57 +1,135 @@
-"""The tensor of a learnt dictionary."""
+"""A controlled tensor that follows a growing set of transitions, on a learnt dictionary or on a fixed one.
 
-from copy import copy
+Both read and predict scaled rows: z for a state and a for an action, in the units that the last `fit` was given.
+"""
+
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.core.seeds import some
-from koopmanrl.data.transitions import Transitions
+from koopmanrl.core.storage import State
+from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.koopman_tensor.dictionaries.learnt import features_of
+from koopmanrl.koopman_tensor.dictionaries.learnt import SMOOTH, features_of, step_examples
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.koopman_tensor.tensor import as_tensor
-from koopmanrl.networks.fitting import ROBUST_FLOOR, Examples
+from koopmanrl.models.fitting import fit_model
+from koopmanrl.models.model import Model
+from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.networks.fitting import ROBUST_FLOOR, fit_network
 from koopmanrl.networks.network import Network
 
-_ROWS, _ONE_STEP_ROWS, _ONE_STEP_PENALTY = 12_000, 3000, 1e-6
+_HIDDEN = (128, 64)
+_RATE, _DECAY = 0.01, 0.1
+_ROWS = 6000  # of a fit by least squares
 _PENALTY = 3e-3  # of the design's mean square
+_GROWTH = 1.2  # fixed features are fitted again once there are so many times the rows
 
 
-def learnt_tensor(
-    network: Network, examples: Examples, size: Array, reliable: Array, states: Standardiser, actions: Standardiser
-) -> KoopmanTensor:
-    """K by least squares on the network's features, for the `step_examples` that it was trained on.
+class Dynamics(Protocol):
+    @property
+    def description(self) -> str: ...
 
-    Rows count as they are `reliable`, and as in the robust loss, so that an impact does not bend the rest. The ridge
-    pulls the states' rows towards the network's own last layer, and the other rows towards no change.
-    """
-    assert examples.factors is not None
-    rows, n = some(np.arange(len(examples.inputs)), _ROWS), len(size)
-    z, psi, steps = (part[rows].astype(np.float32) for part in (examples.inputs, examples.factors, examples.targets))
-    phi, after = network.features(z), network.features(z + steps * size.astype(np.float32))
-    design = (psi[:, :, None] * phi[:, None]).reshape(len(z), -1)
-    own = network.weights.last.reshape(psi.shape[1], n, -1).transpose(0, 2, 1).reshape(-1, n)
-    misses = steps - design @ own
-    weight = (np.mean(misses**2, axis=1, keepdims=True) + np.float32(ROBUST_FLOOR**2)) ** -0.25
-    weight *= np.sqrt(reliable[rows, None], dtype=np.float32)
-    design *= weight
-    gram = (design.T @ design).astype(np.float64)
-    moments = (design.T @ (np.hstack([misses, (after - phi)[:, 1 + n :]]) * weight)).astype(np.float64)
-    require_finite("the learnt features", gram, moments)
-    changes = ridge_solve(gram, moments, 0.0, _PENALTY * gram.diagonal().mean())
-    changes[:, :n] = (changes[:, :n] + own) * size
-    solution = np.c_[np.zeros(len(gram)), changes] + np.eye(len(gram), phi.shape[1])
-    decoder = np.c_[states.centre, np.diag(states.scale), np.zeros((n, phi.shape[1] - 1 - n))]
-    tensor = KoopmanTensor(features_of(network, states), Monomials(1, **vars(actions)), "ridge")
-    return tensor.filled(as_tensor(solution), decoder, len(actions.scale), _PENALTY)
+    def fit(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
+        """The last rows are `new`. `rates` has a share of the learning rate for each gradient step."""
+
+    def step(self, z: Array, a: Array) -> Array: ...
+
+    def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
+        """In the system's own units."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
 
 
-def of_one_step(tensor: KoopmanTensor, data: Transitions) -> KoopmanTensor:
-    """A tensor on the same dictionaries, fitted to single steps."""
-    data = data.thinned(_ONE_STEP_ROWS)
-    phi, psi = tensor.state_dictionary(data.x), tensor.action_dictionary(data.u)
-    design = (psi[:, :, None] * phi[:, None]).reshape(len(data), -1)
-    changes = ridge_solve(design.T @ design, design.T @ (tensor.state_dictionary(data.x_next) - phi), _ONE_STEP_PENALTY)
-    solution = changes + np.eye(len(changes), phi.shape[1])
-    return copy(tensor).filled(as_tensor(solution), tensor.decoder, tensor.action_size, _ONE_STEP_PENALTY)
+class LearntDynamics:
+    """z′ = z + Σⱼ ψⱼ(a)·Kⱼ·φ(z), with ψ(a) = (1, a). The last layer of a network is K, and its features are φ."""
+
+    description = f"Monomials(1) + Learnt({_HIDDEN[1]}) times Monomials(1) of the action"
+
+    def __init__(self, n: int, m: int, rng: np.random.Generator) -> None:
+        self._network = Network((n, *_HIDDEN, (1 + m) * n), SMOOTH, rng)
+        self._step_size = np.zeros(n, np.float32)
+
+    def fit(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
+        examples, self._step_size = step_examples(data.x, data.u, data.x_next, new)
+        fit_network(self._network, examples, _RATE * rates, _DECAY, rng)
+
+    def step(self, z: Array, a: Array) -> Array:
+        blocks = self._network(z).reshape(len(z), 1 + a.shape[1], z.shape[1])
+        return np.asarray(z + self._step_size * (blocks[:, 0] + np.einsum("rj,rjn->rn", a, blocks[:, 1:])))
+
+    def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
+        """All of K, by least squares (EDMD) on the features as they are. Rows count as in the robust loss.
+
+        The ridge pulls the states' rows towards the network's own, and the other rows towards no change.
+        """
+        rows, n = data[some(np.arange(len(data)), _ROWS)], data.x.shape[1]
+        dictionary, last = features_of(self._network.weights, SMOOTH, data.states)
+        phi, phi_next = (dictionary(data.states.undo(z)).astype(np.float32) for z in (rows.x, rows.x_next))
+        psi = np.c_[np.ones(len(rows), np.float32), rows.u]
+        design = (psi[:, :, None] * phi[:, None]).reshape(len(rows), -1)
+        own = last.reshape(psi.shape[1], n, -1).mT.reshape(-1, n) * self._step_size
+        changes = phi_next - phi
+        changes[:, 1 : 1 + n] -= design @ own.astype(np.float32)
+        errors = changes[:, 1 : 1 + n] / np.where(self._step_size > 0, self._step_size, 1)
+        weights = (np.mean(errors**2, axis=1, keepdims=True) + np.float32(ROBUST_FLOOR**2)) ** -0.25
+        design *= weights
+        gram, moments = ((design.T @ part).astype(np.float64) for part in (design, changes * weights))
+        require_finite("the learnt features", gram, moments)
+        solution = ridge_solve(gram, moments, 0.0, _PENALTY * gram.diagonal().mean()) + np.eye(*moments.shape)
+        solution[:, 1 : 1 + n] += own
+        decoder = np.c_[data.states.centre, np.diag(data.states.scale), np.zeros((n, _HIDDEN[1]))]
+        tensor = KoopmanTensor(dictionary, Monomials(1, **vars(data.actions)), "ridge")
+        return tensor.filled(as_tensor(solution), decoder, rows.u.shape[1], _PENALTY)
+
+    def state(self) -> State:
+        return {"network": self._network.state(), "step_size": self._step_size}
+
+    def restore(self, state: State) -> None:
+        self._network.restore(state["network"])
+        self._step_size = state["step_size"]
+
+
+class FixedDynamics:
+    """The model that a user's orders, regressor or dictionary give."""
+
+    _model: Model
+    _units: list[Standardiser]  # of the states and of the actions
+
+    def __init__(self, settings: ModelSettings, hints: Hints) -> None:
+        self._settings = settings
+        self._hints = hints
+        self._rows = 0
+
+    @property
+    def description(self) -> str:
+        return self._model.dictionaries
+
+    def fit(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
+        self._units = [data.states, data.actions]
+        if len(data) >= _GROWTH * self._rows:
+            hints = replace(self._hints, states=data.states, actions=data.actions)
+            rows = data.original[some(np.arange(len(data)), _ROWS)]
+            rows = replace(rows, first=np.ones(len(rows), bool)) if len(rows) < len(data) else rows
+            self._model = fit_model(rows, self._settings, self._model if self._rows else None, hints)
+            self._rows = len(data)
+
+    def step(self, z: Array, a: Array) -> Array:
+        states, actions = self._units
+        return states(self._model.step(states.undo(z), actions.undo(a))).astype(np.float32)
+
+    def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
+        return self._model.tensor
+
+    def state(self) -> State:
+        return {"model": self._model.to_state(), "rows": self._rows, "units": [vars(each) for each in self._units]}
+
+    def restore(self, state: State) -> None:
+        self._model = Model.from_state(state["model"])
+        self._rows = state["rows"]
+        self._units = [Standardiser(**each) for each in state["units"]]

@@ -1,6 +1,6 @@
 """The choice of a model and a tuning, by the whole controller in closed loop with the plausible plants."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.mpc.rehearsal import simulate
 from koopmanrl.mpc.spec import MpcSpec, OperatingRange, growth_time, response_time
-from koopmanrl.mpc.tuning import LATER, Knobs, Tuning
+from koopmanrl.mpc.tuning import LATER, Tuning
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.program import Program
 
@@ -16,8 +16,9 @@ _PLANTS = 3  # plausible ones that are simulated
 _STRONGER = 1.7  # the gain of one more. It is later too: friction passes for damping in a log, and flatters the phase.
 _WINDOW = (60, 100)  # steps at each setpoint, beyond two dead times
 # Saturation can start a limit cycle that no margin shows, so the stronger plant may have at most the first times the
-# error. Curves that go on beyond the log may multiply that by the second: with the added delay, and without.
-_CYCLING, _LEANING = 4.0, (1.5, 1.1)
+# error. Curves that go on beyond the log may multiply that by the second.
+_CYCLING, _LEANING = 4.0, 1.1
+_LAGS = (0.0, 2.0, 5.0)  # of the setpoint, which spare an unstable plant large moves, and leave the feedback as quick
 _CONTINUED = 0.75  # of the logged actions' range
 _DEARER, _TRIES = 4, 7  # otherwise moves are made dearer, by eighths of a decade
 _DIVERGED = 5.0  # a mean error, in standard deviations of the logged states
@@ -76,28 +77,28 @@ def select(
 def _safest(model: Predictor, plants: list[Predictor], spec: MpcSpec, region: OperatingRange) -> Candidate | None:
     tuning, tried = Tuning(model, plants, spec, region), list[Candidate]()
     cases = [*((plant, 1.0, 0.0) for plant in plants[1 : 1 + _PLANTS]), (plants[0], _STRONGER, LATER)]
+    lags: tuple[float, ...] = _LAGS[:1]
     # An unstable plant is lost for good by one move that is too large, and its curves may well go on beyond the log.
     if growth_time(plants[0], region.middle) < np.inf and not plants[0].linear:
-        continued = plants[0].with_curves_continued(_CONTINUED)
-        cases += [(continued, _STRONGER, LATER), (continued, _STRONGER, 0.0)]
-
-    def rehearsed(knobs: Knobs) -> Candidate:
-        design, loops = tuning.design(knobs), tuning.loops(knobs)
-        stable = np.concatenate([loop.stable(slice(1, None)) for loop in loops])
-        errors, stronger = np.split(_simulated_errors(model, design, cases, spec, region), [_PLANTS])
-        leaning = (error / stronger[0] / most for error, most in zip(stronger[1:], _LEANING, strict=False))
-        fragility = float(max([stronger[0] / errors.min() / _CYCLING, *leaning]))
-        return Candidate(model, design, tuning.jitter(loops), 1 - stable.mean(), errors, fragility)
-
-    knobs, failed = tuning.best(), None
-    while knobs:
-        tried.append(rehearsed(knobs))
-        if tried[-1].settled or spec.move_weights is not None or len(tried) == _TRIES:
+        cases.append((plants[0].with_curves_continued(_CONTINUED), _STRONGER, LATER))
+        lags = _LAGS
+    knobs = tuning.best()
+    for attempt in range(1, _TRIES + 1):
+        if knobs is None:
             break
-        knobs, failed = tuning.best(knobs.price + _DEARER), knobs
-    # Dear moves have a risk of their own: an unstable plant rings once its gain falls. So half the last step is tried.
-    if failed and tried[-1].settled and (between := tuning.best(failed.price + _DEARER // 2)):
-        tried.insert(-1, rehearsed(between))
+        loops = tuning.loops(knobs)
+        unstable = 1 - np.concatenate([loop.stable(slice(1, None)) for loop in loops]).mean()
+        for lag in lags:
+            design = replace(tuning.design(knobs), setpoint_lag=lag)
+            errors, stronger = np.split(_simulated_errors(model, design, cases, spec, region), [_PLANTS])
+            fragility = float(max([stronger[0] / errors.min() / _CYCLING, *(stronger[1:] / stronger[0] / _LEANING)]))
+            tried.append(Candidate(model, design, tuning.jitter(loops), unstable, errors, fragility))
+            if tried[-1].settled:
+                break
+        if tried[-1].settled or spec.move_weights is not None or attempt == _TRIES:
+            break
+        knobs = tuning.best(knobs.price + _DEARER)
+        lags = lags[-2:]  # a plant that has proved fragile keeps a lag, since its curves are only a guess
     return min(tried, key=lambda candidate: candidate.risk, default=None)
 
 

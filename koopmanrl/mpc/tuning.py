@@ -46,7 +46,7 @@ class Knobs(NamedTuple):
     horizon: int = 0  # over the plant's response time
 
 
-_LOWEST, _HIGHEST = Knobs(-48, -96, 12, -8), Knobs(40, 24, 24, 4)
+_LOWEST, _HIGHEST = Knobs(-48, -96, 12, -8), Knobs(40, 24, 32, 4)
 _PRICES, _DRIFTS, _CLOSER = range(-28, 21, 8), range(-72, 1, 12), (6, 3)  # the first look
 _STRIDES = (Knobs(4, 4, 4, 2), Knobs(2, 2, 4, 1), Knobs(1, 1, 2, 1))
 _DIRECTIONS = [*np.eye(4, dtype=int), (1, 1, 0, 0), (1, 2, 0, 0), (2, 1, 0, 0), (0, 1, -1, 0)]
@@ -98,7 +98,9 @@ class Tuning:
             for stride in _CLOSER:
                 drift = min(tried, key=self._score).drift
                 tried += [Knobs(price, drift - stride), Knobs(price, drift + stride)]
-            seen += tried
+            # The same passing disturbances with a slower bias, which suits a model with several slow poles.
+            best = min(tried, key=self._score)
+            seen += [*tried, Knobs(price, best.drift + best.kicks - _HIGHEST.kicks, _HIGHEST.kicks)]
         return sorted((knobs for knobs in seen if self._score(knobs) < np.inf), key=self._score)
 
     def design(self, knobs: Knobs) -> Design:

@@ -1,1 +1,1 @@
-"""The one small network behind everything that is learnt by gradient steps from trials."""
+"""The one small network, its passes and its optimiser."""

@@ -1,74 +1,69 @@
-"""A network with two hidden layers, whose outputs are linear in the features (1, z, h₂)."""
-
-from __future__ import annotations
-
-from typing import NamedTuple
+"""An ensemble of networks with two hidden layers, whose outputs are linear in the features (1, z, h₂)."""
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.storage import State
-from koopmanrl.networks.soap import Soap
+from koopmanrl.networks.passes import Activation, Passes, Weights
+from koopmanrl.networks.soap import Soap, follow
 
-_FIRST_GAIN = 1.5  # of the first weights, so that the units bend within data of unit spread
-
-
-class Weights(NamedTuple):
-    """h₁ = s(first·(1, z)), h₂ = s(second·(h₁, 1, z)), and the outputs are last·(1, z, h₂)."""
-
-    first: Array
-    second: Array
-    last: Array
-
-
-def hardswish(v: Array) -> Array:
-    """s(v). It is a parabola between ±3, so products of states are represented exactly, and it needs no exp."""
-    return v * np.minimum(np.maximum(v / 6 + 0.5, 0), 1)
-
-
-def hidden_features(first: Array, second: Array, z: Array) -> Array:
-    """h₂: (..., n) -> (..., count)."""
-    width = len(first)
-    inner = hardswish(z @ first[:, 1:].T + first[:, 0])
-    return hardswish(inner @ second[:, :width].T + second[:, width] + z @ second[:, width + 1 :].T)
+_FIRST_BIAS = 2 / 3  # its standard deviation, so that the units bend all over data of unit variance
+_CHUNK = 512  # rows that are passed at a time, so that they stay in the processor's cache
 
 
 class Network:
-    """Float32 weights, which change in place, and their optimisers. It starts with outputs of zero."""
+    """Float32 weights, which change in place, their moving average, and their optimisers. Its outputs start at zero."""
 
-    def __init__(self, inputs: int, hidden: tuple[int, int], outputs: int, rng: np.random.Generator) -> None:
-        width, count = hidden
-        first, second = (
-            _FIRST_GAIN * rng.standard_normal(shape) / np.sqrt(shape[1])
-            for shape in ((width, 1 + inputs), (count, width + 1 + inputs))
-        )
-        first[:, 0] = rng.standard_normal(width)
-        last = np.zeros((outputs, 1 + inputs + count))
+    def __init__(
+        self,
+        sizes: tuple[int, int, int, int],
+        activation: Activation,
+        rng: np.random.Generator,
+        members: int = 1,
+        preconditioned: bool = True,
+    ) -> None:
+        """`sizes` are those of the input, of the hidden layers and of the output."""
+        inputs, width, count, outputs = sizes
+        first = rng.standard_normal((members, width, 1 + inputs)) / np.sqrt(1 + inputs)
+        first[..., 0] = _FIRST_BIAS * rng.standard_normal((members, width))
+        second = rng.standard_normal((members, count, width + 1 + inputs)) / np.sqrt(width + 1 + inputs)
+        last = np.zeros((members, outputs, 1 + inputs + count))
+        self.activation = activation
         self.weights = Weights(*(part.astype(np.float32) for part in (first, second, last)))
-        self._optimisers = [Soap(part.shape) for part in self.weights]
+        self.average = Weights(*map(np.copy, self.weights))
+        self._optimisers = [Soap(part.shape, preconditioned) for part in self.weights]
 
-    def features(self, z: Array) -> Array:
-        """(rows, n) -> (rows, 1 + n + count)."""
-        return np.hstack([np.ones_like(z[:, :1]), z, hidden_features(self.weights.first, self.weights.second, z)])
+    def passes(self, batch: int, averaged: bool = False) -> Passes:
+        return Passes(self.average if averaged else self.weights, self.activation, batch)
 
-    def __call__(self, z: Array) -> Array:
-        return self.features(z) @ self.weights.last.T
+    def __call__(self, z: Array, averaged: bool = False) -> Array:
+        """(rows, inputs) -> (members, rows, outputs)."""
+        passes, outputs = self.passes(_CHUNK, averaged), []
+        for chunk in np.split(z, range(_CHUNK, len(z), _CHUNK)):
+            if len(chunk) < _CHUNK:
+                passes = self.passes(len(chunk), averaged)
+            outputs.append(passes.forward(chunk.T).mT)
+        return np.concatenate(outputs, axis=1)
 
-    def descend(self, gradient: Weights, rate: float, decay: float = 0.0) -> None:
-        """One step. Gradients through imagined paths vary wildly in size, so only the direction is used."""
-        size = np.sqrt(sum(np.square(part, dtype=np.float64).sum() for part in gradient))
+    def descend(self, gradient: Weights, rate: float, decay: float) -> None:
+        """One step, with decoupled weight decay. Only the gradient's direction is used, so no batch can wreck it."""
+        size = np.sqrt(sum(np.vdot(part, part) for part in gradient))
         if size == 0:
             return
-        for part, slope, optimiser in zip(self.weights, gradient, self._optimisers, strict=True):
-            part -= optimiser.step(slope / np.float32(size), rate)
-            if decay:
-                part *= np.float32(1 - rate * decay)
+        for weights, part, optimiser in zip(self.weights, gradient, self._optimisers, strict=True):
+            part *= 1 / size
+            weights *= np.float32(1 - rate * decay)
+            weights -= optimiser.step(part, rate)
+
+    def update_average(self, rate: float) -> None:
+        for average, weights in zip(self.average, self.weights, strict=True):
+            follow(average, weights, rate)
 
     def state(self) -> State:
-        return {"weights": list(self.weights), "optimisers": [vars(each) for each in self._optimisers]}
+        return {"weights": [*self.weights, *self.average], "optimisers": [vars(each) for each in self._optimisers]}
 
     def restore(self, state: State) -> None:
-        for part, stored in zip(self.weights, state["weights"], strict=True):
+        for part, stored in zip([*self.weights, *self.average], state["weights"], strict=True):
             part[:] = stored
         for optimiser, stored in zip(self._optimisers, state["optimisers"], strict=True):
             vars(optimiser).update(stored)

@@ -1,75 +1,135 @@
-"""A network inside rollouts: batch last, with its backward pass written out, since autograd's overhead would be most
-of their time."""
+"""A network's forward and backward passes. They are written out, since autograd's overhead would be most of their time.
+
+Arrays are (members, rows, batch): the members of an ensemble go through together.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import lazy_kernel
-from koopmanrl.networks.network import Weights
 
-ALL = slice(None)
-_SIXTH, _HALF, _ZERO, _ONE, _THREE = (np.float32(number) for number in (1 / 6, 0.5, 0, 1, 3))
+_ZERO, _HALF, _ONE, _TINY = (np.float32(number) for number in (0, 0.5, 1, 1e-6))  # plain ones would make float64
+
+
+class Weights(NamedTuple):
+    """h₁ = s(first·(1, z)), h₂ = s(second·(h₁, 1, z)), and the outputs are last·(1, z, h₂)."""
+
+    first: Array
+    second: Array
+    last: Array
+
+
+class Activation(NamedTuple):
+    """s(v) = hardswish(sharpness·v)/sharpness, which is a parabola about zero and a ReLU beyond, and needs no exp."""
+
+    sharpness: float = 1.0
+    normalised: bool = False  # whether v is first divided by its root mean square over the layer (RMSNorm)
 
 
 class Passes:
-    """Room for `slots` batches. Fill `inputs` (slots, n, batch), and pass any slice of the slots forward and back."""
+    """Room for one batch. The weights are read as they are at each pass."""
 
-    def __init__(self, weights: Weights, slots: int, batch: int) -> None:
-        self._weights, dtype = weights, weights.first.dtype
-        width, count, n = len(weights.first), len(weights.second), weights.first.shape[1] - 1
-        self._width, self._end = width, width + 1 + n
+    def __init__(self, weights: Weights, activation: Activation, batch: int) -> None:
+        members, width, inputs = weights.first.shape
+        count, dtype = weights.second.shape[1], weights.first.dtype
+        self._weights = weights
+        self._activation = (dtype.type(activation.sharpness / 6), activation.normalised)
+        self._width = width
+        self._end = width + inputs
         # The rows are (h₁, 1, z, h₂), so that each layer's input is one block.
-        self._rows = np.ones((slots, self._end + count, batch), dtype)
-        self._slopes = np.empty((slots, width, batch), dtype), np.empty((slots, count, batch), dtype)
-        self.inputs, self.features = self._rows[:, width + 1 : self._end], self._rows[:, width:]
+        self._rows = np.ones((members, self._end + count, batch), dtype)
+        self._sums = [np.empty((members, units, batch), dtype) for units in (width, count)]
+        self._d_sums = [np.empty_like(each) for each in self._sums]
+        self._scales = np.ones((2, members, batch), dtype)
+        self.features = self._rows[:, width:]
 
-    def lift(self, slots: slice = ALL) -> Array:
-        """h₂."""
-        rows, (inner, outer), end = self._rows[slots], self._slopes, self._end
-        _activate(np.matmul(self._weights.first, rows[:, self._width : end], out=inner[slots]), rows, 0)
-        _activate(np.matmul(self._weights.second, rows[:, :end], out=outer[slots]), rows, end)
-        return rows[:, end:]
+    def lift(self, *inputs: Array) -> Array:
+        """The features (1, z, h₂), where z is the inputs (rows, batch) on top of one another."""
+        rows, start = self._rows, self._width + 1
+        for block in inputs:
+            rows[:, start : start + len(block)] = block
+            start += len(block)
+        np.matmul(self._weights.first, rows[:, self._width : self._end], out=self._sums[0])
+        _activate(self._sums[0], self._scales[0], rows, 0, *self._activation)
+        np.matmul(self._weights.second, rows[:, : self._end], out=self._sums[1])
+        _activate(self._sums[1], self._scales[1], rows, self._end, *self._activation)
+        return self.features
 
-    def lift_backward(self, d_hidden: Array, slots: slice = ALL) -> Array:
-        """The gradient at the inputs. The slots' slopes become the gradients at their layers, so this works once."""
-        inner, outer, width = self._slopes[0][slots], self._slopes[1][slots], self._width
-        outer *= d_hidden
-        below = self._weights.second.T @ outer
-        inner *= below[:, :width]
-        return np.asarray(self._weights.first[:, 1:].T @ inner + below[:, width + 1 :])
+    def forward(self, *inputs: Array) -> Array:
+        return np.asarray(self._weights.last @ self.lift(*inputs))
 
-    def forward(self, slots: slice = ALL) -> Array:
-        """The outputs (slots, outputs, batch)."""
-        self.lift(slots)
-        return np.asarray(self._weights.last @ self.features[slots])
+    def weight_gradient(self, d_outputs: Array) -> Weights:
+        """Of the last forward pass, summed over the batch."""
+        self._backward(self._d_features(d_outputs))
+        rows = self._rows.mT
+        return Weights(
+            self._d_sums[0] @ rows[..., self._width : self._end],
+            self._d_sums[1] @ rows[..., : self._end],
+            d_outputs @ rows[..., self._width :],
+        )
 
-    def backward(self, d_outputs: Array, slots: slice = ALL) -> Array:
-        last, linear = self._weights.last, self._end - self._width
-        d_features = last.T * d_outputs if len(last) == 1 else last.T @ d_outputs
-        return np.asarray(self.lift_backward(d_features[:, linear:], slots) + d_features[:, 1:linear])
+    def input_gradient(self, d_outputs: Array) -> Array:
+        return self.lift_gradient(self._d_features(d_outputs))
 
-    def gradient(self, d_outputs: Array, rescaled: bool = False) -> Weights:
-        """Of the weights, over as many slots as `d_outputs` has, once `backward` has run on them.
+    def lift_gradient(self, d_features: Array) -> Array:
+        """The gradient at z, of the last `lift`."""
+        skipped = self._backward(d_features)[:, self._width + 1 :] + d_features[:, 1 : self._end - self._width]
+        return np.asarray(self._weights.first[..., 1:].mT @ self._d_sums[0] + skipped)
 
-        With one output, `backward` may have been given ones: then say that the gradient is to be `rescaled`.
-        """
-        used, width, end = slice(len(d_outputs)), self._width, self._end
-        rows, inner, outer = self._rows[used].swapaxes(1, 2), self._slopes[0][used], self._slopes[1][used]
-        if rescaled:
-            inner *= d_outputs
-            outer *= d_outputs
-        products = (inner @ rows[..., width:end], outer @ rows[..., :end], d_outputs @ rows[..., width:])
-        return Weights(*(product.sum(axis=0) for product in products))
+    def _d_features(self, d_outputs: Array) -> Array:
+        last = self._weights.last
+        return np.asarray(last.mT * d_outputs if last.shape[1] == 1 else last.mT @ d_outputs)
+
+    def _backward(self, d_features: Array) -> Array:
+        """The gradient at the second layer's input."""
+        linear = self._end - self._width
+        _activate_backward(self._sums[1], self._scales[1], d_features, linear, self._d_sums[1], *self._activation)
+        below = self._weights.second.mT @ self._d_sums[1]
+        _activate_backward(self._sums[0], self._scales[0], below, 0, self._d_sums[0], *self._activation)
+        return np.asarray(below)
 
 
 @lazy_kernel
-def _activate(v: Array, rows: Array, start: int) -> None:
-    """The rows from `start` on become hardswish(v), and v becomes its slope."""
-    for slot in range(len(v)):
-        for unit in range(v.shape[1]):
-            source, target = v[slot, unit], rows[slot, start + unit]
-            for b in range(len(source)):
-                value = source[b]
-                gate = min(max(value * _SIXTH + _HALF, _ZERO), _ONE)
-                target[b] = value * gate
-                source[b] = gate + (value * _SIXTH if abs(value) < _THREE else _ZERO)
+def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: float, normalised: bool) -> None:
+    """The rows from `start` on become s(sums). The sums are normalised in place, by the `scales`."""
+    members, units, batch = sums.shape
+    for member in range(members):
+        scale = scales[member]
+        if normalised:
+            scale[:] = _TINY
+            for unit in range(units):
+                v = sums[member, unit]
+                for b in range(batch):
+                    scale[b] += v[b] * v[b]
+            for b in range(batch):
+                scale[b] = np.sqrt(np.float32(units) / scale[b])
+        for unit in range(units):
+            v, h = sums[member, unit], rows[member, start + unit]
+            for b in range(batch):
+                value = v[b] * scale[b]
+                v[b] = value
+                h[b] = value * min(max(value * steepness + _HALF, _ZERO), _ONE)
+
+
+@lazy_kernel
+def _activate_backward(
+    sums: Array, scales: Array, d_rows: Array, start: int, d_sums: Array, steepness: float, normalised: bool
+) -> None:
+    members, units, batch = sums.shape
+    for member in range(members):
+        radial = np.zeros_like(scales[member])
+        for unit in range(units):
+            v, d_h, d_v = sums[member, unit], d_rows[member, start + unit], d_sums[member, unit]
+            for b in range(batch):
+                bend = v[b] * steepness
+                d_v[b] = d_h[b] * (bend + bend + _HALF if abs(bend) < _HALF else _ONE if bend > 0 else _ZERO)
+                radial[b] += d_v[b] * v[b]
+        if normalised:
+            radial /= np.float32(units)
+            scale = scales[member]
+            for unit in range(units):
+                v, d_v = sums[member, unit], d_sums[member, unit]
+                for b in range(batch):
+                    d_v[b] = (d_v[b] - v[b] * radial[b]) * scale[b]

@@ -15,6 +15,7 @@ from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.loading import load_stored
+from koopmanrl.runs.migration import migrated
 
 _SYSTEM = ("env_kwargs", "system_seed")
 _GOAL = (
@@ -22,14 +23,17 @@ _GOAL = (
     *("state_weights", "action_weights", "move_weights", "steady_action", "horizon", "moves"),
 )
 # What was learnt under other values of these has another shape or meaning.
-_SHAPE = ("hidden_size", "dtype", "scale_states", "state_order", "action_order", "regressor", "regressor_setting")
-_BULK = ("data", "starts", "experience", "pool", "latest", "adam", "chosen")
+_SHAPE = (
+    *("hidden_size", "dtype", "scale_states", "without"),
+    *("state_order", "action_order", "regressor", "regressor_setting"),
+)
+_BULK = ("data", "starts", "experience", "pool", "latest", "adam", "chosen", "earlier_policy")
 
 
 def heritage_of(agent: Agent, settings: AgentSettings) -> Heritage:
     assert settings.start_from is not None
     folder = Path(settings.start_from)
-    config, checkpoint = folders.stored_config(folder), folder / folders.CHECKPOINT
+    config, checkpoint = migrated(folders.stored_config(folder)), folder / folders.CHECKPOINT
     training = storage.load(checkpoint, {"checkpoint": dict})["training"] if checkpoint.exists() else {}
     policy = policy_from_state(training["policy"]) if training else load_stored(folder)
     learner, objects = training.get("learner", {}), {*config.get("from_python", ()), *settings.from_python}

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import fields_of
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.learning.settings import LOG_FIELDS, LogControlSettings, UserCode
 
 if TYPE_CHECKING:
+    from koopmanrl.agents.actor_critic import Hyperparameters, PolicyGradient
     from koopmanrl.data.simulator import Simulator
     from koopmanrl.learning.learner import Learner
     from koopmanrl.learning.rounds import RoundLearner
     from koopmanrl.learning.sources import Source
-    from koopmanrl.trials.learner import NewImprover
 
 
 def default_learner(
@@ -23,20 +23,24 @@ def default_learner(
     simulator: Simulator | None,
     code: UserCode,
     by_rounds: Callable[[Source], RoundLearner],
-    improver: NewImprover,
+    hyper: Hyperparameters,
+    gradient: PolicyGradient,
 ) -> Learner:
     from koopmanrl.learning.log_source import LogSource
     from koopmanrl.learning.sources import SimulatorSource
-    from koopmanrl.trials.stages import Stages
+    from koopmanrl.training.online import OnlineLearner
+    from koopmanrl.training.stages import Stages
 
     if simulator is not None:
         given = (settings, required_simulator(settings, simulator), code)
-        return Stages(*given, lambda: by_rounds(SimulatorSource(*given)), improver)
+        return Stages(
+            *given,
+            lambda: by_rounds(SimulatorSource(*given)),
+            lambda replay: OnlineLearner(settings, replay, code, hyper, gradient),
+        )
     require_no_environment(settings)
     if settings.trials:
         raise InputError("trials are real episodes, so they need an environment, and not data.")
-    if settings.cuda:
-        warn("cuda has no effect here: a model and a policy from logs are small, and stay on the CPU.")
     return by_rounds(LogSource(settings, code))
 
 

@@ -15,7 +15,9 @@ from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import full_id
 from koopmanrl.learning.settings import LIMITS, LOG_FIELDS
 from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.idle import ONLINE, ROUNDS, idle_settings
 from koopmanrl.runs.inheriting import with_inherited
+from koopmanrl.runs.migration import migrated
 
 _PACKAGE = Path(__file__).parent.parent
 PRESET_FOLDER = _PACKAGE / "_configs" if (_PACKAGE / "_configs").is_dir() else _PACKAGE.parent / "configs"
@@ -50,8 +52,9 @@ def read_config(agent: Agent, path: PathLike) -> dict[str, Any]:
         values = {"preset": "paper"} | {name: value for name, value in values.items() if name not in _AUTHORS_IDLE}
     if "format_version" in values:
         # A run's own record is complete. What it lacks did not exist yet, and the field's default behaves as then.
-        check_version(path, values.pop("format_version"))
-        values = dataclasses.asdict(agent.settings()) | values
+        check_version(path, values["format_version"])
+        values = migrated(dataclasses.asdict(agent.settings()) | values)
+        del values["format_version"]
     try:
         return checked(agent.settings, values)
     except InputError as error:
@@ -86,6 +89,7 @@ def resolve(agent: Agent, given: Mapping[str, Any], tables: Collection[str] = ()
     settings = dataclasses.replace(
         settings, seed=seed, system_seed=system_seed, exp_name=settings.exp_name or agent.name
     )
+    _refuse_idle_settings(agent, settings, given)
     _warn_of_idle_settings(agent, settings)
     return settings
 
@@ -102,6 +106,19 @@ def algorithm_changes(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
     """The departures, without those that describe logs, their task, and where a run came from."""
     others = LOG_FIELDS + LIMITS + _ORIGINS
     return {name: value for name, value in departures(agent, settings).items() if name not in others}
+
+
+def _refuse_idle_settings(agent: Agent, settings: AgentSettings, given: Collection[str]) -> None:
+    """Where it is known beforehand which method will run. Otherwise the run warns, once that is known."""
+    trials = False if settings.logs else vars(settings).get("trials")
+    if trials is None:
+        return
+    method, changed = (
+        ONLINE if trials else ROUNDS,
+        [name for name in algorithm_changes(agent, settings) if name in given],
+    )
+    if idle := idle_settings(changed, settings, method):
+        raise InputError(f"{', '.join(idle)} can have no effect on {method}. Leave that out.")
 
 
 def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:

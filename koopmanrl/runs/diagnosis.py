@@ -15,7 +15,7 @@ from koopmanrl.policies.base import Policy
 _GAIN = 0.01  # of the cost of no control, or of all that might be gained: less is none, unless that is near the best
 _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
-_POOR_BY_TRIALS = 0.5  # likewise, but its median, where real episodes chose
+_POOR_BY_TRIALS = 0.5  # likewise, but its median, where real steps correct it
 _HISTORY, _MUCH_BETTER = 3, 0.3  # observations; and a ratio of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
 _FAR_FROM_IDLE = 0.2  # ...this share of what control gains
@@ -121,11 +121,11 @@ def _of_the_cost(
     if gap > max((_LUCKY if trial else _FAR) * max(abs(cost), abs(expected)), _FAR_FROM_IDLE * abs((idle or 0) - cost)):
         if trial:
             yield (
-                f"the policy cost {expected:.4g} in the trial that chose it, but {cost:.4g} in the evaluation. It may "
-                f"succeed from only some starts, or have leaned on the trial's added noise. {_MORE}"
+                f"the policy cost {expected:.4g} in its trials, but {cost:.4g} in the evaluation. It may succeed from "
+                f"only some starts, or have leaned on the exploration noise. {_MORE}"
             )
         else:
             yield (
                 f"the model predicted a cost of {expected:.4g}, but the evaluation measured {cost:.4g}. The model or "
-                "the fitted cost is wrong where the policy goes. Try trials=true, so that real episodes choose."
+                "the fitted cost is wrong where the policy goes. Try trials=true, so that real steps correct it."
             )

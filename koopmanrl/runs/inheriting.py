@@ -11,6 +11,7 @@ from koopmanrl.environments.making import full_id
 from koopmanrl.learning.settings import LIMITS, LOG_FIELDS
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.migration import migrated
 
 _OF_THE_PLACE = (*fields_of(EnvironmentSettings), "screen_readings", "eval_episodes", "num_starts")
 _OF_LOGS = (*LOG_FIELDS, "steady_action")
@@ -22,7 +23,7 @@ def with_inherited(agent: Agent, given: Mapping[str, Any]) -> dict[str, Any]:
     if "num_rounds" not in fields_of(agent.settings) or given.get("preset", "default") != "default":
         raise InputError("start_from is for sakc, skvi and mpc under the default preset.")
     values, folder = dict(given), Path(given["start_from"]).absolute()
-    config = folders.stored_config(folder)
+    config = migrated(folders.stored_config(folder))
     earlier = {name: value for name, value in config.items() if name not in _ITS_OWN}
     if (config["algorithm"], config.get("preset")) != (agent.name, "default"):
         earlier = _of_the_task(agent, earlier, folder)

@@ -23,11 +23,13 @@ from koopmanrl.runs import folder as folders
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.config import as_config
 from koopmanrl.runs.loading import load_stored
+from koopmanrl.runs.migration import migrated
 
 _PRICED_ROWS = 2000  # by which a cost is known again
 
 
 def require_same_run(agent: Agent, settings: AgentSettings, saved: dict[str, Any], folder: Path) -> None:
+    saved = migrated(saved)
     for name, value in as_config(agent, settings).items():
         if name not in ("format_version", "checkpoint_seconds") and saved.get(name, value) != value:
             raise InputError(
@@ -83,8 +85,9 @@ def require_same_code(code: UserCode, folder: Path) -> None:
         return
     if (folder / folders.POLICY).exists() and (rows := read_journal(folder / folders.STEPS)) is not None:
         steps = transitions_in(rows, len(load_stored(folder).low))
-        steps = steps[np.isfinite(steps.x).all(axis=1)].thinned(_PRICED_ROWS)
-        known["prices"] = steps.x, steps.u, steps.cost
+        if steps := steps[np.isfinite(steps.x).all(axis=1)]:
+            steps = steps.thinned(_PRICED_ROWS)
+            known["prices"] = steps.x, steps.u, steps.cost
     if "prices" in known:
         x, u, values = known["prices"]
         if not np.allclose(call_cost(code.cost, x, u), values, atol=1e-8 * np.abs(values).max(), equal_nan=True):

@@ -36,9 +36,11 @@ from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.devices import numerical_state
 from koopmanrl.runs.diagnosis import diagnose
 from koopmanrl.runs.folder import WORSE
+from koopmanrl.runs.idle import ONLINE, idle_settings, method_of
 
 
 class Training:
@@ -82,6 +84,7 @@ class Training:
             try:
                 with noting(self.warnings):
                     report = learner.advance()
+                    self._warn_of_idle_settings()
             except DivergedError as error:
                 self.failure = f"{error} after {learner.done:,} of {learner.total:,} {learner.unit}"
                 self._of_the_environment = isinstance(error, ReadingsFailed)
@@ -92,6 +95,19 @@ class Training:
             if self.simulator is not None:
                 self.policy.suit(self.simulator)
             yield report
+
+    def _warn_of_idle_settings(self) -> None:
+        """As soon as it is known which method delivers the policy."""
+        method, settings = method_of(self.learner.facts()), self.settings
+        if method == ONLINE or self.learner.done >= self.learner.total:
+            idle = idle_settings(
+                [*algorithm_changes(self.agent, settings), *["cuda"] * settings.cuda], settings, method
+            )
+            if (
+                idle
+                and (message := f"{', '.join(idle)} had no effect: this task goes by {method}.") not in self.warnings
+            ):
+                warn(message)
 
     def _evaluation(self, progress: Progress | None) -> Evaluation | None:
         if self.policy is None or self.simulator is None or self.status != "finished":

@@ -18,6 +18,7 @@ from koopmanrl.soft_actor_koopman_critic.actor import Actor
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
+_HIDDEN_SIZE, _POLICY_LR = 32, 0.007  # unless others are given
 _FIRST_LOG_STD = -1.2
 # Factors on the usual first weights and biases of each layer. They are larger so that the units bend within the data,
 # but the correction starts at zero.
@@ -37,7 +38,7 @@ class ImaginedSakc(RoundLearner):
         super().__init__(settings, source, settings.gamma, settings.dtype)
 
     def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
-        n, m, hidden = world.n, world.m, self._settings.hidden_size
+        n, m, hidden = world.n, world.m, self._settings.hidden_size or _HIDDEN_SIZE
         flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(world.dtype)
         layers, _, log_std = Weights.of(flat, n, hidden, m)
         for part, factor in zip(layers, _FIRST_SIZES, strict=True):
@@ -79,7 +80,7 @@ class ImaginedSakc(RoundLearner):
             value, paths = refit_value(settings, world, act, value, dictionary, starts, _VALUE_STEP, rng)
             self._pool.follow(paths, rng)
             terminal = ScaledValue(world, value)
-            rate = settings.policy_lr * (_LAST_RATE + (1 + np.cos(np.pi * progress)) / 2)
+            rate = (settings.policy_lr or _POLICY_LR) * (_LAST_RATE + (1 + np.cos(np.pi * progress)) / 2)
             alpha = annealed(settings.alpha, progress)
             for _ in range(settings.actor_steps):
                 z = self._pool.draw(world, settings.batch_size, rng)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from koopmanrl.learning.settings import UserCode
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
 
 def _build(settings: SkviSettings, simulator: Simulator | None, code: UserCode) -> Learner:
     if settings.backup == "imagined":
-        from koopmanrl.soft_koopman_value_iteration.by_trials import TrialSkvi
+        from koopmanrl.agents.actor_critic import Hyperparameters
         from koopmanrl.soft_koopman_value_iteration.imagined import ImaginedSkvi
+        from koopmanrl.soft_koopman_value_iteration.policy_gradient import boltzmann_gradient
 
-        return default_learner(settings, simulator, code, lambda source: ImaginedSkvi(settings, source), TrialSkvi)
+        hyper = Hyperparameters(first_temperature=settings.alpha)
+        return default_learner(settings, simulator, code, partial(ImaginedSkvi, settings), hyper, boltzmann_gradient)
     from koopmanrl.soft_koopman_value_iteration.published import PublishedSkvi
 
     return PublishedSkvi(settings, required_simulator(settings, simulator), code.state_dictionary)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.agents import AGENTS
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.environments import BENCHMARKS
+from koopmanrl.registry import AGENTS
 from koopmanrl_utils.report.runs import Run, Variant
 from koopmanrl_utils.report.statistics import Curve, interquartile_mean, learning_curve, probability_of_improvement
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.agents import find_agent
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.fields import fields_of, setting
@@ -19,6 +18,7 @@ from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import full_id
 from koopmanrl.learning.settings import TensorSettings
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.cli import Parser
 from koopmanrl.runs.config import preset_values
 from koopmanrl.runs.folder import new_folder, require_free

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from koopmanrl.agents import find_agent
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.fields import checked, fields_of
 from koopmanrl.core.files import read_json
 from koopmanrl.core.settings import MAX_SEED, AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
 from koopmanrl.environments.making import full_id
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.config import PRESET_FOLDER, read_config
 from koopmanrl.runs.folder import stored_config

@@ -9,9 +9,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from koopmanrl.agents import AGENTS
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import make_folder
+from koopmanrl.registry import AGENTS
 from koopmanrl.runs.cli import Parser, command_line, settings_from
 from koopmanrl.runs.config import as_config
 from koopmanrl.runs.display import duration, progress, table

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from koopmanrl.agents import find_agent
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import Field, fields_of
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.learning.settings import LogTaskSettings
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import Parser
 from koopmanrl_utils.sweep.campaign import setting_name

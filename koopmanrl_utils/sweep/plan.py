@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from koopmanrl.agents import find_agent
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import checked
 from koopmanrl.core.files import read_json, write_json
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.agent import Agent
 from koopmanrl.runs.cli import spelled
 from koopmanrl.runs.config import as_config, departures, resolve

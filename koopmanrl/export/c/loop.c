@@ -32,6 +32,7 @@ static void begin(controller *c, const double *measured)
 {
     for (int i = 0; i < STATES; i++) c->line[i] = isnan(measured[i]) ? c->target[i] : measured[i];
     for (int round = 0; round < FIRST_ROUNDS; round++) nearer_steady(c, c->line);
+    memcpy(c->reference, c->line, sizeof c->target);
     memcpy(c->line + STATES, c->inputs, sizeof c->inputs);
     for (int j = WIDTH; j < ROWS * WIDTH; j++) c->line[j] = c->line[j - WIDTH];
     memcpy(c->inputs, rest + STATES, ACTIONS * sizeof(double));
@@ -142,7 +143,10 @@ int controller_step(controller *c, const double *observation, const double *targ
     if (c->begun[0]) status |= correct(c, measured, last);
     c->begun[0] = 1;
 
-    for (int i = 0; i < STATES; i++) c->reference[i] = clip(c->target[i], lowest[i], highest[i]);
+    for (int i = 0; i < STATES; i++) {
+        const double wanted = clip(c->target[i], lowest[i], highest[i]);
+        c->reference[i] = wanted + setpoint_pole[0] * (c->reference[i] - wanted);
+    }
     if (PRICES_ACTIONS) nearer_steady(c, c->reference);
     for (int i = 0; i < ACTIONS; i++) {
         low[i] = fmax(last[i] - reach[i], lowest[STATES + i]);

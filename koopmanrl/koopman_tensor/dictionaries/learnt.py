@@ -13,11 +13,12 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.dictionaries.scaled import Scaled, ScaledLift, whole_number
-from koopmanrl.networks.fitting import Examples, fit_network
-from koopmanrl.networks.network import Network, Weights, hidden_features
-from koopmanrl.networks.passes import Passes
+from koopmanrl.networks.fitting import Examples, fit_network, robust_gradient
+from koopmanrl.networks.network import Network
+from koopmanrl.networks.passes import Activation, Passes, Weights
 
-_STEPS, _DECAY = 1500, 0.03  # of a training by itself
+SMOOTH = Activation(1.5)  # within most of the data a unit is a parabola, so products of states are exact
+_STEPS, _RATE, _DECAY = 1500, 0.01, 0.03  # of a training by itself
 
 
 class Learnt(Scaled):
@@ -74,32 +75,44 @@ class Learnt(Scaled):
             spread.centre if self.centre is None else self.centre, spread.scale if self.scale is None else self.scale
         )
         examples = step_examples(units(x), Standardiser.of_spread(u)(u), units(x_next))[0]
-        network = Network(x.shape[1], (self.width, self.count), x.shape[1] * (1 + u.shape[1]), rng)
-        fit_network(network, examples, _STEPS, _DECAY, rng)
-        return features_of(network, units).joined_parts()[1]
+        network = Network((x.shape[1], self.width, self.count, x.shape[1] * (1 + u.shape[1])), SMOOTH, rng)
+        fit_network(network, examples, _RATE * np.linspace(2.05, 0.05, _STEPS).clip(max=1), _DECAY, rng)
+        return features_of(network.weights, SMOOTH, units)[0].joined_parts()[1]
 
     def __call__(self, x: ArrayLike) -> Array:
-        return hidden_features(*self._layers(), self._scaled(x))
+        (first, second), z = self._layers(), self._scaled(x)
+        inner = _hardswish(z @ first[:, 1:].T + first[:, 0])
+        return _hardswish(inner @ second[:, : self.width].T + second[:, self.width] + z @ second[:, self.width + 1 :].T)
 
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
         return self._vjp_by_lift(x, cotangent)
 
     def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
-        first, second = (layer.astype(dtype) for layer in self._layers())
+        first, second = (layer.astype(dtype)[None] for layer in self._layers())
         return _LearntLift(self, units, Weights(first, second, np.empty(0)))
 
 
-def features_of(network: Network, units: Standardiser) -> Dictionary:
-    """A copy of the features (1, z, h₂) of a network that reads states in these units."""
-    first, second = (layer.astype(np.float64) for layer in network.weights[:2])
-    return Monomials(1, **vars(units)) + Learnt(len(second), len(first), first=first, second=second, **vars(units))
+def _hardswish(v: Array) -> Array:
+    return v * np.minimum(np.maximum(v / 6 + 0.5, 0), 1)
 
 
-def step_examples(z: Array, a: Array, z_next: Array, chances: Array | None = None) -> tuple[Examples, Array]:
+def features_of(weights: Weights, activation: Activation, units: Standardiser) -> tuple[Dictionary, Array]:
+    """A copy of a lone network that reads states in these units: its features, and its last layer on those."""
+    assert not activation.normalised
+    first, second, last = (layer[0].astype(np.float64) for layer in weights)
+    # A dictionary's units are plain hardswish, so they give `sharpness` times the network's.
+    first *= activation.sharpness
+    second[:, len(first) :] *= activation.sharpness
+    last[:, first.shape[1] :] /= activation.sharpness
+    learnt = Learnt(len(second), len(first), first=first, second=second, **vars(units))
+    return Monomials(1, **vars(units)) + learnt, last
+
+
+def step_examples(z: Array, a: Array, z_next: Array, new: int = 0) -> tuple[Examples, Array]:
     """What the features are trained on, and the size of each state's step, which is the unit of the targets."""
     size = root_mean_square(z_next - z)
     targets = (z_next - z) / np.where(size > 0, size, 1)
-    return Examples(z, targets, "robust", np.c_[np.ones(len(a), a.dtype), a], chances), size
+    return Examples(z, targets, robust_gradient, np.c_[np.ones(len(a), a.dtype), a], new), size
 
 
 class _LearntLift(ScaledLift):
@@ -118,12 +131,13 @@ class _LearntLift(ScaledLift):
 
     def forward(self, z: Array, features: Array) -> None:
         if (batch := z.shape[1]) not in self._passes:
-            self._passes = {batch: Passes(self._weights, 1, batch)}
-        self._passes[batch].inputs[0] = self._own(z)
-        features[:], self._remembered = self._passes[batch].lift()[0], features
+            self._passes = {batch: Passes(self._weights, Activation(), batch)}
+        features[:] = self._passes[batch].lift(self._own(z))[0, 1 + len(z) :]
+        self._remembered = features
 
     def backward(self, z: Array, features: Array, d_features: Array, d_z: Array) -> None:
         if self._remembered is None or not np.may_share_memory(self._remembered, features):
             self.forward(z, np.empty_like(features))
         self._remembered = None
-        d_z += self._stretch * self._passes[z.shape[1]].lift_backward(d_features)[0]
+        d_all = np.concatenate([np.zeros((1 + len(z), z.shape[1]), d_features.dtype), d_features])
+        d_z += self._stretch * self._passes[z.shape[1]].lift_gradient(d_all[None])[0]

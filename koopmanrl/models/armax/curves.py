@@ -26,7 +26,7 @@ Product = tuple[int, ...]  # of columns. It has at most one input, which comes l
 
 def curved(equation: Equation, box: Array, settings: ModelSettings) -> Equation:
     """With the terms that the log shows clearly, one by one. `box` (2, columns) is the range that it covers."""
-    chosen: list[Product] = []
+    linear, chosen = equation, list[Product]()
     while len(chosen) < _MOST:
         for product in _most_promising(equation, _candidates(equation, chosen, settings)):
             # An input's power comes with the lower ones, so that a high one cannot win alone on a few extreme rows.
@@ -38,7 +38,8 @@ def curved(equation: Equation, box: Array, settings: ModelSettings) -> Equation:
                 break
         else:
             break
-    return equation
+    # A curve that wins by a hair may be chance, and far from a narrow log it can lose the loop.
+    return equation if equation.criterion < linear.criterion - equation.sample.price_of_curve else linear
 
 
 def _candidates(equation: Equation, chosen: list[Product], settings: ModelSettings) -> list[Product]:

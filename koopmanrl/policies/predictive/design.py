@@ -30,6 +30,7 @@ class Design:
     patience: Array | None = None
     safe_action: Array | None = None  # (m,), for as long as a sensor is at fault
     periods: Array | None = None  # (n,): of each state that is an angle and wraps, and else 0
+    setpoint_lag: float = 0.0  # steps: the mean delay of a first-order filter on the target
 
     @property
     def state_weights(self) -> Array:

@@ -45,6 +45,7 @@ class Loop:
         n, m, design = program.n, program.m, program.design
         self.target, self.steady, self.disturbances = np.split(design.rest.copy(), [n, n + m])
         self.bias, self.status = np.zeros(n), Status.OK
+        self._setpoint: Array = self.target  # the target, after its filter
         self._line = np.zeros(program.rows * program.width + program.width)  # with the steady row at its end
         self.rows, self._actions = self._line.reshape(-1, program.width)[:-1], slice(n, n + m)
         self._holding = self._line[-program.width :]
@@ -69,6 +70,7 @@ class Loop:
             told = rows[:now, actions] if first else rows[now - 1, actions]
             np.copyto(told, applied, where=~np.isnan(applied))
         target = np.minimum(np.maximum(self.target, low[:n]), high[:n])
+        self._setpoint = target = target + design.setpoint_lag / (1 + design.setpoint_lag) * (self._setpoint - target)
         self._holding[:] = np.concatenate([target, self.steady, self.disturbances])
         points = self._line[self._points]
         offsets, slopes = self._predictor.tangents(points)
@@ -152,6 +154,7 @@ class Loop:
             self.steady = row[self._actions] = self._nearer_steady(states, offsets[:, 0], slopes[:, :, 0], row[columns])
         self.steady = self._design.rest[self._actions]
         self.rows[:] = row
+        self._setpoint = states
         self._begun = True
 
     def _nearer_steady(self, states: Array, offset: Array, slopes: Array, point: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
+from koopmanrl.data.exploration import coloured
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.learning.learner import Episode, Learner, Report
@@ -20,92 +21,98 @@ from koopmanrl.models.directions import Directions
 from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.local import linear_law, linear_step, nearness
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.tasks.diagonal import diagonal_cost
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.tasks.quadratic import QuadraticCost
-from koopmanrl.trials.contest import Contest
-from koopmanrl.trials.gathering import Experience
+from koopmanrl.training.replay import Replay
 
 ROWS_PER_VARIABLE = 6  # of the first round
 _FIRST_SHARE, _FIRST_PATHS = 0.1, 20  # its least share of the budget, and the steps of its paths
 _LOST = 1e-9  # of the variance
 _NEAR_SHARE, _WARINESS = 0.2, 100.0  # of the local linear model
 _NOISES, _PATHS = (0.01, 0.3), 100  # the range of the noise on a path, over the actions' half range, and its steps
+_NOISE_MEMORY = 10  # steps
 _TRIAL_SHARE = 0.3  # of the budget
 _LEAST_CURVATURE = 1e-8  # of the largest
 _CONCAVE = 0.01  # a cost with so much negative curvature, beside its largest, has no least point
 
 
-class ManyStateLearner(Learner):
+class RegulatorLearner(Learner):
     """Each round's regulator is tried without noise, always from the same starts, unless the model is accurate."""
 
     unit = "rounds"
 
-    def __init__(self, settings: RoundSettings, experience: Experience) -> None:
-        self._settings, self._experience, self._simulator = settings, experience, experience.simulator
+    def __init__(self, settings: RoundSettings, replay: Replay) -> None:
+        self._settings, self._replay, self._simulator = settings, replay, replay.simulator
         self._actions = Standardiser.of_box(self._simulator.low, self._simulator.high)
-        self.total, self._contest = settings.num_rounds, Contest()
+        self.total = settings.num_rounds
+        self._best: Policy | None = None
+        self._trial: dict[str, Any] | None = None  # of the best that was tried
         self._facts: dict[str, Any] = {}
 
     def advance(self) -> Report:
-        experience, simulator = self._experience, self._simulator
-        rng, fitted = stream(self._settings.seed, "round", self.done), experience.used
+        replay, simulator = self._replay, self._simulator
+        rng, fitted = stream(self._settings.seed, "round", self.done), replay.rows
         if self.done == 0:
             first = ROWS_PER_VARIABLE * (simulator.state_size + simulator.action_size)
-            experience.wander(max(first, round(_FIRST_SHARE * experience.budget)), _FIRST_PATHS, rng)
-            fitted = experience.used
-        if experience.data.terminated.any():
+            replay.collect_random(max(first, round(_FIRST_SHARE * replay.budget)), _FIRST_PATHS, rng)
+            fitted = replay.rows
+        if replay.data.terminated.any():
             raise Outgrown("episodes terminate")
-        policy, cost, directions = self._solve(experience.data)
+        policy, cost, directions = self._solve(replay.data)
         assert self.tensor is not None
 
-        share = experience.left // (self.total - self.done)
-        trials = max(1, int(_TRIAL_SHARE * experience.budget / self.total) // simulator.episode_steps)
+        share = replay.left // (self.total - self.done)
+        trials = max(1, int(_TRIAL_SHARE * replay.budget / self.total) // simulator.episode_steps)
         self._explore(policy, min(share, _PATHS), rng)
-        new = experience.since(fitted) if experience.used > fitted else experience.data
+        new = replay.data[fitted:] if replay.rows > fitted else replay.data
         step = root_mean_square((new.x_next - new.x).ravel()) or 1.0
         error = float(root_mean_square((self.tensor.predict(new.x, new.u) - new.x_next).ravel()) / step)
         accurate, episodes = max(error, cost.error) < ACCURATE, []
-        if accurate or experience.left < trials * simulator.episode_steps:
-            if accurate or self._contest.champion is None:
-                self._contest.champion = policy
+        if accurate or replay.left < trials * simulator.episode_steps:
+            if accurate or self._best is None:
+                self._best = policy
         else:
             episodes = self._try(policy, trials)
         if not accurate and self.done < self.total - 1:
-            self._explore(policy, min(fitted + share - experience.used, experience.left), rng)
+            self._explore(policy, min(fitted + share - replay.rows, replay.left), rng)
 
-        self.done = self.total if (accurate and self.done > 0) or not experience.left else self.done + 1
-        self.env_steps = experience.spent
+        self.done = self.total if (accurate and self.done > 0) or not replay.left else self.done + 1
+        self.env_steps = replay.spent
         about = {"dictionary": "Monomials(1) plus Monomials(1) of the action", "relative_error": error}
-        source = OFFERED if offered_function(simulator, experience.data) else "rewards"
+        source = OFFERED if offered_function(simulator, replay.data) else "rewards"
         self._facts = {
             "rounds": self._facts.get("rounds", 0) + 1,
             "model": about | {"noisy": simulator.draws_noise, **directions.describe()},
             "cost": replace(cost, source=source).describe(),
-            "trial": None
-            if accurate or not self._contest.about
-            else {"cost": self._contest.cost, **self._contest.about},
+            "trial": None if accurate else self._trial,
         }
         return Report(self.env_steps, episodes, {"model_error": error})
 
     def _explore(self, policy: Policy, steps: int, rng: np.random.Generator) -> None:
-        until = self._experience.used + steps
-        while (left := min(until - self._experience.used, self._experience.left)) > 0:
-            self._experience.follow(policy, np.exp(rng.uniform(*np.log(_NOISES))), min(left, _PATHS), rng)
+        until = self._replay.rows + steps
+        while (left := min(until - self._replay.rows, self._replay.left)) > 0:
+            self._follow(policy, np.exp(rng.uniform(*np.log(_NOISES))), min(left, _PATHS), rng)
+
+    def _follow(self, policy: Policy, amplitude: float, steps: int, rng: np.random.Generator) -> Episode | None:
+        steps = min(steps, self._simulator.episode_steps)
+        noise = amplitude * coloured(steps, self._simulator.action_size, _NOISE_MEMORY, rng)
+        return self._replay.collect(self._simulator.following(noise, policy.controller()), steps, rng)
 
     def _try(self, policy: Policy, count: int) -> list[Episode]:
-        experience, episodes, costs = self._experience, [], []
+        replay, episodes, costs = self._replay, [], []
         for number in range(count):
-            used = experience.used
-            path, whole = experience.follow(policy, 0.0, experience.left, stream(self._settings.seed, "trial", number))
-            if whole:
-                episodes.append(Episode(experience.spent, -float(path.cost.sum()), len(path)))
-                costs.append(float(experience.since(used).cost.mean()) * len(path))
-        if episodes:
+            used = replay.rows
+            if episode := self._follow(policy, 0.0, replay.left, stream(self._settings.seed, "trial", number)):
+                episodes.append(episode)
+                costs.append(float(replay.data[used:].cost.mean()) * episode.length)
+        if episodes and (cost := sum(costs) / len(costs)) <= (self._trial["cost"] if self._trial else np.inf):
             about = {"kind": "linear", "episodes": len(costs), "episode_steps": episodes[-1].length}
-            self._contest.challenge(policy, sum(costs) / len(costs), about | {"at_step": experience.spent})
-        self._contest.champion = self._contest.champion or policy
+            self._best = policy
+            self._trial = {"cost": cost, **about, "at_step": replay.spent}
+        self._best = self._best or policy
         return episodes
 
     def _solve(self, data: Transitions) -> tuple[Policy, QuadraticCost, Directions]:
@@ -151,18 +158,19 @@ class ManyStateLearner(Learner):
         raise Outgrown("the cost is not quadratic")
 
     def policy(self) -> Policy:
-        assert self._contest.champion is not None
-        return self._contest.champion
+        assert self._best is not None
+        return self._best
 
     def facts(self) -> dict[str, Any]:
         return self._facts
 
     def state(self) -> State:
-        return super().state() | {"contest": self._contest.state(), "facts": self._facts}
+        return super().state() | {"best": self.policy().to_state(), "trial": self._trial, "facts": self._facts}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._contest.restore(state["contest"])
+        self._best = policy_from_state(state["best"] if "best" in state else state["contest"]["champion"])  # format 2
+        self._trial = state.get("trial", state["facts"]["trial"])
         self._facts = state["facts"]
 
 

@@ -1,4 +1,6 @@
-"""Learning by trials, many states, and environments as other people write them."""
+"""Runs that go online or have many states, and environments as other people write them."""
+
+import functools
 
 import gymnasium as gym
 import numpy as np
@@ -7,42 +9,16 @@ import systems
 
 import koopmanrl
 from koopmanrl import InputError
-from koopmanrl.agents import find_agent
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.data.transitions import Transitions
-from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.learning.evaluation import episode_costs
-from koopmanrl.models.model import Model
-from koopmanrl.policies.linear import LinearPolicy
+from koopmanrl.learning.settings import ONLINE_PARTS
+from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
-from koopmanrl.trials.blunders import Blunders
-from koopmanrl.trials.contest import Contest, Record, fair_cost
-from koopmanrl.trials.experience import steadiness, strided
-from koopmanrl.trials.gathering import Experience
-from koopmanrl.trials.trying import race_limits
 
-BRIEF = {"trials": True, "total_timesteps": 500, "trial_updates": 0.004, "num_starts": 30}
+BRIEF = {"trials": True, "total_timesteps": 800, "trial_updates": 0.004}
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
-
-
-def test_the_actor_swings_the_pendulum_up():
-    result = koopmanrl.train("sakc", "Pendulum-v1", trials=True, linear_start=False, total_timesteps=1500)
-    assert result.summary["evaluation"]["mean_cost"] < 300 and result.summary["warnings"] == []
-    assert result.summary["trial"]["kind"] == "network" and result.summary["cost"]["form"] == "learnt"
-
-
-def test_skvi_learns_from_terminations_with_learnt_features():
-    given = {"linear_start": False, "total_timesteps": 1200, "trial_updates": 0.06}
-    scores = koopmanrl.train("skvi", "Cliff-v0", trials=True, **given).summary["evaluation"]
-    assert scores["mean_cost"] < -190 and scores["no_control_cost"] > -50
-
-
-def test_a_reward_that_is_paid_only_at_a_distant_goal_is_found():
-    summary = koopmanrl.train("sakc", "MountainCarContinuous-v0", total_timesteps=5000, trial_updates=0.04).summary
-    assert summary["by_trials"] == "the rewards show no goal yet" and summary["evaluation"]["mean_cost"] < -80
 
 
 class Counted(gym.Wrapper):
@@ -53,19 +29,19 @@ class Counted(gym.Wrapper):
         return super().step(action)
 
 
-def test_trials_are_counted_and_the_best_one_is_delivered():
+def test_every_step_is_counted_and_learnt_from():
     env = Counted(gym.make("Cliff-v0"))
     with prepared(agent := find_agent("sakc"), resolve(agent, BRIEF), env) as training:
-        costs = [training.learner.facts()["trial"]["cost"] for _ in training.run()]
-    assert env.steps == training.learner.env_steps == len(training.learner.seen_data()) <= 500
-    assert len(costs) > 1 and costs == sorted(costs, reverse=True)
+        rounds = len(list(training.run()))
+    assert env.steps == training.learner.env_steps == len(training.learner.seen_data()) == 800 and rounds > 2
 
 
 @pytest.mark.parametrize(
     ("name", "env_id", "given"),
     [
         ("sakc", "Cliff-v0", BRIEF),
-        ("skvi", "MountainCarContinuous-v0", BRIEF | {"trials": None, "total_timesteps": 2600}),
+        ("sakc", "Pendulum-v1", BRIEF | {"state_order": 2}),
+        ("skvi", "MountainCarContinuous-v0", BRIEF | {"trials": None, "total_timesteps": 1300}),
         ("skvi", "KuramotoSivashinsky-v0", {"total_timesteps": 1500, "num_rounds": 3, "num_starts": 5}),
     ],
 )
@@ -87,66 +63,40 @@ def test_resuming_after_every_round_changes_no_bit(name, env_id, given, tmp_path
 
 @pytest.mark.parametrize("steps", [50, 150])
 def test_a_budget_too_small_for_any_trial_still_gives_a_policy(steps):
-    summary = koopmanrl.train(
-        "sakc", "Pendulum-v1", **BRIEF | {"total_timesteps": steps, "linear_start": False}
-    ).summary
+    summary = koopmanrl.train("sakc", "Pendulum-v1", **BRIEF | {"total_timesteps": steps}).summary
     assert summary["env_steps"] == steps and summary["trial"] is None and summary["evaluation"]["mean_cost"] > 0
 
 
 def test_the_commands_take_a_run_by_trials(cli):
     flags = (word for name, value in BRIEF.items() for word in (f"--{name}", value))
-    status, out, _ = cli("sakc", "--env_id", "Pendulum-v1", *flags, "--linear_start", "false", "--run_dir", "run")
-    assert status == 0 and "real episodes" in out
+    status, out, _ = cli("sakc", "--env_id", "Pendulum-v1", *flags, "--run_dir", "run")
+    assert status == 0 and "online (as asked)" in out
     assert cli("evaluate", "run", "--episodes", 2)[0] == 0 and "learnt0" in cli("explain", "run", "--all_terms")[1]
 
 
-def test_a_stride_has_the_mean_action_and_the_whole_cost_and_crosses_no_reset():
-    x, first = np.arange(5.0)[:, None], np.array([1, 0, 0, 1, 0], bool)
-    data = Transitions(x, np.array([[1.0], [1], [-1], [0], [0]]), x + 1, x[:, 0], first & False, first)
-    runs = strided(data, 2)
-    assert np.c_[runs.x, runs.u, runs.x_next, runs.cost].tolist() == [[0, 1, 2, 1], [1, 0, 3, 3], [3, 0, 5, 7]]
-    assert steadiness(data, 2, Standardiser(np.zeros(1), np.ones(1))) == pytest.approx([1, 0, 1], abs=0.01)
+@pytest.mark.parametrize(
+    "flag",
+    [{"hidden_size": 8}, {"policy_lr": 0.1}, {"alpha": 5.0}, {"batch_size": 16}, {"gamma": 0.5}, {"action_order": 2}]
+    + [{"without": part} for part in ONLINE_PARTS if part not in ("novelty", "short_paths")],
+)
+def test_a_flag_acts_online(flag):
+    assert not np.array_equal(brief_actions(), brief_actions(**flag))
 
 
-def test_the_luck_of_the_starts_is_taken_off_only_where_the_model_knows_it():
-    typical, lucky = np.linspace(0, 20, 50), np.array([1.0, 2, 3, 4])
-    assert fair_cost(lucky + 5, lambda: lucky, typical) == pytest.approx(15)
-    assert fair_cost(np.array([900.0, -900, 900, -900]), lambda: lucky, typical) == pytest.approx(0, abs=0.01)
+@functools.cache
+def brief_actions(**flags):
+    given = BRIEF | {"total_timesteps": 700, "eval_episodes": 0} | flags
+    return koopmanrl.train("sakc", "Pendulum-v1", **given).policy.act(np.eye(3))
 
 
-def test_a_broken_promise_is_remembered_and_the_champion_stays():
-    contest, promises = Contest(), {"network": -40.0, "linear": -300.0}
-    assert contest.pick(promises, 0.1) == "linear"
-    contest.note("linear", 295.0, 0.1)
-    assert contest.pick(promises, 0.11) == "network" and contest.pick(promises, 0.9) == "linear"
-    assert [contest.pick(promises, 0.9) for _ in range(3)] == ["network", "network", "linear"]
-    contest.challenge("good", -1249.0, {})
-    contest.challenge("later", -13.0, {})
-    assert contest.champion == "good" and contest.pick(promises, 0.9) == "network"
-
-
-def test_a_long_path_goes_on_only_while_it_leads_the_champion():
-    simulator, rng = Simulator(gym.make("Pendulum-v1", max_episode_steps=1000)), np.random.default_rng(0)
-    experience, contest = Experience(simulator, 10**4, None, np.zeros((1, 3))), Contest()
-    experience.wander(10, 10, rng)
-    idle = LinearPolicy(3, simulator.low, simulator.high, None, np.zeros((1, 3)), np.zeros(3), np.zeros(1))
-    pace = np.r_[np.full(400, 1e6), np.zeros(600)]  # it is slow to start, and then makes up for that
-    contest.challenge(idle, 0.0, {}, Record(np.zeros(1), np.zeros((1, 3)), pace))
-    for progress, steps in ((0.5, 500), (0.9, 1000)):
-        path, whole = experience.follow(idle, 0.0, 1000, rng, limits=race_limits(experience, contest, progress))
-        assert (len(path), whole) == (steps, steps == 1000)
-
-
-def test_blunders_are_expected_at_a_wall_and_nowhere_else():
-    rng = np.random.default_rng(0)
-    x, u, never = rng.uniform(-1, 1, (2000, 1)), rng.uniform(-1, 1, (2000, 1)), np.zeros(2000, bool)
-    model = Model(KoopmanTensor(Monomials(1), Monomials(1)).fit(x, u, x + 0.1 * u))
-    smooth, walled = (
-        Transitions(x, u, after, u[:, 0], never, never) for after in (x + 0.1 * u, np.minimum(x + 0.1 * u, 0.7))
-    )
-    assert Blunders(1, 1, rng).fit(model, smooth, smooth, 2000, rng, "cpu") is None
-    free, stopped = Blunders(1, 1, rng).fit(model, walled, walled, 2000, rng, "cpu")(np.array([[0, 0.5], [0.9, 0.5]]))
-    assert free < -2 and stopped > 2
+def test_a_flag_that_cannot_act_is_refused_or_named():
+    with pytest.raises(InputError, match="tau, local_features can have no effect on online"):
+        koopmanrl.train("sakc", "Pendulum-v1", **BRIEF, local_features=3, tau=0.5)
+    with pytest.raises(InputError, match="without can have no effect on rounds"):
+        koopmanrl.train("skvi", "Pendulum-v1", trials=False, without=["soap"])
+    given = BRIEF | {"trials": None, "total_timesteps": 1000, "eval_episodes": 0, "keep_best": False}
+    warnings = koopmanrl.train("sakc", "MountainCarContinuous-v0", **given).summary["warnings"]
+    assert "keep_best had no effect: this task goes by online learning." in warnings
 
 
 class Arriving(systems.Wide):

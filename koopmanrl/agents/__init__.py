@@ -1,0 +1,1 @@
+"""What improves a policy: the actor-critic and its parts."""

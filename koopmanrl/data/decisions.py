@@ -1,0 +1,55 @@
+"""Transitions under action repeat: a decision is an action that is held for some steps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.data.transitions import ScaledTransitions
+
+# Where a step hardly moves the state, an action's advantage drowns in the critic's error. So a decision spans as many
+# steps as move the state by this share of its standard deviation, but at most these, and leaves an episode so many.
+_WORTHWHILE_MOVE, _MOST_STEPS, _FEWEST_DECISIONS = 0.5, 4, 100
+
+
+class Decisions(NamedTuple):
+    """Each array has the decisions along its last axis, as networks read them."""
+
+    z: Array
+    a: Array
+    z_next: Array
+    reward: Array  # the mean over its steps
+    survival: Array  # the chance that the episode has not terminated
+
+    @classmethod
+    def real(cls, data: ScaledTransitions, rewards: Array, repeat: int) -> "Decisions":
+        """Each path cut into runs of `repeat` steps, with their mean action."""
+        steps = data.original
+        age = np.arange(len(steps)) - np.flatnonzero(steps.first)[steps.path]
+        starts = np.flatnonzero(age % repeat == 0)
+        lengths = np.diff(starts, append=len(steps))
+        ends = starts + lengths - 1
+        actions = np.add.reduceat(data.u, starts) / lengths[:, None]
+        parts = (data.x[starts], actions, data.x_next[ends], np.add.reduceat(rewards, starts) / repeat)
+        whole = (lengths == repeat) | steps.terminated[ends]
+        columns = (part[whole].astype(np.float32).T for part in (*parts, ~steps.terminated[ends]))
+        return cls(*columns)
+
+    def take(self, rows: Array) -> "Decisions":
+        return Decisions(*(part[..., rows] for part in self))
+
+    @classmethod
+    def join(cls, parts: Sequence["Decisions"]) -> "Decisions":
+        return cls(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.reward)
+
+
+def action_repeat(data: ScaledTransitions, episode_steps: int) -> int:
+    move = float(np.median(root_mean_square(data.x_next - data.x)))
+    longest_path = max(length for length, _ in data.original.episodes())
+    most = min(_MOST_STEPS, episode_steps // _FEWEST_DECISIONS, longest_path)
+    return max(1, min(most, round(_WORTHWHILE_MOVE / move) if move else 1))

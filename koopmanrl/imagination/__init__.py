@@ -1,0 +1,1 @@
+"""Transitions that a model imagines."""

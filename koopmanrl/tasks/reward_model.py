@@ -1,0 +1,64 @@
+"""The reward and the chance of termination of a step, learnt from the real ones."""
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.core.storage import State
+from koopmanrl.data.transitions import ScaledTransitions
+from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, logistic_gradient, sigmoid
+from koopmanrl.networks.network import Network
+from koopmanrl.networks.passes import Activation
+
+_HIDDEN, _ACTIVATION = (64, 64), Activation(3.0)
+_RATE, _DECAY = 0.005, 0.03
+_FIRST_LOGIT = -5.0  # terminations are rare
+
+
+class RewardModel:
+    """The reward is read from the next state, the action and the change of state; a termination from the next state.
+
+    The last step of a terminated episode often has a bonus or a penalty, which no smooth function would follow.
+    """
+
+    def __init__(self, n: int, m: int, rng: np.random.Generator) -> None:
+        self._reward = Network((2 * n + m, *_HIDDEN, 1), _ACTIVATION, rng)
+        self._termination = Network((n, *_HIDDEN, 1), _ACTIVATION, rng)
+        self._termination.weights.last[..., 0] = _FIRST_LOGIT
+        self._step_size = np.ones(n, np.float32)
+        self._scale = 1.0
+        self._terminates = False
+        self.final_reward = 0.0
+
+    def fit(self, data: ScaledTransitions, rewards: Array, new: int, rates: Array, rng: np.random.Generator) -> None:
+        """The last rows are `new`. `rates` has a share of the learning rate for each gradient step."""
+        ended = data.original.terminated
+        ordinary = ~ended | ended.all()
+        self._step_size = root_mean_square(data.x_next - data.x) + np.float32(1e-6)
+        self._scale = float(rewards[ordinary].std()) or 1.0
+        self._terminates = bool(ended.any())
+        inputs = self._inputs(data.x, data.u, data.x_next)
+        examples = Examples(inputs[ordinary], rewards[ordinary, None] / self._scale, huber_gradient, new=new)
+        fit_network(self._reward, examples, _RATE * rates, _DECAY, rng)
+        if self._terminates:
+            examples = Examples(data.x_next, ended[:, None], logistic_gradient, new=new)
+            fit_network(self._termination, examples, 2 * _RATE * rates[::2], _DECAY, rng)
+            self.final_reward = float(np.mean(rewards[ended] - self._scale * self._reward(inputs[ended])[0, :, 0]))
+
+    def _inputs(self, z: Array, a: Array, z_next: Array) -> Array:
+        return np.hstack([z_next, a, (z_next - z) / self._step_size])
+
+    def reward(self, z: Array, a: Array, z_next: Array) -> Array:
+        """Without the `final_reward`."""
+        return np.asarray(self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0])
+
+    def termination(self, z_next: Array) -> Array:
+        return sigmoid(self._termination(z_next)[0, :, 0]) if self._terminates else np.zeros(len(z_next), np.float32)
+
+    def state(self) -> State:
+        plain = {name: vars(self)[name] for name in ("_step_size", "_scale", "_terminates", "final_reward")}
+        return {"reward": self._reward.state(), "termination": self._termination.state(), "plain": plain}
+
+    def restore(self, state: State) -> None:
+        vars(self).update(state["plain"])
+        self._reward.restore(state["reward"])
+        self._termination.restore(state["termination"])

@@ -1,0 +1,1 @@
+"""Online learning on a simulator: collect, fit the model, improve the policy."""

@@ -1,0 +1,44 @@
+"""A round's real steps, under the policy with its exploration noise."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from koopmanrl.agents.squashed_gaussian import SquashedGaussian
+from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.data.simulator import Controller
+from koopmanrl.learning.learner import Episode
+from koopmanrl.training.replay import Replay
+from koopmanrl.training.schedule import SCHEDULE
+
+
+def exploring(
+    policy: Callable[[Array], SquashedGaussian], actions: Standardiser, repeat: int, rng: np.random.Generator
+) -> Controller:
+    """It samples from the policy at the state (1, n), with noise that is correlated in time, and repeats the action."""
+    memory, noise, u = SCHEDULE.noise_memory, rng.standard_normal((len(actions.scale), 1)), np.empty(0)
+
+    def controller(x: Array, step: int) -> Array:
+        nonlocal noise, u
+        if step % repeat == 0:
+            noise = memory * noise + np.sqrt(1 - memory**2) * rng.standard_normal(noise.shape)
+            u = actions.undo(policy(x).action(noise).T)
+        return u
+
+    return controller
+
+
+def collect_round(replay: Replay, controller: Controller, may_cut: bool, rng: np.random.Generator) -> list[Episode]:
+    """Returns the episodes that were whole."""
+    whole, episodes = replay.simulator.episode_steps, []
+    until = replay.rows + max(SCHEDULE.round_steps, SCHEDULE.round_share * replay.rows)
+    cutting = may_cut and whole > SCHEDULE.short_paths[1] and not replay.data.terminated.any()
+    # Counted from the end of the budget, so that the run ends on a whole episode.
+    period = round(whole / (1 - SCHEDULE.cut_share))
+    while replay.left and replay.rows < until:
+        before_whole = (replay.left - 1) % period + 1 - whole
+        short = round(np.interp(replay.rows, (0, replay.final_rows), SCHEDULE.short_paths))
+        steps = min(short, before_whole) if cutting and before_whole > 0 else whole
+        if episode := replay.collect(controller, steps, rng):
+            episodes.append(episode)
+    return episodes

@@ -1,0 +1,68 @@
+"""The simulator's steps, and the budget that they are taken from."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+from koopmanrl.data.exploration import wandering
+from koopmanrl.data.simulator import Controller, Simulator
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.learning.learner import Episode
+from koopmanrl.tasks.environment_cost import offered_costs
+
+
+class Replay:
+    """All that a run has seen. `data.cost` is what the agent minimises: the offered cost, or minus the reward."""
+
+    def __init__(self, simulator: Simulator, budget: int, data: Transitions | None) -> None:
+        self.simulator = simulator
+        self.budget = budget
+        self._parts = [] if data is None else [data]
+
+    @property
+    def data(self) -> Transitions:
+        if len(self._parts) > 1:
+            self._parts = [Transitions.join(self._parts)]
+        return self._parts[0]
+
+    @property
+    def starts(self) -> Array:
+        return np.asarray(self.data.x[self.data.first])
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self._parts))
+
+    @property
+    def spent(self) -> int:
+        return self.simulator.spent(self.rows)
+
+    @property
+    def left(self) -> int:
+        return max(0, self.budget - self.spent)
+
+    @property
+    def final_rows(self) -> int:
+        """The budget, with the rows of an earlier run."""
+        return self.budget + self.simulator.inherited
+
+    def collect_random(self, until: int, path_steps: int, rng: np.random.Generator) -> None:
+        """Until there are so many rows."""
+        simulator = self.simulator
+        while (left := min(until - self.rows, self.left)) > 0:
+            steps = min(left, path_steps, simulator.episode_steps)
+            self.collect(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng)
+
+    def collect(self, controller: Controller, steps: int, rng: np.random.Generator) -> Episode | None:
+        """One path of at most so many steps. If it is a whole episode, that is returned."""
+        simulator = self.simulator
+        walk = simulator.walk(controller, min(steps, self.left, simulator.episode_steps), rng)
+        self.add(simulator.keep(walk))
+        if walk.sound.any() and (walk.ended or len(walk.steps) == simulator.episode_steps):
+            return Episode(self.spent, -float(walk.steps.cost.sum()), len(walk.steps))
+        return None
+
+    def add(self, path: Transitions) -> None:
+        if len(path):
+            self._parts.append(replace(path, cost=offered_costs(self.simulator, path)))

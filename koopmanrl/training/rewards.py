@@ -1,0 +1,28 @@
+"""The rewards that the critic learns from."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.seeds import some
+from koopmanrl.data.transitions import ScaledTransitions, Transitions
+
+_COMPARED, _NEIGHBOUR = 1000, 10  # novelty is the distance to this nearest of so many states
+
+
+def reward_units(data: Transitions, horizon: float) -> Standardiser:
+    """In which a step's reward lies within ±1, and a final one within the `horizon`, which is in steps.
+
+    An offset is taken off, unless episodes terminate: then it is the price of ending.
+    """
+    rewards, ended = -data.cost, data.terminated
+    offset = 0.0 if ended.any() else np.clip(0.0, rewards.min(), rewards.max())
+    scale = (np.abs(rewards - offset) / np.where(ended, horizon, 1)).max()
+    return Standardiser(np.array(offset), np.array(scale or 1.0))
+
+
+def novelty(data: ScaledTransitions) -> Array:
+    """A reward for steps that end far from where the others did. Its mean is zero, so that ending is no loss."""
+    others = some(data.x_next, _COMPARED)
+    distances = KDTree(others).query(data.x_next, [min(_NEIGHBOUR, len(others))])[0][:, 0]
+    return np.asarray((distances - distances.mean()) / (np.quantile(distances, 0.99) or 1.0))

@@ -1,0 +1,45 @@
+"""How an online run spends its steps and its updates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Schedule:
+    random_share: float = 0.05  # of the budget, which goes to random actions first...
+    random_steps: tuple[int, int] = (500, 2500)  # ...within these
+    random_path: int = 250  # the most steps of a random path
+    round_steps: int = 100  # a round takes paths until it has so many steps...
+    round_share: float = 0.01  # ...and this share of all so far, so that passes over all the data take linear time
+    # Long episodes that never terminate are cut, for more starts. The cut moves over the run from the first length to
+    # the second, since a policy that never sees what follows it can promise itself anything there.
+    short_paths: tuple[int, int] = (150, 650)
+    cut_share: float = 0.8  # of the steps. The others are whole episodes.
+    noise_memory: float = 0.4  # the correlation of the exploration noise from one decision to the next
+    goals: int = 3  # terminations to see before novelty gives way to the rewards, in the first half of the run
+    horizons: tuple[float, float] = (50, 100)  # of the discount, in decisions, without and with terminations...
+    horizon_share: float = 1 / 3  # ...but at most this share of an episode
+    least_work: int = 20_000  # a smaller budget gets as many updates as this one...
+    most_work: float = 3.0  # ...but at most so many times its own
+    model_updates: float = 0.5  # for each update of the actor
+    last_rate: float = 0.2  # the learning rates fall in a line to this share
+    tensor_growth: float = 2.0  # the whole tensor is solved for when the rows have grown by this factor, and at the end
+
+    def rates(self, rows: range, final_rows: int, updates_per_row: float) -> Array:
+        """The share of the learning rate for each of the updates that these rows earn."""
+        count = round(len(rows) * updates_per_row * np.clip(self.least_work / final_rows, 1, self.most_work))
+        progress = np.linspace(rows.start, rows.stop, max(1, count)) / final_rows
+        return np.asarray(1 - (1 - self.last_rate) * progress.clip(max=1))
+
+    def horizon(self, gamma: float | None, episode_steps: int, repeat: int, terminates: bool) -> float:
+        """1/(1 − discount), in decisions. `gamma` is a user's discount for a step."""
+        decisions = episode_steps / repeat
+        if gamma is not None:
+            return float(1 / max(1 - gamma**repeat, 0.1 / decisions))
+        return min(self.horizons[terminates], max(self.horizon_share * decisions, min(decisions, 10)))
+
+
+SCHEDULE = Schedule()
