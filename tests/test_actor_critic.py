@@ -134,9 +134,9 @@ def test_the_reward_model_finds_the_reward_the_edge_and_its_penalty():
     rng = np.random.default_rng(0)
     x, u = rng.uniform(-1, 1, (2, 3000, 1))
     ended = (x + 0.1 * u)[:, 0] > 0.8
-    data, model = steps(x, u, x + 0.1 * u, None, ended), RewardModel(1, 1, rng)
-    model.fit(data, (x * u)[:, 0] - 10 * ended, 0, np.linspace(2, 0, 300), rng)
-    assert np.abs(model.reward(data.x, data.u, data.x_next) - (x * u)[:, 0])[~ended].mean() < 0.02
+    data, model = steps(x, u, x + 0.1 * u, x[:, 0], ended), RewardModel(1, 1, rng)
+    model.fit(data, 100 + (x * u)[:, 0] - 10 * ended, 0, np.linspace(2, 0, 300), rng)
+    assert np.abs(model.reward(data.x, data.u, data.x_next) - 100 - (x * u)[:, 0])[~ended].mean() < 0.02
     assert model.termination(np.array([[0.6], [1.0]])) == pytest.approx([0, 1], abs=0.1)
     assert model.final_reward == pytest.approx(-10, abs=0.3)
 

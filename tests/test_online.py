@@ -1,5 +1,6 @@
 """Online learning, from the first step to the delivered policy. Each test also shows what it owes its result to."""
 
+import gymnasium as gym
 import pytest
 import systems  # noqa: F401  (it registers its environments)
 from test_export import assert_same_loop
@@ -39,3 +40,14 @@ def test_a_distant_goal_is_found_by_novelty():
 def test_it_balances_a_pole_in_mujoco():
     pytest.importorskip("mujoco")
     assert cost("sakc", "InvertedPendulum-v5", 2000, hidden_size=32, trial_updates=0.2, eval_episodes=2) < -900
+
+
+def test_without_any_goal_the_policy_follows_the_rewards_after_all():
+    class PaidForItsAction(gym.Wrapper):
+        def step(self, action):
+            return super().step(action)[0], -float((action[0] - 1) ** 2), False, False, {}
+
+    env, given = PaidForItsAction(gym.make("Pendulum-v1").unwrapped), {"hidden_size": 16, "batch_size": 64}
+    env = gym.wrappers.TimeLimit(env, 20)
+    policy = koopmanrl.train("sakc", env, trials=True, total_timesteps=1000, eval_episodes=0, gamma=0.1, **given).policy
+    assert policy.act([[1.0, 0, 0], [-1, 0, 0]])[:, 0] == pytest.approx([1, 1], abs=0.45)

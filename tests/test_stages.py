@@ -1,6 +1,7 @@
 """Runs that go online or have many states, and environments as other people write them."""
 
 import functools
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +17,8 @@ from koopmanrl.learning.settings import ONLINE_PARTS
 from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
+from koopmanrl.training.collection import collect_round
+from koopmanrl.training.replay import Replay
 
 BRIEF = {"trials": True, "total_timesteps": 800, "trial_updates": 0.004}
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
@@ -171,3 +174,14 @@ def test_nested_observations_and_an_undeclared_limit(tmp_path):
     assert policy.act({"spin": (np.zeros((5, 1)),) * 2, "roll": np.zeros(5)}).shape == (5, 2)
     with pytest.raises(InputError, match=r"no array of numbers at \['roll'\]"):
         policy.act({"spin": observation["spin"]})
+
+
+def test_a_recorded_path_is_never_cut_short(tmp_path):
+    simulators = [Simulator(Counted(gym.make("Pendulum-v1", max_episode_steps=1000))) for _ in range(2)]
+    for simulator, may_cut in zip(simulators, (False, True), strict=True):
+        with closing(simulator.link.write_to(tmp_path / "steps.bin")):
+            replay, rng = Replay(simulator, 5000, None), np.random.default_rng(0)
+            replay.collect_random(10, 10, rng)
+            collect_round(replay, lambda x, step: np.zeros((1, 1)), may_cut, rng)
+        assert replay.rows == 1010
+    assert simulators[1].env.steps == 0

@@ -83,7 +83,7 @@ class ActorCritic:
 
     @property
     def rollout_length(self) -> int:
-        length = (self.hyper.rollout_error / max(self.errors[2], 1e-9)) ** 2
+        length = (self.hyper.rollout_error / max(self.errors[2], 1e-9)) ** 2 if self.trust else 1
         return int(np.clip(round(length), 1, self.hyper.longest_rollout))
 
     def policy(self, z: Array) -> SquashedGaussian:

@@ -108,7 +108,8 @@ def _error_table(model: Model, forecasts: Forecasts) -> str:
         for step in steps
     ]
     header = ("state", "steps ahead", "model", f"linear (history {forecasts.linear_history})", "no change")
-    return f"RMS error of {forecasts.count:,} held-out forecasts:\n{table(header, rows)}"
+    kind = "held-out forecasts" if forecasts.held_out else "forecasts of the rows that it was fitted on"
+    return f"RMS error of {forecasts.count:,} {kind}:\n{table(header, rows)}"
 
 
 def _errors_csv(model: Model, forecasts: Forecasts) -> str:

@@ -92,6 +92,12 @@ class Link:
         flags = bool(row[TERMINATED]), bool(row[TRUNCATED])
         return Answer(row[ACTION : self._observation], row[self._observation :], float(row[VALUE]), *flags)
 
+    def steps_ahead(self) -> int:
+        """Of the next path that the journal holds from an earlier sitting."""
+        ahead = self._past[self._position :]
+        calls = ahead[(ahead[:, OUTCOME] == Outcome.ANSWERED) & (ahead[:, CALL] != Call.NOISE), CALL]
+        return int(((calls == Call.STEP) & (np.cumsum(calls == Call.RESET) == 1)).sum())
+
     def look_for_noise(self) -> None:
         """At the end of a path: whether its steps have drawn from the environment's generator."""
         self._upcoming()

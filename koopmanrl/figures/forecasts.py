@@ -41,7 +41,8 @@ def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
                 errors.set_yscale("log", nonpositive="mask")
         (examples, errors), (last_examples, last_errors) = rows[0], rows[-1]
         more = f" (the first {len(names)} of {states} states)" if states > len(names) else ""
-        examples.set_title(f"Held-out forecasts of {length - 1} step{'s' * (length > 2)}{more}")
+        kind = "Held-out forecasts" if forecasts.held_out else "Forecasts"
+        examples.set_title(f"{kind} of {length - 1} step{'s' * (length > 2)}{more}")
         errors.set_title("RMS error")
         last_examples.set_xticks(stride * np.arange(count) + (length - 1) / 2, [str(k + 1) for k in range(count)])
         last_examples.set_xlabel("example")

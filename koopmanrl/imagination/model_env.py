@@ -18,7 +18,7 @@ class ModelEnv:
     """A rollout begins at a recorded state, and its first decision gets the residuals that the model left there.
 
     So the model supplies only the effect of a change of action. Its errors in the drift cancel, and the system's noise
-    is the real one: the on-policy corrections of Fröhlich and others (arXiv 2110.07985).
+    is the real one: this is known as an on-policy correction.
     """
 
     def __init__(

@@ -92,5 +92,5 @@ def with_forecasts(model: Model, log: Log, earlier: Forecasts) -> Model:
     errors = earlier.errors | {name: root_mean_square(each[:, 1:]) for name, each in misses.items()}
     shown = np.unique(np.linspace(0, len(starts) - 1, len(earlier.measured)).astype(int))
     return replace(
-        model, forecasts=Forecasts(errors, earlier.linear_history, len(starts), measured[shown], paths[shown])
+        model, forecasts=Forecasts(errors, earlier.linear_history, len(starts), measured[shown], paths[shown], False)
     )

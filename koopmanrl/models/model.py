@@ -39,6 +39,7 @@ class Forecasts:
     count: int  # how many the errors are taken over
     measured: Array  # (examples, 1 + horizon, n), from the last known state
     forecast: Array  # the same, by the model
+    held_out: bool = True  # but not for a model of few coefficients, which is fitted on all rows
 
 
 @dataclass(frozen=True, eq=False)

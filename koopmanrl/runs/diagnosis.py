@@ -62,7 +62,7 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
     elif not model["noisy"]:
         advice = _MORE if by_trials else "Leave the orders and the regressor automatic, or try trials=true."
         yield (
-            f"the model is poor: its held-out error is {error:.0%} of a step, and the environment draws no noise from "
+            f"the model is poor: its error is {error:.0%} of a step, and the environment draws no noise from "
             f"its np_random. Its dynamics may have impacts or hidden states, or there is too little data. {advice}"
         )
 

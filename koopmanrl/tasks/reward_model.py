@@ -25,6 +25,7 @@ class RewardModel:
         self._termination = Network((n, *_HIDDEN, 1), _ACTIVATION, rng)
         self._termination.weights.last[..., 0] = _FIRST_LOGIT
         self._step_size = np.ones(n, np.float32)
+        self._centre = 0.0
         self._scale = 1.0
         self._terminates = False
         self.final_reward = 0.0
@@ -34,28 +35,31 @@ class RewardModel:
         ended = data.original.terminated
         ordinary = ~ended | ended.all()
         self._step_size = root_mean_square(data.x_next - data.x) + np.float32(1e-6)
+        self._centre = float(rewards[ordinary].mean())
         self._scale = float(rewards[ordinary].std()) or 1.0
         self._terminates = bool(ended.any())
         inputs = self._inputs(data.x, data.u, data.x_next)
-        examples = Examples(inputs[ordinary], rewards[ordinary, None] / self._scale, huber_gradient, new=new)
+        targets = (rewards[ordinary, None] - self._centre) / self._scale
+        examples = Examples(inputs[ordinary], targets, huber_gradient, new=new)
         fit_network(self._reward, examples, _RATE * rates, _DECAY, rng)
         if self._terminates:
             examples = Examples(data.x_next, ended[:, None], logistic_gradient, new=new)
             fit_network(self._termination, examples, 2 * _RATE * rates[::2], _DECAY, rng)
-            self.final_reward = float(np.mean(rewards[ended] - self._scale * self._reward(inputs[ended])[0, :, 0]))
+            last = data[ended]
+            self.final_reward = float(np.mean(rewards[ended] - self.reward(last.x, last.u, last.x_next)))
 
     def _inputs(self, z: Array, a: Array, z_next: Array) -> Array:
         return np.hstack([z_next, a, (z_next - z) / self._step_size])
 
     def reward(self, z: Array, a: Array, z_next: Array) -> Array:
         """Without the `final_reward`."""
-        return np.asarray(self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0])
+        return np.asarray(self._centre + self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0])
 
     def termination(self, z_next: Array) -> Array:
         return sigmoid(self._termination(z_next)[0, :, 0]) if self._terminates else np.zeros(len(z_next), np.float32)
 
     def state(self) -> State:
-        plain = {name: vars(self)[name] for name in ("_step_size", "_scale", "_terminates", "final_reward")}
+        plain = {name: vars(self)[name] for name in ("_step_size", "_centre", "_scale", "_terminates", "final_reward")}
         return {"reward": self._reward.state(), "termination": self._termination.state(), "plain": plain}
 
     def restore(self, state: State) -> None:

@@ -141,8 +141,9 @@ class OnlineLearner(Learner):
 
     def _searching(self) -> bool:
         """A goal that was reached once by chance is too faint a trail to follow."""
-        goals = SCHEDULE.goals if self._replay.rows < self._replay.final_rows / 2 else 1
-        return self._has("novelty") and shows_no_goal(self._replay.data, goals)
+        progress = self._replay.rows / self._replay.final_rows
+        goals = SCHEDULE.goals if progress < 0.5 else 1
+        return self._has("novelty") and progress < SCHEDULE.search_share and shows_no_goal(self._replay.data, goals)
 
     def _test_model(self, new: ScaledTransitions, rewards: Array, discount: float) -> Array:
         """On steps that it has not learnt from, which sets the agent's trust in it. Returns its errors in states."""

@@ -20,6 +20,7 @@ class Schedule:
     cut_share: float = 0.8  # of the steps. The others are whole episodes.
     noise_memory: float = 0.4  # the correlation of the exploration noise from one decision to the next
     goals: int = 3  # terminations to see before novelty gives way to the rewards, in the first half of the run
+    search_share: float = 0.8  # of the run, after which it learns from the rewards, even if they show no goal
     horizons: tuple[float, float] = (50, 100)  # of the discount, in decisions, without and with terminations...
     horizon_share: float = 1 / 3  # ...but at most this share of an episode
     least_work: int = 20_000  # a smaller budget gets as many updates as this one...

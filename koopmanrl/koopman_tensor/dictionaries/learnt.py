@@ -57,7 +57,7 @@ class Learnt(Scaled):
         if self.first is None or self.second is None:
             raise InputError(
                 f"{self!r} is not trained yet: fit a tensor with it, and take that tensor's state_dictionary. "
-                "An agent trains its own where it needs one, or under trials=True."
+                "An agent trains its own under trials=True, if it is given no state_dictionary."
             )
         return self.first, self.second
 
