@@ -54,7 +54,7 @@ def test_the_gradients_of_the_losses(gradient, loss):
 def test_a_logistic_fit_finds_the_true_chances():
     rng = np.random.default_rng(0)
     z, network = rng.normal(size=(4000, 1)), Network((1, 4, 4, 1), Activation(), rng)
-    examples = fitting.Examples(z, rng.random(z.shape) < fitting.sigmoid(2 * z), fitting.logistic_gradient)
+    examples = fitting.Examples(z, rng.random(z.shape) < 1 / (1 + np.exp(-2 * z)), fitting.logistic_gradient)
     fitting.fit_network(network, examples, np.linspace(0.03, 0, 300), 0.0, rng)
     assert network(np.array([[-0.5], [0.5]]))[0, :, 0] == pytest.approx([-1, 1], abs=0.25)
 

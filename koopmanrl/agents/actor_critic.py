@@ -26,7 +26,7 @@ class Hyperparameters:
     batch_size: int = 128
     hidden_size: int = 64  # of each of the actor's two layers
     critic_width: int = 2  # the critics' layers are so many times as wide
-    critics: int = 2  # the backup takes their least value
+    critics: int = 2  # the backup takes their mean: their least would keep the policy from what it has not tried
     normalised: bool = True  # the critics' layers, which keeps values from growing beyond the data
     preconditioned: bool = True  # by SOAP
     critic_lr: float = 3e-3
@@ -136,7 +136,7 @@ class ActorCritic:
         noise = policy.noise(rng)
         a_next = policy.action(noise)
         log_density = policy.log_density(noise, a_next)
-        values = self.critic(batch.z_next, a_next, target=True).min(axis=0) - self.temperature * log_density
+        values = self.critic(batch.z_next, a_next, target=True).mean(axis=0) - self.temperature * log_density
         targets = batch.reward + discount * batch.survival * values
         self.critic.learn(batch.z, batch.a, targets, rate * self.hyper.critic_lr, self.hyper.weight_decay)
         return -float(log_density.mean()) / len(a_next)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.networks.fitting import huber_gradient
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Passes
 
@@ -32,6 +31,6 @@ class Critic:
         )
 
     def learn(self, z: Array, a: Array, targets: Array, rate: float, decay: float) -> None:
+        """By least squares. A robust loss would take a rare success for an outlier."""
         passes = self._room(z.shape[1], False)
-        errors = huber_gradient(passes.forward(z, a), targets)
-        self.network.descend(passes.weight_gradient(errors), rate, decay)
+        self.network.descend(passes.weight_gradient(passes.forward(z, a) - targets), rate, decay)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 
 _WIDEST_RANGE = 10  # of a scaled state
 
@@ -82,3 +82,8 @@ class ScaledTransitions:
     @cached_property
     def x_next(self) -> Array:
         return self.states(self.original.x_next).astype(np.float32)
+
+    @cached_property
+    def step_size(self) -> Array:
+        """How far each state typically moves in a step. It is never zero."""
+        return np.asarray(root_mean_square(self.x_next - self.x) + np.float32(1e-6))

@@ -45,6 +45,10 @@ class ModelEnv:
         self.reward_residuals = np.where(steps.terminated, 0, residuals).astype(np.float32)
         self.reward_error = float(root_mean_square(self.reward_residuals) / (rewards.std() or 1))
 
+    def state_errors(self, step_size: Array) -> Array:
+        """For each recorded step, the root mean square of its residuals, in these units."""
+        return root_mean_square(np.nan_to_num(self.state_residuals / step_size).T.astype(np.float64))
+
     def rollouts(
         self, decisions: int, length: int, policy: Callable[[Array], Array], rng: np.random.Generator
     ) -> Decisions:

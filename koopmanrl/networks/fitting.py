@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.networks.network import Network
@@ -25,11 +26,7 @@ def huber_gradient(outputs: Array, targets: Array) -> Array:
 
 def logistic_gradient(outputs: Array, targets: Array) -> Array:
     """Of the cross-entropy, for outputs that are logits."""
-    return np.asarray(sigmoid(outputs) - targets)
-
-
-def sigmoid(logits: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
+    return np.asarray(expit(outputs) - targets)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The reward and the chance of termination of a step, learnt from the real ones."""
 
 import numpy as np
+from scipy.special import expit
 
-from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.storage import State
 from koopmanrl.data.transitions import ScaledTransitions
-from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, logistic_gradient, sigmoid
+from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, logistic_gradient
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation
 
@@ -34,7 +35,7 @@ class RewardModel:
         """The last rows are `new`. `rates` has a share of the learning rate for each gradient step."""
         ended = data.original.terminated
         ordinary = ~ended | ended.all()
-        self._step_size = root_mean_square(data.x_next - data.x) + np.float32(1e-6)
+        self._step_size = data.step_size
         self._centre = float(rewards[ordinary].mean())
         self._scale = float(rewards[ordinary].std()) or 1.0
         self._terminates = bool(ended.any())
@@ -56,7 +57,7 @@ class RewardModel:
         return np.asarray(self._centre + self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0])
 
     def termination(self, z_next: Array) -> Array:
-        return sigmoid(self._termination(z_next)[0, :, 0]) if self._terminates else np.zeros(len(z_next), np.float32)
+        return expit(self._termination(z_next)[0, :, 0]) if self._terminates else np.zeros(len(z_next), np.float32)
 
     def state(self) -> State:
         plain = {name: vars(self)[name] for name in ("_step_size", "_centre", "_scale", "_terminates", "final_reward")}

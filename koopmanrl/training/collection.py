@@ -37,7 +37,7 @@ def collect_round(replay: Replay, controller: Controller, may_cut: bool, rng: np
     period = round(whole / (1 - SCHEDULE.cut_share))
     while replay.left and replay.rows < until:
         before_whole = (replay.left - 1) % period + 1 - whole
-        short = round(np.interp(replay.rows, (0, replay.final_rows), SCHEDULE.short_paths))
+        short = SCHEDULE.short_path(replay.progress)
         steps = min(short, before_whole) if cutting and before_whole > 0 else whole
         steps = max(steps, replay.simulator.link.steps_ahead())  # another release may have recorded a longer path
         if episode := replay.collect(controller, steps, rng):

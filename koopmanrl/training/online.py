@@ -79,7 +79,7 @@ class OnlineLearner(Learner):
         if earlier and earlier.data and earlier.same_cost and "agent" in earlier.learner:
             return self._restore_learnt(copy.deepcopy(earlier.learner))
         random_steps = np.clip(round(SCHEDULE.random_share * self.total), *SCHEDULE.random_steps)
-        replay.collect_random(random_steps, SCHEDULE.random_path, rng)
+        replay.collect_random(random_steps, SCHEDULE.short_path(0), rng)
         directions = Directions()
         if not is_small(simulator.state_size, simulator.action_size) and self._code.state_dictionary is None:
             directions = Directions.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
@@ -117,10 +117,9 @@ class OnlineLearner(Learner):
         horizon = SCHEDULE.horizon(vars(settings)["gamma"], simulator.episode_steps, repeat, terminates)
         discount = 1 - 1 / horizon
         units = reward_units(replay.data, horizon * repeat)
-        rewards = (novelty(data) if self._searching() else units(-replay.data.cost)).astype(np.float32)
+        rewards = self._with_novelty(units(-replay.data.cost), data).astype(np.float32)
 
-        self._step_size = root_mean_square(data.x_next - data.x) + 1e-6
-        errors = self._test_model(data[new.start :], rewards[new.start :], discount) if new.start and new else None
+        errors = self._test_model(data, rewards, discount) if new.start and new else None
         model_rates = SCHEDULE.rates(new, replay.final_rows, SCHEDULE.model_updates * settings.trial_updates)
         self._dynamics.fit(data, len(new), model_rates, rng)
         self._reward_model.fit(data, rewards, len(new), model_rates[::2], rng)
@@ -137,35 +136,37 @@ class OnlineLearner(Learner):
         if len(data) >= SCHEDULE.tensor_growth * self._tensor_rows or not replay.left:
             self.tensor = self._directions.tensor(self._dynamics.tensor(data))
             self._tensor_rows = len(data)
-        self._describe(env, errors)
+        self._describe(
+            env.state_errors(data.step_size) if errors is None else errors, errors is not None, env.reward_error
+        )
 
-    def _searching(self) -> bool:
-        """A goal that was reached once by chance is too faint a trail to follow."""
-        progress = self._replay.rows / self._replay.final_rows
-        goals = SCHEDULE.goals if progress < 0.5 else 1
-        return self._has("novelty") and progress < SCHEDULE.search_share and shows_no_goal(self._replay.data, goals)
+    def _with_novelty(self, rewards: Array, data: ScaledTransitions) -> Array:
+        """The rewards are left out until they show a goal. One that was reached by chance is too faint a trail."""
+        progress = self._replay.progress
+        if not self._has("novelty") or progress >= SCHEDULE.novelty_share:
+            return rewards
+        bonus = novelty(data)
+        if shows_no_goal(self._replay.data, SCHEDULE.goals if progress < 0.5 else 1):
+            return np.asarray(bonus / (np.abs(bonus).max() or 1))
+        return rewards + SCHEDULE.novelty_weight * (1 - progress / SCHEDULE.novelty_share) * bonus
 
-    def _test_model(self, new: ScaledTransitions, rewards: Array, discount: float) -> Array:
-        """On steps that it has not learnt from, which sets the agent's trust in it. Returns its errors in states."""
-        new = ScaledTransitions(new.original, self._states, self._actions)
+    def _test_model(self, data: ScaledTransitions, rewards: Array, discount: float) -> Array:
+        """On the steps that it has not learnt from, which sets the agent's trust in it. Returns its state errors."""
+        new = ScaledTransitions(data.original[self._learnt_rows :], self._states, self._actions)
+        rewards = rewards[self._learnt_rows :]
         env = ModelEnv(self._dynamics, self._reward_model, new, rewards, self._repeat)
-        errors = self._dynamics_errors(env)
+        errors = env.state_errors(data.step_size)
         if (real := Decisions.real(new, rewards, self._repeat)).size > 1:
             forecast = env.step(real.z.T, real.a.T)
             self._agent.weigh_model(real, forecast, self._repeat**0.5 * float(np.median(errors)), discount)
         return errors
 
-    def _dynamics_errors(self, env: ModelEnv) -> Array:
-        """For each row, the root mean square over the states, relative to a typical step of all the data."""
-        return root_mean_square(np.nan_to_num(env.state_residuals / self._step_size).T.astype(np.float64))
-
-    def _describe(self, env: ModelEnv, held_out: Array | None) -> None:
-        errors = self._dynamics_errors(env) if held_out is None else held_out
+    def _describe(self, errors: Array, held_out: bool, reward_error: float) -> None:
         model = {
             "dictionary": self._dynamics.description,
             "relative_error": float(root_mean_square(errors)),
             "median_error": float(np.median(errors)),
-            "held_out": held_out is not None,
+            "held_out": held_out,
             "trust": self._agent.trust,
             "rollout_length": self._agent.rollout_length,
             "noisy": self._simulator.draws_noise,
@@ -175,7 +176,7 @@ class OnlineLearner(Learner):
         self._facts = {
             "rounds": self._rounds,
             "model": model | self._directions.describe(),
-            "cost": {"source": source, "form": "learnt", "relative_error": env.reward_error},
+            "cost": {"source": source, "form": "learnt", "relative_error": reward_error},
             "found_goal": not shows_no_goal(self._replay.data),
             "trial": _described(self._recent) if self._recent else None,
         }

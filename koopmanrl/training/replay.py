@@ -47,6 +47,10 @@ class Replay:
         """The budget, with the rows of an earlier run."""
         return self.budget + self.simulator.inherited
 
+    @property
+    def progress(self) -> float:
+        return self.rows / self.final_rows
+
     def collect_random(self, until: int, path_steps: int, rng: np.random.Generator) -> None:
         """Until there are so many rows."""
         simulator = self.simulator

@@ -7,7 +7,7 @@ from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.seeds import some
 from koopmanrl.data.transitions import ScaledTransitions, Transitions
 
-_COMPARED, _NEIGHBOUR = 1000, 10  # novelty is the distance to this nearest of so many states
+_COMPARED, _NEIGHBOUR = 300, 3  # novelty is the distance to this nearest of so many states
 
 
 def reward_units(data: Transitions, horizon: float) -> Standardiser:
@@ -22,7 +22,10 @@ def reward_units(data: Transitions, horizon: float) -> Standardiser:
 
 
 def novelty(data: ScaledTransitions) -> Array:
-    """A reward for steps that end far from where the others did. Its mean is zero, so that ending is no loss."""
+    """A reward for steps that end far from where the others did. Its mean is zero, so that ending is no loss.
+
+    It levels off at a standard deviation. So where the states are too many to cover, it only tells against being stuck.
+    """
     others = some(data.x_next, _COMPARED)
-    distances = KDTree(others).query(data.x_next, [min(_NEIGHBOUR, len(others))])[0][:, 0]
-    return np.asarray((distances - distances.mean()) / (np.quantile(distances, 0.99) or 1.0))
+    distances = np.tanh(KDTree(others).query(data.x_next, [min(_NEIGHBOUR, len(others))])[0][:, 0])
+    return np.asarray(distances - distances.mean())

@@ -1,5 +1,6 @@
 """How an online run spends its steps and its updates."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,19 +12,20 @@ from koopmanrl.core.arrays import Array
 class Schedule:
     random_share: float = 0.05  # of the budget, which goes to random actions first...
     random_steps: tuple[int, int] = (500, 2500)  # ...within these
-    random_path: int = 250  # the most steps of a random path
     round_steps: int = 100  # a round takes paths until it has so many steps...
     round_share: float = 0.01  # ...and this share of all so far, so that passes over all the data take linear time
-    # Long episodes that never terminate are cut, for more starts. The cut moves over the run from the first length to
-    # the second, since a policy that never sees what follows it can promise itself anything there.
-    short_paths: tuple[int, int] = (150, 650)
+    # Long episodes that never terminate are cut, for more starts. The cut grows over the run from the first length to
+    # the second, since a policy that never sees what follows it can promise itself anything there. Random paths have
+    # the first: in longer ones a body spends most of its time fallen over, and the first policy is made for that.
+    short_paths: tuple[int, int] = (100, 650)
     cut_share: float = 0.8  # of the steps. The others are whole episodes.
     noise_memory: float = 0.4  # the correlation of the exploration noise from one decision to the next
-    goals: int = 3  # terminations to see before novelty gives way to the rewards, in the first half of the run
-    search_share: float = 0.8  # of the run, after which it learns from the rewards, even if they show no goal
+    goals: int = 3  # terminations to see before the rewards count, in the first half of the run
+    novelty_weight: float = 0.5  # beside the rewards. It falls in a line, to zero...
+    novelty_share: float = 0.75  # ...at this share of the run
     horizons: tuple[float, float] = (50, 100)  # of the discount, in decisions, without and with terminations...
     horizon_share: float = 1 / 3  # ...but at most this share of an episode
-    least_work: int = 20_000  # a smaller budget gets as many updates as this one...
+    least_work: int = 25_000  # a smaller budget gets as many updates as this one...
     most_work: float = 3.0  # ...but at most so many times its own
     model_updates: float = 0.5  # for each update of the actor
     last_rate: float = 0.2  # the learning rates fall in a line to this share
@@ -34,6 +36,10 @@ class Schedule:
         count = round(len(rows) * updates_per_row * np.clip(self.least_work / final_rows, 1, self.most_work))
         progress = np.linspace(rows.start, rows.stop, max(1, count)) / final_rows
         return np.asarray(1 - (1 - self.last_rate) * progress.clip(max=1))
+
+    def short_path(self, progress: float) -> int:
+        first, last = self.short_paths
+        return round(first * math.pow(last / first, progress))
 
     def horizon(self, gamma: float | None, episode_steps: int, repeat: int, terminates: bool) -> float:
         """1/(1 − discount), in decisions. `gamma` is a user's discount for a step."""
