@@ -21,8 +21,8 @@ QUICK = {
 }
 _TRIALS = {"trials": True, "total_timesteps": 800}
 ONLINE = {
-    "sakc online": {**_TRIALS, "trial_updates": 0.004},
-    "skvi online": {**_TRIALS, "trial_updates": 0.004},
+    "sakc online": {**_TRIALS, "trial_updates": 0.0012},
+    "skvi online": {**_TRIALS, "trial_updates": 0.0012},
 }
 
 

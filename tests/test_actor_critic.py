@@ -109,6 +109,15 @@ def test_the_koopman_backup_teaches_what_actions_that_were_never_taken_would_do(
     assert max(errors_from_lqr(0.0)) < 0.25 and max(errors_from_lqr(0.0, imagined_share=0.0)) > 0.5
 
 
+def test_the_critic_values_a_rare_prize_at_its_expectation():
+    rng = np.random.default_rng(0)
+    critic = Critic(Network((2, 8, 8, 1), Activation(4.0, normalised=True), rng, members=2))
+    z, prizes = np.zeros((1, 100), np.float32), np.float32(50) * (np.arange(100) < 10)
+    for rate in np.linspace(0.05, 0, 300):
+        critic.learn(z, z, prizes, rate, 0.0)
+    assert critic(z, z) == pytest.approx(5, abs=0.1)
+
+
 def test_the_residuals_cancel_a_wrong_drift():
     data, rewards = recorded(np.random.default_rng(0))
     rows, a = np.arange(50), np.full((50, 1), 0.2, np.float32)
@@ -166,3 +175,9 @@ def test_novelty_pays_most_where_few_steps_went():
     x = np.random.default_rng(0).normal(size=(3000, 1))
     rewards = novelty(steps(x, x, x, x[:, 0]))
     assert rewards[np.abs(x[:, 0]) > 2.5].min() > 0 > rewards[np.abs(x[:, 0]) < 0.5].mean()
+
+
+def test_novelty_fades_where_the_states_are_too_many_to_cover():
+    few, many = (np.random.default_rng(0).normal(size=(1000, n)).astype(np.float32) for n in (3, 20))
+    spreads = [novelty(ScaledTransitions.of(steps(x, x[:, :1], x, x[:, 0]).original, PLAIN)).std() for x in (few, many)]
+    assert spreads[0] > 0.1 and spreads[1] < 0.001

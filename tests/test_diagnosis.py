@@ -75,7 +75,7 @@ def test_a_prediction_far_from_the_measurement():
 
 def test_rewards_that_show_no_goal():
     env = gym.wrappers.TransformReward(systems.Tanks(), lambda _: 0.0)
-    assert "never depended on the state" in warnings_of(env, total_timesteps=900, trial_updates=0.002)
+    assert "never depended on the state" in warnings_of(env, total_timesteps=900, trial_updates=0.0006)
 
 
 def test_true_noise_is_called_so_and_is_no_failure():

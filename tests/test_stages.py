@@ -20,7 +20,7 @@ from koopmanrl.runs.training import prepared
 from koopmanrl.training.collection import collect_round
 from koopmanrl.training.replay import Replay
 
-BRIEF = {"trials": True, "total_timesteps": 800, "trial_updates": 0.004}
+BRIEF = {"trials": True, "total_timesteps": 800, "trial_updates": 0.0012}
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 
 

@@ -146,7 +146,7 @@ def test_skvi_gives_feedback_where_the_action_acts_through_a_curve(curve):
 def test_a_runs_tensor_takes_one_step_though_its_agent_imagines_longer_ones():
     env = gym.wrappers.TimeLimit(Lag(pole=0.999), 500)
     env = gym.wrappers.TransformAction(env, lambda u: 0.1 * u, env.action_space)
-    result = koopmanrl.train("sakc", env, trials=True, total_timesteps=1000, trial_updates=0.004, eval_episodes=0)
+    result = koopmanrl.train("sakc", env, trials=True, total_timesteps=1000, trial_updates=0.0012, eval_episodes=0)
     assert result.summary["model"]["stride"] > 1
     assert result.tensor.predict([0.2], [0.5]) == pytest.approx(0.999 * 0.2 + 0.01, abs=5e-4)
 

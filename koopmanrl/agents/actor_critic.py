@@ -127,7 +127,7 @@ class ActorCritic:
             self.temperature *= float(np.exp(hyper.temperature_lr * np.clip(hyper.entropy - entropy, -1, 1)))
             self.critic.network.update_average(hyper.target_rate)
             self._updates += 1
-            self.actor.update_average(max(hyper.averaging_rate, min(1, 4 / self._updates)))  # it forgets the start
+            self.actor.update_average(max(hyper.averaging_rate, min(1, 20 / self._updates)))  # no lag in a short run
         require_finite("the policy or its value", *self.actor.weights, *self.critic.network.weights)
 
     def _update_critic(self, batch: Decisions, discount: float, rate: float, rng: np.random.Generator) -> float:

@@ -40,7 +40,7 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
         **{"lowest": design.limits[0], "highest": design.limits[1], "reach": loop.INSIDE * design.rate},
         **{"jumps": sensors.jump_sizes(design.noise), "load_gain": loop.load_gain(predictor, program)},
         "patience": np.full((2, n), np.inf) if design.patience is None else design.patience,
-        "setpoint_pole": np.array([design.setpoint_lag / (1 + design.setpoint_lag)]),
+        "setpoint_pole": np.array([design.setpoint_pole]),
         "periods": np.zeros(n) if design.periods is None else design.periods,
         "safe_action": np.zeros(m) if design.safe_action is None else design.safe_action,
         **{name: getattr(design, name) for name in ("rest", "noise", "correction")},

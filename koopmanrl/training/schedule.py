@@ -26,7 +26,7 @@ class Schedule:
     horizons: tuple[float, float] = (50, 100)  # of the discount, in decisions, without and with terminations...
     horizon_share: float = 1 / 3  # ...but at most this share of an episode
     least_work: int = 25_000  # a smaller budget gets as many updates as this one...
-    most_work: float = 3.0  # ...but at most so many times its own
+    most_work: float = 10.0  # ...but at most so many times its own
     model_updates: float = 0.5  # for each update of the actor
     last_rate: float = 0.2  # the learning rates fall in a line to this share
     tensor_growth: float = 2.0  # the whole tensor is solved for when the rows have grown by this factor, and at the end

@@ -33,6 +33,10 @@ class Design:
     setpoint_lag: float = 0.0  # steps: the mean delay of a first-order filter on the target
 
     @property
+    def setpoint_pole(self) -> float:
+        return self.setpoint_lag / (1 + self.setpoint_lag)
+
+    @property
     def state_weights(self) -> Array:
         return np.asarray(np.square(self.stage[:, : len(self.noise)]).sum(axis=0))
 

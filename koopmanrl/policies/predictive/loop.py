@@ -70,7 +70,7 @@ class Loop:
             told = rows[:now, actions] if first else rows[now - 1, actions]
             np.copyto(told, applied, where=~np.isnan(applied))
         target = np.minimum(np.maximum(self.target, low[:n]), high[:n])
-        self._setpoint = target = target + design.setpoint_lag / (1 + design.setpoint_lag) * (self._setpoint - target)
+        self._setpoint = target = target + design.setpoint_pole * (self._setpoint - target)
         self._holding[:] = np.concatenate([target, self.steady, self.disturbances])
         points = self._line[self._points]
         offsets, slopes = self._predictor.tangents(points)
