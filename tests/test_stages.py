@@ -88,7 +88,7 @@ def test_a_flag_acts_online(flag):
 
 @functools.cache
 def brief_actions(**flags):
-    given = BRIEF | {"total_timesteps": 700, "eval_episodes": 0} | flags
+    given = BRIEF | {"total_timesteps": 700, "trial_updates": 0.0035, "eval_episodes": 0} | flags
     return koopmanrl.train("sakc", "Pendulum-v1", **given).policy.act(np.eye(3))
 
 

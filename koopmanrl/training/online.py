@@ -32,7 +32,7 @@ from koopmanrl.training.rewards import novelty, reward_units
 from koopmanrl.training.schedule import SCHEDULE
 
 _LOST_VARIANCE, _MOST_COMPONENTS = 1e-4, 48  # of the principal components of many states
-_RECENT_EPISODES = 3  # that the summary reports
+_RECENT_EPISODES, _RECENT_ROUNDS = 3, 5  # that the summary reports
 
 
 class OnlineLearner(Learner):
@@ -54,6 +54,7 @@ class OnlineLearner(Learner):
         self._learnt_rows = 0  # that the updates have been made for
         self._tensor_rows = 0
         self._recent: list[Episode] = []
+        self._median_errors: list[float] = []  # of the model in recent rounds, since one path may be a mishap
         self._facts: dict[str, Any] = {}
 
     def advance(self) -> Report:
@@ -162,10 +163,11 @@ class OnlineLearner(Learner):
         return errors
 
     def _describe(self, errors: Array, held_out: bool, reward_error: float) -> None:
+        self._median_errors = [*self._median_errors, float(np.median(errors))][-_RECENT_ROUNDS:]
         model = {
             "dictionary": self._dynamics.description,
             "relative_error": float(root_mean_square(errors)),
-            "median_error": float(np.median(errors)),
+            "median_error": float(np.median(self._median_errors)),
             "held_out": held_out,
             "trust": self._agent.trust,
             "rollout_length": self._agent.rollout_length,
@@ -199,6 +201,7 @@ class OnlineLearner(Learner):
             "tensor_rows": self._tensor_rows,
             "rounds": self._rounds,
             "recent": self._recent,
+            "median_errors": self._median_errors,
             "latest": self._policy.to_state(),
             "facts": self._facts,
         }
@@ -213,6 +216,7 @@ class OnlineLearner(Learner):
             self._tensor_rows = state["tensor_rows"]
             self._rounds = state["rounds"]
             self._recent = [Episode(*each) for each in state["recent"]]
+            self._median_errors = state["median_errors"]
 
     def _restore_learnt(self, state: State) -> None:
         self._build(Directions(**state["directions"]), state["repeat"])
