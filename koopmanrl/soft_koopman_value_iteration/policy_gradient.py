@@ -6,7 +6,7 @@ from koopmanrl.agents.critic import Critic
 from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Array
 
-PAIRS = 2  # of antithetic actions, for each state
+PAIRS = 4  # of antithetic actions, for each state
 
 
 def boltzmann_gradient(
