@@ -154,7 +154,7 @@ def test_a_decision_has_the_mean_action_and_crosses_no_reset():
     x, u = np.arange(6.0)[:, None], np.array([[1.0], [0], [1], [-1], [-1], [0.5]])
     data = steps(x, u, x + 1, None, np.arange(6) == 5, np.isin(np.arange(6), [0, 3]))
     real = Decisions.real(data, x[:, 0], 2)
-    assert np.vstack(real).T.tolist() == [[0, 0.5, 2, 0.5, 1], [3, -1, 5, 3.5, 1], [5, 0.5, 6, 2.5, 0]]
+    assert np.vstack(real).T.tolist() == [[0, 0.5, 2, 1, 1], [3, -1, 5, 7, 1], [5, 0.5, 6, 5, 0]]
 
 
 @pytest.mark.parametrize(

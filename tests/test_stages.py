@@ -185,3 +185,26 @@ def test_a_recorded_path_is_never_cut_short(tmp_path):
             collect_round(replay, lambda x, step: np.zeros((1, 1)), may_cut, rng)
         assert replay.rows == 1010
     assert simulators[1].env.steps == 0
+
+
+def test_actions_are_held_at_first_and_not_at_the_end():
+    env = gym.make("Pendulum-v1", max_episode_steps=200)
+    env.unwrapped.dt = 0.01
+    with prepared(agent := find_agent("sakc"), resolve(agent, BRIEF | {"total_timesteps": 1300}), env) as training:
+        list(training.run())
+    changes = np.diff(training.learner.seen_data().u[:, 0]) != 0
+    assert changes[500:900].mean() == 0.5 and changes[1100:].all()
+
+
+@pytest.mark.parametrize(("speed", "cut"), [(8.0, 100), (1e-3, 255)])
+def test_paths_stay_short_where_the_starts_cover_the_states(speed, cut):
+    class Hanging(gym.Wrapper):
+        def reset(self, **given):
+            self.env.reset(**given)
+            self.unwrapped.state = np.array([np.pi, self.np_random.choice([-speed, speed])])
+            return self.unwrapped._get_obs(), {}
+
+    replay = Replay(Simulator(Hanging(gym.make("Pendulum-v1", max_episode_steps=1000))), 4000, None)
+    replay.collect_random(2000, 100, rng := np.random.default_rng(0))
+    collect_round(replay, lambda x, step: np.zeros((1, 1)), True, rng)
+    assert replay.rows - 2000 == pytest.approx(cut, abs=1)

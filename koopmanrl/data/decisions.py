@@ -10,7 +10,7 @@ from koopmanrl.data.transitions import ScaledTransitions
 
 # Where a step hardly moves the state, an action's advantage drowns in the critic's error. So a decision spans as many
 # steps as move the state by this share of its standard deviation, but at most these, and leaves an episode so many.
-_WORTHWHILE_MOVE, _MOST_STEPS, _FEWEST_DECISIONS = 0.5, 4, 100
+_WORTHWHILE_MOVE, _MOST_STEPS, _FEWEST_DECISIONS = 0.55, 4, 100
 
 
 class Decisions(NamedTuple):
@@ -19,7 +19,7 @@ class Decisions(NamedTuple):
     z: Array
     a: Array
     z_next: Array
-    reward: Array  # the mean over its steps
+    reward: Array  # the sum over its steps
     survival: Array  # the chance that the episode has not terminated
 
     @classmethod
@@ -31,7 +31,7 @@ class Decisions(NamedTuple):
         lengths = np.diff(starts, append=len(steps))
         ends = starts + lengths - 1
         actions = np.add.reduceat(data.u, starts) / lengths[:, None]
-        parts = (data.x[starts], actions, data.x_next[ends], np.add.reduceat(rewards, starts) / repeat)
+        parts = (data.x[starts], actions, data.x_next[ends], np.add.reduceat(rewards, starts))
         whole = (lengths == repeat) | steps.terminated[ends]
         columns = (part[whole].astype(np.float32).T for part in (*parts, ~steps.terminated[ends]))
         return cls(*columns)
@@ -49,7 +49,9 @@ class Decisions(NamedTuple):
 
 
 def action_repeat(data: ScaledTransitions, episode_steps: int) -> int:
-    move = float(np.median(root_mean_square(data.x_next - data.x)))
+    """By the geometric mean of the states' moves. Their median would jump between positions and velocities."""
+    moves = root_mean_square(data.x_next - data.x)
+    worthwhile = round(_WORTHWHILE_MOVE / np.exp(np.log(moves[moves > 0]).mean())) if moves.any() else 1
     longest_path = max(length for length, _ in data.original.episodes())
     most = min(_MOST_STEPS, episode_steps // _FEWEST_DECISIONS, longest_path)
-    return max(1, min(most, round(_WORTHWHILE_MOVE / move) if move else 1))
+    return max(1, min(most, worthwhile))

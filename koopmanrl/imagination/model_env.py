@@ -76,4 +76,4 @@ class ModelEnv:
             reward += survival * paid.clip(*self._reward_range)
             survival *= 1 - ending
             z = z_next
-        return Decisions(start.T, a.T, z.T, reward / self._repeat, survival)
+        return Decisions(start.T, a.T, z.T, reward, survival)

@@ -75,12 +75,16 @@ class OnlineLearner(Learner):
     def _has(self, part: str) -> bool:
         return part not in self._settings.without
 
+    @property
+    def _repeat(self) -> int:
+        return self._first_repeat if self._replay.progress <= SCHEDULE.holding_share else 1
+
     def _begin(self, rng: np.random.Generator) -> None:
         replay, simulator, earlier = self._replay, self._simulator, self._code.heritage
         if earlier and earlier.data and earlier.same_cost and "agent" in earlier.learner:
             return self._restore_learnt(copy.deepcopy(earlier.learner))
         random_steps = np.clip(round(SCHEDULE.random_share * self.total), *SCHEDULE.random_steps)
-        replay.collect_random(random_steps, SCHEDULE.short_path(0), rng)
+        replay.collect_random(random_steps, SCHEDULE.short_paths[0], rng)
         directions = Directions()
         if not is_small(simulator.state_size, simulator.action_size) and self._code.state_dictionary is None:
             directions = Directions.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
@@ -93,7 +97,7 @@ class OnlineLearner(Learner):
         settings, rng = self._settings, stream(self._settings.seed, "networks")
         n, m = directions(self._replay.data.x[0]).size, self._simulator.action_size
         self._directions = directions
-        self._repeat = repeat
+        self._first_repeat = repeat
         self._agent = ActorCritic(n, m, self._hyper, self._policy_gradient, rng)
         self._reward_model = RewardModel(n, m, rng)
         self._dynamics: Dynamics = LearntDynamics(n, m, rng)
@@ -115,12 +119,14 @@ class OnlineLearner(Learner):
         data = ScaledTransitions.of(self._directions.of(replay.data), self._actions)
         new = range(self._learnt_rows, len(data))
         terminates = bool(replay.data.terminated.any())
-        horizon = SCHEDULE.horizon(vars(settings)["gamma"], simulator.episode_steps, repeat, terminates)
-        discount = 1 - 1 / horizon
-        units = reward_units(replay.data, horizon * repeat)
-        rewards = self._with_novelty(units(-replay.data.cost), data).astype(np.float32)
+        gamma = SCHEDULE.discount(vars(settings)["gamma"], simulator.episode_steps, self._first_repeat, terminates)
+        discount = gamma**repeat
+        units = reward_units(replay.data, 1 / (1 - gamma))
+        rewards = self._with_novelty(units(-replay.data.cost), data).astype(np.float32) / self._first_repeat
 
-        errors = self._test_model(data, rewards, discount) if new.start and new else None
+        held_out = bool(new.start and new)
+        if held_out:
+            errors = self._test_model(data, rewards, discount)
         model_rates = SCHEDULE.rates(new, replay.final_rows, SCHEDULE.model_updates * settings.trial_updates)
         self._dynamics.fit(data, len(new), model_rates, rng)
         self._reward_model.fit(data, rewards, len(new), model_rates[::2], rng)
@@ -132,24 +138,22 @@ class OnlineLearner(Learner):
 
         bounds, lifted = (simulator.low, simulator.high), self._directions.dictionary
         self._policy = delivered_policy(
-            self._agent, data, lifted, bounds, simulator.state_size, float(units.scale) * repeat
+            self._agent, data, lifted, bounds, simulator.state_size, float(units.scale) * self._first_repeat
         )
         if len(data) >= SCHEDULE.tensor_growth * self._tensor_rows or not replay.left:
             self.tensor = self._directions.tensor(self._dynamics.tensor(data))
             self._tensor_rows = len(data)
-        self._describe(
-            env.state_errors(data.step_size) if errors is None else errors, errors is not None, env.reward_error
-        )
+        self._describe(errors if held_out else env.state_errors(data.step_size), held_out, env.reward_error)
 
     def _with_novelty(self, rewards: Array, data: ScaledTransitions) -> Array:
         """The rewards are left out until they show a goal. One that was reached by chance is too faint a trail."""
         progress = self._replay.progress
-        if not self._has("novelty") or progress >= SCHEDULE.novelty_share:
+        if not (self._has("novelty") and (weight := SCHEDULE.novelty(progress))):
             return rewards
         bonus = novelty(data)
         if shows_no_goal(self._replay.data, SCHEDULE.goals if progress < 0.5 else 1):
             return np.asarray(bonus / (np.abs(bonus).max() or 1))
-        return rewards + SCHEDULE.novelty_weight * (1 - progress / SCHEDULE.novelty_share) * bonus
+        return rewards + weight * bonus
 
     def _test_model(self, data: ScaledTransitions, rewards: Array, discount: float) -> Array:
         """On the steps that it has not learnt from, which sets the agent's trust in it. Returns its state errors."""
@@ -172,7 +176,7 @@ class OnlineLearner(Learner):
             "trust": self._agent.trust,
             "rollout_length": self._agent.rollout_length,
             "noisy": self._simulator.draws_noise,
-            "stride": self._repeat,
+            "stride": self._first_repeat,
         }
         source = OFFERED if offered_function(self._simulator, self._replay.data) else "rewards"
         self._facts = {
@@ -196,7 +200,7 @@ class OnlineLearner(Learner):
             "reward_model": self._reward_model.state(),
             "directions": vars(self._directions),
             "states": vars(self._states),
-            "repeat": self._repeat,
+            "repeat": self._first_repeat,
             "learnt_rows": self._learnt_rows,
             "tensor_rows": self._tensor_rows,
             "rounds": self._rounds,

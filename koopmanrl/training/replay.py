@@ -31,6 +31,13 @@ class Replay:
         return np.asarray(self.data.x[self.data.first])
 
     @property
+    def start_coverage(self) -> float:
+        """The starts' standard deviation over that of all steps, in the state where it is largest. At most 1."""
+        spread = self.data.x.std(axis=0)
+        varies = np.ptp(self.data.x, axis=0) > 0
+        return min(1.0, float((self.starts.std(axis=0)[varies] / spread[varies]).max(initial=0)))
+
+    @property
     def rows(self) -> int:
         return sum(map(len, self._parts))
 

@@ -14,11 +14,12 @@ class Schedule:
     random_steps: tuple[int, int] = (500, 2500)  # ...within these
     round_steps: int = 100  # a round takes paths until it has so many steps...
     round_share: float = 0.01  # ...and this share of all so far, so that passes over all the data take linear time
-    # Long episodes that never terminate are cut, for more starts. The cut grows over the run from the first length to
-    # the second, since a policy that never sees what follows it can promise itself anything there. Random paths have
-    # the first: in longer ones a body spends most of its time fallen over, and the first policy is made for that.
+    # Long episodes that never terminate are cut, for more starts. Where the starts are all alike, the cut grows over
+    # the run from the first length to the second, since a policy that never sees what follows it can promise itself
+    # anything there. Random paths have the first: in longer ones a body spends most of its time fallen over.
     short_paths: tuple[int, int] = (100, 650)
     cut_share: float = 0.8  # of the steps. The others are whole episodes.
+    holding_share: float = 0.7  # of the run. Then the agent acts at every step, as the delivered policy will.
     noise_memory: float = 0.4  # the correlation of the exploration noise from one decision to the next
     goals: int = 3  # terminations to see before the rewards count, in the first half of the run
     novelty_weight: float = 0.5  # beside the rewards. It falls in a line, to zero...
@@ -37,16 +38,22 @@ class Schedule:
         progress = np.linspace(rows.start, rows.stop, max(1, count)) / final_rows
         return np.asarray(1 - (1 - self.last_rate) * progress.clip(max=1))
 
-    def short_path(self, progress: float) -> int:
+    def short_path(self, progress: float, coverage: float) -> int:
+        """`coverage` is the starts' spread, as a share of that of all states."""
         first, last = self.short_paths
-        return round(first * math.pow(last / first, progress))
+        return round(first * math.pow(last / first, progress * (1 - coverage)))
 
-    def horizon(self, gamma: float | None, episode_steps: int, repeat: int, terminates: bool) -> float:
-        """1/(1 − discount), in decisions. `gamma` is a user's discount for a step."""
-        decisions = episode_steps / repeat
+    def novelty(self, progress: float) -> float:
+        """The weight of the bonus."""
+        return self.novelty_weight * max(0, 1 - progress / self.novelty_share)
+
+    def discount(self, gamma: float | None, episode_steps: int, repeat: int, terminates: bool) -> float:
+        """Of a step. A user's `gamma` holds up to a horizon of ten episodes."""
         if gamma is not None:
-            return float(1 / max(1 - gamma**repeat, 0.1 / decisions))
-        return min(self.horizons[terminates], max(self.horizon_share * decisions, min(decisions, 10)))
+            return min(gamma, 1 - 0.1 / episode_steps)
+        decisions = episode_steps / repeat
+        horizon = min(self.horizons[terminates], max(self.horizon_share * decisions, min(decisions, 10)))
+        return math.pow(1 - 1 / horizon, 1 / repeat)
 
 
 SCHEDULE = Schedule()
