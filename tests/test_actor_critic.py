@@ -31,8 +31,6 @@ def steps(x, u, x_next, cost, terminated=None, first=None):
 class Known:
     """x′ = 0.9·x + gain·u + drift, at the reward −x² − u², as a model of both."""
 
-    final_reward = 0.0
-
     def __init__(self, gain=0.5, drift=0.0):
         self.gain, self.drift = gain, drift
 
@@ -43,7 +41,7 @@ class Known:
         return -(z**2 + a**2)[:, 0]
 
     def termination(self, z_next):
-        return np.zeros(len(z_next), np.float32)
+        return np.zeros((2, len(z_next)), np.float32)
 
 
 def recorded(rng, amplitude=1.0):
@@ -139,15 +137,15 @@ def test_a_model_is_trusted_as_far_as_it_proves_right(gain, least, most):
     assert least <= agent.trust <= most and agent.rollout_length == 4
 
 
-def test_the_reward_model_finds_the_reward_the_edge_and_its_penalty():
+def test_the_reward_model_finds_the_reward_the_edges_and_what_each_pays():
     rng = np.random.default_rng(0)
     x, u = rng.uniform(-1, 1, (2, 3000, 1))
-    ended = (x + 0.1 * u)[:, 0] > 0.8
+    ended = np.abs(x + 0.1 * u)[:, 0] > 0.8
     data, model = steps(x, u, x + 0.1 * u, x[:, 0], ended), RewardModel(1, 1, rng)
-    model.fit(data, 100 + (x * u)[:, 0] - 10 * ended, 0, np.linspace(2, 0, 300), rng)
+    model.fit(data, 100 + (x * u)[:, 0] - 10 * ended * np.sign(x[:, 0]), 0, np.linspace(2, 0, 300), rng)
     assert np.abs(model.reward(data.x, data.u, data.x_next) - 100 - (x * u)[:, 0])[~ended].mean() < 0.02
-    assert model.termination(np.array([[0.6], [1.0]])) == pytest.approx([0, 1], abs=0.1)
-    assert model.final_reward == pytest.approx(-10, abs=0.3)
+    chances, final_rewards = model.termination(np.array([[-1.0], [0.6], [1.0]]))
+    assert chances == pytest.approx([1, 0, 1], abs=0.1) and final_rewards[::2] == pytest.approx([10, -10], abs=0.5)
 
 
 def test_a_decision_has_the_mean_action_and_crosses_no_reset():

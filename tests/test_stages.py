@@ -17,6 +17,7 @@ from koopmanrl.learning.settings import ONLINE_PARTS
 from koopmanrl.registry import find_agent
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
+from koopmanrl.training import online
 from koopmanrl.training.collection import collect_round
 from koopmanrl.training.replay import Replay
 
@@ -208,3 +209,18 @@ def test_paths_stay_short_where_the_starts_cover_the_states(speed, cut):
     replay.collect_random(2000, 100, rng := np.random.default_rng(0))
     collect_round(replay, lambda x, step: np.zeros((1, 1)), True, rng)
     assert replay.rows - 2000 == pytest.approx(cut, abs=1)
+
+
+def test_a_run_that_is_taken_up_goes_on_looking_for_a_goal(tmp_path, monkeypatch):
+    koopmanrl.train("sakc", "MountainCarContinuous-v0", **BRIEF, eval_episodes=0, run_dir=tmp_path / "run")
+    bonuses, novelty = [], online.novelty
+    monkeypatch.setattr(online, "novelty", lambda data: bonuses.append(len(data)) or novelty(data))
+    more = koopmanrl.train("sakc", start_from=tmp_path / "run", total_timesteps=200, alpha=5.0, callback=bonuses.append)
+    assert bonuses[0] >= 800 and bonuses[-1].losses["alpha"] == pytest.approx(5, rel=0.1)
+    assert not more.summary["found_goal"]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_networks_that_diverge_say_so():
+    with pytest.raises(koopmanrl.DivergedError, match="gradient stopped being finite"):
+        koopmanrl.train("sakc", "Pendulum-v1", **BRIEF | {"trial_updates": 0.01}, policy_lr=1e6)

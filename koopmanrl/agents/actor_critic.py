@@ -71,19 +71,25 @@ class ActorCritic:
         self.actor = Network(sizes, Activation(3.0), rng, 1, hyper.preconditioned)
         self._passes = self.actor.passes(hyper.batch_size)
         self._updates = 0
-        self.temperature = hyper.first_temperature
+        self._cooling = 1.0  # the temperature over the first
         # On new decisions: the mean squared errors of the critic's value and of the model's backup, and the model's
         # median error in the state.
         self.errors = np.zeros(3)
 
     @property
+    def temperature(self) -> float:
+        return self.hyper.first_temperature * self._cooling
+
+    @property
     def trust(self) -> float:
         """The weight of an imagined backup beside the critic's own value, by the inverses of their variances."""
-        return float(self.errors[0] / self.errors[:2].sum()) if self.errors[0] else 0.0
+        of_critic, of_backup, _ = self.errors
+        return float(of_critic / (of_critic + of_backup)) if of_critic and self.hyper.imagined_share else 0.0
 
     @property
     def rollout_length(self) -> int:
-        length = (self.hyper.rollout_error / max(self.errors[2], 1e-9)) ** 2 if self.trust else 1
+        *_, of_state = self.errors
+        length = (self.hyper.rollout_error / max(of_state, 1e-9)) ** 2 if self.trust else 1
         return int(np.clip(round(length), 1, self.hyper.longest_rollout))
 
     def policy(self, z: Array) -> SquashedGaussian:
@@ -124,7 +130,7 @@ class ActorCritic:
                     batch = Decisions.join([batch, imagined.take(rng.integers(imagined.size, size=count))])
                 entropy = self._update_critic(batch, discount, rate, rng)
             self._update_actor(batch.z, rate, rng)
-            self.temperature *= float(np.exp(hyper.temperature_lr * np.clip(hyper.entropy - entropy, -1, 1)))
+            self._cooling *= float(np.exp(hyper.temperature_lr * np.clip(hyper.entropy - entropy, -1, 1)))
             self.critic.network.update_average(hyper.target_rate)
             self._updates += 1
             self.actor.update_average(max(hyper.averaging_rate, min(1, 20 / self._updates)))  # no lag in a short run
@@ -149,11 +155,11 @@ class ActorCritic:
 
     def state(self) -> State:
         networks = {"actor": self.actor.state(), "critic": self.critic.network.state()}
-        return networks | {"temperature": self.temperature, "errors": self.errors, "updates": self._updates}
+        return networks | {"cooling": self._cooling, "errors": self.errors, "updates": self._updates}
 
     def restore(self, state: State) -> None:
         self.actor.restore(state["actor"])
         self.critic.network.restore(state["critic"])
-        self.temperature = state["temperature"]
+        self._cooling = state["cooling"]
         self.errors = state["errors"]
         self._updates = state["updates"]

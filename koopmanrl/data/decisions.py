@@ -10,7 +10,7 @@ from koopmanrl.data.transitions import ScaledTransitions
 
 # Where a step hardly moves the state, an action's advantage drowns in the critic's error. So a decision spans as many
 # steps as move the state by this share of its standard deviation, but at most these, and leaves an episode so many.
-_WORTHWHILE_MOVE, _MOST_STEPS, _FEWEST_DECISIONS = 0.55, 4, 100
+_WORTHWHILE_MOVE, _MOST_STEPS, _FEWEST_DECISIONS = 0.5, 4, 100
 
 
 class Decisions(NamedTuple):
@@ -49,9 +49,12 @@ class Decisions(NamedTuple):
 
 
 def action_repeat(data: ScaledTransitions, episode_steps: int) -> int:
-    """By the geometric mean of the states' moves. Their median would jump between positions and velocities."""
+    """The nearest power of two, by the geometric mean of the states' moves.
+
+    Their median would jump between positions and velocities, and finer grades would differ from seed to seed.
+    """
     moves = root_mean_square(data.x_next - data.x)
-    worthwhile = round(_WORTHWHILE_MOVE / np.exp(np.log(moves[moves > 0]).mean())) if moves.any() else 1
+    worthwhile = 2 ** round(np.log2(_WORTHWHILE_MOVE / moves[moves > 0]).mean()) if moves.any() else 1
     longest_path = max(length for length, _ in data.original.episodes())
     most = min(_MOST_STEPS, episode_steps // _FEWEST_DECISIONS, longest_path)
     return max(1, min(most, worthwhile))

@@ -68,8 +68,8 @@ class ModelEnv:
         for _ in range(self._repeat):
             z_next = self._dynamics.step(z, a) + (0 if rows is None else self.state_residuals[rows])
             z_next = np.nan_to_num(z_next).clip(*self._state_range)
-            ending = self._reward_model.termination(z_next)
-            paid = self._reward_model.reward(z, a, z_next) + ending * self._reward_model.final_reward
+            ending, final_reward = self._reward_model.termination(z_next)
+            paid = self._reward_model.reward(z, a, z_next) + ending * final_reward
             if rows is not None:
                 paid += self.reward_residuals[rows]
                 rows = self._following[rows]

@@ -30,7 +30,7 @@ def shows_no_goal(data: Transitions, endings: int = 1) -> bool:
 def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | None:
     """A fit of the rewards holds only near the data, so unless it is exact, the starts must cover the task."""
     if cost.source == "rewards" and shows_no_goal(data):
-        return "the rewards show no goal yet"
+        return "the first rewards showed no goal"
     if cost.exact:
         return None
     if cost.error > _ROUGH:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.storage import State
 from koopmanrl.networks.passes import Activation, Passes, Weights
 from koopmanrl.networks.soap import Soap, follow
@@ -48,6 +48,7 @@ class Network:
     def descend(self, gradient: Weights, rate: float, decay: float) -> None:
         """One step, with decoupled weight decay. Only the gradient's direction is used, so no batch can wreck it."""
         size = np.sqrt(sum(np.vdot(part, part) for part in gradient))
+        require_finite("a network's gradient", size)
         if size == 0:
             return
         for weights, part, optimiser in zip(self.weights, gradient, self._optimisers, strict=True):

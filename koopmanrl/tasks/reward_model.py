@@ -1,9 +1,11 @@
 """The reward and the chance of termination of a step, learnt from the real ones."""
 
 import numpy as np
+from scipy.cluster.vq import vq
 from scipy.special import expit
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.seeds import some
 from koopmanrl.core.storage import State
 from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, logistic_gradient
@@ -13,12 +15,14 @@ from koopmanrl.networks.passes import Activation
 _HIDDEN, _ACTIVATION = (64, 64), Activation(3.0)
 _RATE, _DECAY = 0.005, 0.03
 _FIRST_LOGIT = -5.0  # terminations are rare
+_MOST_ENDS = 2000  # that are remembered
 
 
 class RewardModel:
     """The reward is read from the next state, the action and the change of state; a termination from the next state.
 
-    The last step of a terminated episode often has a bonus or a penalty, which no smooth function would follow.
+    The last step of a terminated episode often has a bonus or a penalty, which no smooth function would follow. It is
+    that of the nearest recorded end, so that a goal is told from a crash.
     """
 
     def __init__(self, n: int, m: int, rng: np.random.Generator) -> None:
@@ -28,8 +32,8 @@ class RewardModel:
         self._step_size = np.ones(n, np.float32)
         self._centre = 0.0
         self._scale = 1.0
-        self._terminates = False
-        self.final_reward = 0.0
+        self._ends = np.empty((0, n), np.float32)
+        self._final_rewards = np.empty(0, np.float32)
 
     def fit(self, data: ScaledTransitions, rewards: Array, new: int, rates: Array, rng: np.random.Generator) -> None:
         """The last rows are `new`. `rates` has a share of the learning rate for each gradient step."""
@@ -38,29 +42,32 @@ class RewardModel:
         self._step_size = data.step_size
         self._centre = float(rewards[ordinary].mean())
         self._scale = float(rewards[ordinary].std()) or 1.0
-        self._terminates = bool(ended.any())
         inputs = self._inputs(data.x, data.u, data.x_next)
         targets = (rewards[ordinary, None] - self._centre) / self._scale
         examples = Examples(inputs[ordinary], targets, huber_gradient, new=new)
         fit_network(self._reward, examples, _RATE * rates, _DECAY, rng)
-        if self._terminates:
+        if ended.any():
             examples = Examples(data.x_next, ended[:, None], logistic_gradient, new=new)
             fit_network(self._termination, examples, 2 * _RATE * rates[::2], _DECAY, rng)
-            last = data[ended]
-            self.final_reward = float(np.mean(rewards[ended] - self.reward(last.x, last.u, last.x_next)))
+            last = some(np.flatnonzero(ended), _MOST_ENDS)
+            self._ends = data.x_next[last]
+            self._final_rewards = rewards[last] - self.reward(data.x[last], data.u[last], self._ends)
 
     def _inputs(self, z: Array, a: Array, z_next: Array) -> Array:
         return np.hstack([z_next, a, (z_next - z) / self._step_size])
 
     def reward(self, z: Array, a: Array, z_next: Array) -> Array:
-        """Without the `final_reward`."""
+        """Without that of a termination."""
         return np.asarray(self._centre + self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0])
 
-    def termination(self, z_next: Array) -> Array:
-        return expit(self._termination(z_next)[0, :, 0]) if self._terminates else np.zeros(len(z_next), np.float32)
+    def termination(self, z_next: Array) -> tuple[Array, Array]:
+        """Its chance, and the reward that it would add."""
+        if not len(self._ends):
+            return (np.zeros(len(z_next), np.float32),) * 2
+        return expit(self._termination(z_next)[0, :, 0]), self._final_rewards[vq(z_next, self._ends)[0]]
 
     def state(self) -> State:
-        plain = {name: vars(self)[name] for name in ("_step_size", "_centre", "_scale", "_terminates", "final_reward")}
+        plain = {name: vars(self)[name] for name in ("_step_size", "_centre", "_scale", "_ends", "_final_rewards")}
         return {"reward": self._reward.state(), "termination": self._termination.state(), "plain": plain}
 
     def restore(self, state: State) -> None:

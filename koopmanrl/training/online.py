@@ -58,13 +58,13 @@ class OnlineLearner(Learner):
         self._facts: dict[str, Any] = {}
 
     def advance(self) -> Report:
-        rng, episodes = stream(self._settings.seed, "online", self._rounds), []
+        rng = stream(self._settings.seed, "online", self._rounds)
         if self._rounds:
             episodes = self._collect(rng)
+            self._recent = (self._recent + episodes)[-_RECENT_EPISODES:]
         else:
-            self._begin(rng)
+            episodes = self._begin(rng)
         self._rounds += 1
-        self._recent = (self._recent + episodes)[-_RECENT_EPISODES:]
         self._learn(rng)
         self.env_steps = self._replay.spent
         self.done = min(self.env_steps, self.total)
@@ -79,19 +79,22 @@ class OnlineLearner(Learner):
     def _repeat(self) -> int:
         return self._first_repeat if self._replay.progress <= SCHEDULE.holding_share else 1
 
-    def _begin(self, rng: np.random.Generator) -> None:
+    def _begin(self, rng: np.random.Generator) -> list[Episode]:
         replay, simulator, earlier = self._replay, self._simulator, self._code.heritage
         if earlier and earlier.data and earlier.same_cost and "agent" in earlier.learner:
-            return self._restore_learnt(copy.deepcopy(earlier.learner))
+            self._restore_learnt(copy.deepcopy(earlier.learner))
+            return []
         random_steps = np.clip(round(SCHEDULE.random_share * self.total), *SCHEDULE.random_steps)
-        replay.collect_random(random_steps, SCHEDULE.short_paths[0], rng)
+        episodes = replay.collect_random(random_steps, SCHEDULE.short_paths[0], rng)
         directions = Directions()
         if not is_small(simulator.state_size, simulator.action_size) and self._code.state_dictionary is None:
             directions = Directions.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
-            if directions.describe()["directions"] > simulator.state_size / 2 <= _MOST_COMPONENTS:
+            half = simulator.state_size / 2
+            if half < directions.describe()["directions"] and half <= _MOST_COMPONENTS:
                 directions = Directions()  # they would save little, and mix states that mean different things
         data = ScaledTransitions.of(directions.of(replay.data), self._actions)
         self._build(directions, action_repeat(data, simulator.episode_steps) if self._has("action_repeat") else 1)
+        return episodes
 
     def _build(self, directions: Directions, repeat: int) -> None:
         settings, rng = self._settings, stream(self._settings.seed, "networks")
@@ -124,9 +127,7 @@ class OnlineLearner(Learner):
         units = reward_units(replay.data, 1 / (1 - gamma))
         rewards = self._with_novelty(units(-replay.data.cost), data).astype(np.float32) / self._first_repeat
 
-        held_out = bool(new.start and new)
-        if held_out:
-            errors = self._test_model(data, rewards, discount)
+        held_out = self._test_model(data, rewards, discount) if new.start and new else None
         model_rates = SCHEDULE.rates(new, replay.final_rows, SCHEDULE.model_updates * settings.trial_updates)
         self._dynamics.fit(data, len(new), model_rates, rng)
         self._reward_model.fit(data, rewards, len(new), model_rates[::2], rng)
@@ -135,25 +136,27 @@ class OnlineLearner(Learner):
         self._agent.improve(Decisions.real(data, rewards, repeat), env, discount, rates, rng)
         self._states = data.states
         self._learnt_rows = len(data)
+        self._deliver(data, float(units.scale) * self._first_repeat)
+        self._describe(env, data, held_out)
 
+    def _deliver(self, data: ScaledTransitions, reward_unit: float) -> None:
+        simulator = self._simulator
         bounds, lifted = (simulator.low, simulator.high), self._directions.dictionary
-        self._policy = delivered_policy(
-            self._agent, data, lifted, bounds, simulator.state_size, float(units.scale) * self._first_repeat
-        )
-        if len(data) >= SCHEDULE.tensor_growth * self._tensor_rows or not replay.left:
+        self._policy = delivered_policy(self._agent, data, lifted, bounds, simulator.state_size, reward_unit)
+        if len(data) >= SCHEDULE.tensor_growth * self._tensor_rows or not self._replay.left:
             self.tensor = self._directions.tensor(self._dynamics.tensor(data))
             self._tensor_rows = len(data)
-        self._describe(errors if held_out else env.state_errors(data.step_size), held_out, env.reward_error)
 
     def _with_novelty(self, rewards: Array, data: ScaledTransitions) -> Array:
         """The rewards are left out until they show a goal. One that was reached by chance is too faint a trail."""
-        progress = self._replay.progress
-        if not (self._has("novelty") and (weight := SCHEDULE.novelty(progress))):
+        replay = self._replay
+        # The search for a goal has its share of this run's own budget, whatever an earlier run has spent.
+        if not self._has("novelty") or replay.spent >= SCHEDULE.novelty_share * replay.budget:
             return rewards
         bonus = novelty(data)
-        if shows_no_goal(self._replay.data, SCHEDULE.goals if progress < 0.5 else 1):
+        if shows_no_goal(replay.data, SCHEDULE.goals if replay.progress < 0.5 else 1):
             return np.asarray(bonus / (np.abs(bonus).max() or 1))
-        return rewards + weight * bonus
+        return rewards + SCHEDULE.novelty(replay.progress) * bonus
 
     def _test_model(self, data: ScaledTransitions, rewards: Array, discount: float) -> Array:
         """On the steps that it has not learnt from, which sets the agent's trust in it. Returns its state errors."""
@@ -166,13 +169,14 @@ class OnlineLearner(Learner):
             self._agent.weigh_model(real, forecast, self._repeat**0.5 * float(np.median(errors)), discount)
         return errors
 
-    def _describe(self, errors: Array, held_out: bool, reward_error: float) -> None:
+    def _describe(self, env: ModelEnv, data: ScaledTransitions, held_out: Array | None) -> None:
+        errors = env.state_errors(data.step_size) if held_out is None else held_out
         self._median_errors = [*self._median_errors, float(np.median(errors))][-_RECENT_ROUNDS:]
         model = {
             "dictionary": self._dynamics.description,
             "relative_error": float(root_mean_square(errors)),
             "median_error": float(np.median(self._median_errors)),
-            "held_out": held_out,
+            "held_out": held_out is not None,
             "trust": self._agent.trust,
             "rollout_length": self._agent.rollout_length,
             "noisy": self._simulator.draws_noise,
@@ -182,7 +186,7 @@ class OnlineLearner(Learner):
         self._facts = {
             "rounds": self._rounds,
             "model": model | self._directions.describe(),
-            "cost": {"source": source, "form": "learnt", "relative_error": reward_error},
+            "cost": {"source": source, "form": "learnt", "relative_error": env.reward_error},
             "found_goal": not shows_no_goal(self._replay.data),
             "trial": _described(self._recent) if self._recent else None,
         }

@@ -58,12 +58,14 @@ class Replay:
     def progress(self) -> float:
         return self.rows / self.final_rows
 
-    def collect_random(self, until: int, path_steps: int, rng: np.random.Generator) -> None:
-        """Until there are so many rows."""
-        simulator = self.simulator
+    def collect_random(self, until: int, path_steps: int, rng: np.random.Generator) -> list[Episode]:
+        """Until there are so many rows. Returns the episodes that were whole."""
+        simulator, episodes = self.simulator, []
         while (left := min(until - self.rows, self.left)) > 0:
             steps = min(left, path_steps, simulator.episode_steps)
-            self.collect(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng)
+            if episode := self.collect(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng):
+                episodes.append(episode)
+        return episodes
 
     def collect(self, controller: Controller, steps: int, rng: np.random.Generator) -> Episode | None:
         """One path of at most so many steps. If it is a whole episode, that is returned."""
