@@ -148,6 +148,15 @@ def table(results: Results, settings: Settings) -> str:
     return markdown(["Task", "Steps", "Published", *map(NAMES.__getitem__, names)], rows)
 
 
+def ablation_table(results: Results, settings: Settings) -> str:
+    tasks, rows = settings.tasks, []
+    for name in settings.contenders:
+        scores = {task: mean(run["return"] for run in results[name, task]) for task in tasks}
+        of_dm_control = [scores[task] for task in tasks if task in BRO]
+        rows.append([NAMES[name], *map(score, scores.values()), score(mean(of_dm_control) if of_dm_control else None)])
+    return markdown(["", *tasks, "Mean on dm_control"], rows)
+
+
 def draw(results: Results, settings: Settings, file: Path) -> None:
     with styled(2 * (rows := len(settings.tasks) // 4 + 1), 10) as figure:
         *panels, spare = figure.subplots(rows, 4).ravel()[: len(settings.tasks) + 1]
@@ -183,10 +192,11 @@ def main(argv: list[str]) -> None:
     for (name, task, _), job in jobs.items():
         results.setdefault((name, task), []).append(job.result())
     ablation = any(name in ONLINE_PARTS for name in settings.contenders)
+    text = (ablation_table if ablation else table)(results, settings)
     if settings.write:
-        rewrite("docs/trials.md", "ablation" if ablation else "tasks", table(results, settings))
+        rewrite("docs/trials.md", "ablation" if ablation else "tasks", text)
     else:
-        print(table(results, settings))
+        print(text)
     draw(results, settings, ROOT / "docs/figures/tasks.png" if settings.write and not ablation else top / "curves.png")
 
 

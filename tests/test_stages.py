@@ -81,7 +81,7 @@ def test_the_commands_take_a_run_by_trials(cli):
 @pytest.mark.parametrize(
     "flag",
     [{"hidden_size": 8}, {"policy_lr": 0.1}, {"alpha": 5.0}, {"batch_size": 16}, {"gamma": 0.5}, {"action_order": 2}]
-    + [{"without": part} for part in ONLINE_PARTS if part not in ("novelty", "short_paths")],
+    + [{"without": part} for part in ONLINE_PARTS if part != "novelty"],
 )
 def test_a_flag_acts_online(flag):
     assert not np.array_equal(brief_actions(), brief_actions(**flag))
@@ -191,10 +191,10 @@ def test_a_recorded_path_is_never_cut_short(tmp_path):
 def test_actions_are_held_at_first_and_not_at_the_end():
     env = gym.make("Pendulum-v1", max_episode_steps=200)
     env.unwrapped.dt = 0.01
-    with prepared(agent := find_agent("sakc"), resolve(agent, BRIEF | {"total_timesteps": 1300}), env) as training:
+    with prepared(agent := find_agent("sakc"), resolve(agent, BRIEF | {"total_timesteps": 2100}), env) as training:
         list(training.run())
     changes = np.diff(training.learner.seen_data().u[:, 0]) != 0
-    assert changes[500:900].mean() == 0.5 and changes[1100:].all()
+    assert changes[500:900].mean() == 0.5 and changes[1900:].all()
 
 
 @pytest.mark.parametrize(("speed", "cut"), [(8.0, 100), (1e-3, 255)])

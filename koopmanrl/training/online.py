@@ -85,7 +85,8 @@ class OnlineLearner(Learner):
             self._restore_learnt(copy.deepcopy(earlier.learner))
             return []
         random_steps = np.clip(round(SCHEDULE.random_share * self.total), *SCHEDULE.random_steps)
-        episodes = replay.collect_random(random_steps, SCHEDULE.short_paths[0], rng)
+        path_steps = SCHEDULE.short_paths[0] if self._has("short_paths") else simulator.episode_steps
+        episodes = replay.collect_random(random_steps, path_steps, rng)
         directions = Directions()
         if not is_small(simulator.state_size, simulator.action_size) and self._code.state_dictionary is None:
             directions = Directions.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
