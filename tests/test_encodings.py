@@ -35,6 +35,7 @@ def long_log(header, last_label):
 
 
 @pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.slow(but="cp1252|utf-16-le")
 def test_the_first_accent_may_come_late(tmp_path, encoding):
     (path := tmp_path / "log.csv").write_bytes(long_log("x,u,run\n", "ä").encode(encoding))
     log = read_logs(path, LogSettings(("x",), ("u",), "run"))

@@ -108,6 +108,7 @@ def test_every_kind_of_dictionary_and_its_slopes(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [rigs.LateHeater, rigs.Reactor, rigs.Valve])
+@pytest.mark.slow(but="LateHeater")
 def test_predictive_control_along_a_whole_trial(kind, tmp_path):
     state, runs = designed(kind).policy.to_state(), []
     lag = {"setpoint_lag": 3.0 * (kind is rigs.Valve)}

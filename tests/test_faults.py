@@ -53,6 +53,7 @@ FAULTS = {
 @pytest.mark.parametrize("agent", ["sakc", "skvi"])
 @pytest.mark.parametrize("kind", FAULTS)
 @pytest.mark.parametrize("part", range(3))
+@pytest.mark.slow(but="^1")
 def test_one_fault_at_a_random_step(agent, kind, part, cli, bench):
     rng = np.random.default_rng([part, *f"{agent} {kind}".encode()])
     # In the first random paths, in the later rounds, and in the evaluation.

@@ -273,12 +273,14 @@ def test_help_needs_neither_torch_nor_scikit_learn(spawn):
     assert "torch" not in imports and "sklearn" not in imports
 
 
+@pytest.mark.slow
 def test_the_rotary_pendulum_is_forecast_about_as_well_as_by_pykoop(shared):
     columns = LogSettings(("theta", "alpha"), ("plant_input",), time="t", skip_rows=500)
     train, test = (read_logs(shared / f"data/qube/{name}.csv", columns) for name in ("train", "test"))
     assert (error(fit_model(train), test, 50) < 1.1 * np.array([0.0119, 0.0134])).all()
 
 
+@pytest.mark.slow
 def test_a_free_run_of_a_drive_with_friction_stays_near_its_log(shared):
     record = np.load(shared / "data/records/emps.npz")
     model = koopmanrl.fit({"y": record["y"], "u": record["u"]}, state="y", action="u")

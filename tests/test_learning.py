@@ -25,6 +25,7 @@ from koopmanrl.environments import BENCHMARKS
         ("sakc", "Lorenz-v0", 1.003),
     ],
 )
+@pytest.mark.slow(but="sakc-Lorenz|skvi-Linear|FluidFlow")
 def test_the_defaults_beat_lqr(agent, env_id, bound):
     """Except on the linear system, where LQR is optimal. `bound` is on the cost over the best known."""
     result = koopmanrl.train(agent, env_id)
@@ -60,6 +61,7 @@ def test_the_published_skvi():
 
 
 @pytest.mark.parametrize("agent", ["sakc", "sac_q", "sac_v"])
+@pytest.mark.slow(but="sac_")
 def test_the_soft_actor_critics_learn(agent):
     class Drift(gym.Env):
         observation_space, action_space = (

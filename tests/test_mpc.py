@@ -38,6 +38,7 @@ def scores(kind, policy):
 
 @pytest.mark.filterwarnings("error::koopmanrl.KoopmanWarning")
 @pytest.mark.parametrize(("kind", "share"), [(rigs.LateHeater, 0.7), (rigs.Reactor, 0.7), (rigs.Valve, 0.7)])
+@pytest.mark.slow(but="Valve")
 def test_it_beats_the_pi_without_offset_or_jitter_and_within_its_limits(kind, share):
     ours = scores(kind, designed(kind).policy)
     assert ours["iae"] < share * rigs.trial(kind, rigs.pi_loop(kind))["iae"]

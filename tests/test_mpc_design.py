@@ -17,6 +17,7 @@ from koopmanrl.mpc.sign_off import SignOff
 TASK = {"state": "y", "action": "u", "target": 0, "action_low": -10, "action_high": 10}
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_random_plants():
     seeds = [*range(9), 7094]  # the last is linear, and its short log shows a curve by chance
     ratios = [plant_batch.score(plant_batch.draw(seed)) for seed in seeds]
@@ -36,6 +37,7 @@ def test_a_slice_of_the_random_plants():
         (plants.Exothermic, 1011),  # the gain of some plausible plants turns over
     ],
 )
+@pytest.mark.slow(but="Servo|1002|Inverse")
 def test_it_beats_the_baseline_and_outlasts_a_change_of_gain(kind, seed, tmp_path):
     plants.write_log(kind, tmp_path / "log.csv", seed=seed)
     task = {"state": kind.states, "action": kind.actions, "target": kind.rest}
@@ -92,6 +94,7 @@ def test_a_poor_log_is_refused_with_what_to_record(table, cause, cli):
     assert "test signal added to 'u': ±2" in message and "at least 1,500 rows" in message
 
 
+@pytest.mark.slow
 def test_a_design_that_runs_away_is_refused_and_the_flag_at_fault_is_named(tmp_path):
     plants.write_log(plants.Maglev, tmp_path / "log.csv", rows=1000)
     task = {"state": "gap", "action": "amps", "target": 10, "action_low": 0, "action_high": 3}
@@ -153,6 +156,7 @@ def test_a_limit_is_kept_whatever_the_size_of_the_weights(unit):
     assert 0.47 < np.max(x, axis=0)[1] < 0.51 and x[-1] == pytest.approx([0.4, 0.4], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_users_model_that_fails_beyond_its_log_gives_way():
     kind = plant_batch.draw(162)
     with pytest.warns(koopmanrl.KoopmanWarning, match="so the default one is used"):

@@ -51,6 +51,7 @@ def test_it_balances_a_pole_in_mujoco(monkeypatch):
     assert cost("sakc", "InvertedPendulum-v5", 1000, **given) > -200
 
 
+@pytest.mark.slow
 def test_a_few_hundred_steps_regulate_a_swing():
     given = {"trials": True, "hidden_size": 16, "batch_size": 64, "eval_episodes": 0}
     policy = koopmanrl.train("sakc", "flaky:Flaky-v0", total_timesteps=800, **given).policy

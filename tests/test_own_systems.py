@@ -33,6 +33,7 @@ def against_lqr(policy, name, wrap=lambda env: env):
     ("name", "linear_start", "rounds", "bound"),
     [("TwoActions", True, 2, 0.993), ("Tanks", False, 3, 1.05), ("Chain", False, 2, 1.03)],
 )
+@pytest.mark.slow(but="Tanks|TwoActions.*sakc")
 def test_regulation(agent, name, linear_start, rounds, bound):
     policy = koopmanrl.train(agent, gym.make(f"{name}-v0"), num_rounds=rounds, linear_start=linear_start).policy
     assert against_lqr(policy, name) < bound
@@ -183,6 +184,7 @@ def test_array_columns_take_a_number_for_each_of_their_parts(agent, file, cli):
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
+@pytest.mark.slow(but="skvi")
 def test_a_controller_that_measures_positions_only(agent, cli):
     assert cli(*log_flags("Upright", measured=1, paths=300, steps=12, agent=agent), "--num_starts", 200)[0] == 0
     policy, env = koopmanrl.load("run"), gym.make("Upright-v0")

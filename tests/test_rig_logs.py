@@ -250,6 +250,7 @@ def test_the_agents_settle_on_the_target_or_say_where_else(agent, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_runs_on_logs_are_swept_and_tuned(cli, tmp_path):
     task = (
         f"--data {oven(tmp_path / 'oven.csv').name} --state T --action Q --target 50 --action_low 0 --action_high 100"

@@ -110,6 +110,7 @@ runpy.run_module("koopmanrl.sakc", run_name="__main__")
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow(but="9")
 def test_a_killed_process_resumes_to_the_same_bits(number, spawn, cli):
     # The double well has noise of its own, and its first episode lasts 2,000 steps.
     command = words("sakc paper", env_id="DoubleWell-v0", total_timesteps=2100, checkpoint_seconds=0)
@@ -124,6 +125,7 @@ def test_a_killed_process_resumes_to_the_same_bits(number, spawn, cli):
 
 
 @pytest.mark.parametrize("name", ["skvi paper", "skvi default", "sakc default"])
+@pytest.mark.slow(but="sakc")
 def test_the_shells_thread_count_changes_nothing(name, spawn, tmp_path):
     for count in "13":
         variables = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"], count)

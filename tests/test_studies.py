@@ -83,6 +83,7 @@ def test_quartiles_count_a_failure_as_the_worst():
     assert list(quartiles([1.0, None, 2.0, np.nan, 3.0]).values()) == [3, 2, np.inf]
 
 
+@pytest.mark.slow
 def test_validation_is_the_same_for_any_number_of_workers(study):
     flags = "--environments DoubleWell-v0 LinearSystem --num_seeds 1 --horizon 20"
     status, out, _ = study(VALIDATION, f"{flags} --output_dir one")

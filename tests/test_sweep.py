@@ -227,6 +227,7 @@ def test_a_killed_worker_is_replaced(site, undisturbed):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow(but="9")
 def test_a_sweep_that_is_ended_frees_its_runs_and_goes_on_later(site, undisturbed, ending):
     (gate := site.folder / "gate").touch()
     sweep = site.command(GATED)

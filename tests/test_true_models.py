@@ -248,6 +248,7 @@ def test_a_dropout_or_a_tank_that_is_dumped_is_no_wrap():
 
 @pytest.mark.parametrize("agent", ["mpc", "skvi"])
 @pytest.mark.parametrize(("start", "target"), [(150, -170), (-140, 180)])
+@pytest.mark.slow(but="150.*mpc|180-skvi")
 def test_a_controller_takes_the_short_way_across_the_wrap(agent, start, target):
     task = {"state": "a", "action": "u", "target": target, "action_low": -1, "action_high": 1}
     with pytest.warns(KoopmanWarning, match="wraps with a period"):
@@ -319,6 +320,7 @@ def test_off_among_readings_is_no_zero():
 
 
 @pytest.mark.parametrize("seed", [24, 30, 36, 76])
+@pytest.mark.slow(but="3[06]")
 def test_feedback_under_a_wandering_load_does_not_bias_the_gain(seed):
     kind = plant_batch.draw(seed)
     with pytest.warns(KoopmanWarning, match="taken under feedback"):
