@@ -91,9 +91,9 @@ def train(
     stops the run by returning False or 0. `progress` shows a bar. The other keywords are the command-line settings,
     `start_from`, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and `summary`.
     """
-    from koopmanrl.learning.settings import UserCode
-    from koopmanrl.registry import find_agent
+    from koopmanrl.registry import find_algorithm
     from koopmanrl.runs import calling
+    from koopmanrl.training.user_code import UserCode
 
     options = calling.Options(run_dir, resume, callback, progress)
-    return calling.train(find_agent(algorithm), env, settings, UserCode(cost, state_dictionary), options)
+    return calling.train(find_algorithm(algorithm), env, settings, UserCode(cost, state_dictionary), options)

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.version import VERSION
-from koopmanrl.registry import AGENTS, find_agent
+from koopmanrl.registry import AGENTS, find_algorithm
 from koopmanrl.runs.cli import run_command
 
 # name: (module with a `main(argv)`, what it does)
@@ -37,7 +37,7 @@ def dispatch(argv: list[str]) -> int | None:
     if name in AGENTS:
         from koopmanrl.commands.train import main as train
 
-        return train(find_agent(name), argv[1:])
+        return train(find_algorithm(name), argv[1:])
     if name not in COMMANDS:
         raise InputError(unknown("command", argv[0], [*AGENTS, *COMMANDS]))
     status: int | None = import_module(COMMANDS[name][0]).main(argv[1:])

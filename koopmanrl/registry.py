@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from koopmanrl.core.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from koopmanrl.runs.agent import Agent
+    from koopmanrl.runs.algorithm import Algorithm
 
-# name: (package that holds the `Agent` under the name in capitals, what it is)
+# name: (package that holds the `Algorithm` under the name in capitals, what it is)
 AGENTS = {
     "sakc": ("koopmanrl.soft_actor_koopman_critic", "train the soft actor Koopman-critic"),
     "skvi": ("koopmanrl.soft_koopman_value_iteration", "train soft Koopman value iteration"),
@@ -22,9 +22,9 @@ AGENTS = {
 }
 
 
-def find_agent(name: str) -> Agent:
+def find_algorithm(name: str) -> Algorithm:
     key = str(name).lower().replace("-", "_")
     if key not in AGENTS:
         raise InputError(unknown("algorithm", name, AGENTS))
-    agent: Agent = getattr(import_module(AGENTS[key][0]), key.upper())
+    agent: Algorithm = getattr(import_module(AGENTS[key][0]), key.upper())
     return agent

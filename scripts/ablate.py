@@ -23,38 +23,35 @@ import koopmanrl
 from koopmanrl.core.fields import setting
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import BENCHMARKS
-from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.runs.cli import Parser, run_command, settings_from
+from koopmanrl.training.evaluation import episode_costs
 
 SAKC, SKVI = "soft_actor_koopman_critic", "soft_koopman_value_iteration"
 # name: what to replace, in koopmanrl, so that it is off
 SWITCHES: dict[str, dict[str, Any]] = {
-    "walls": {"learning.sources.off_the_walls": lambda x, _: np.ones(len(x), bool)},
-    "reach": {"learning.sources._REACH": 1e30, "learning.log_source._REACHES": ()},
+    "walls": {"training.simulator_source.off_the_walls": lambda x, _: np.ones(len(x), bool)},
+    "reach": {"training.simulator_source._REACH": 1e30, "training.log_source._REACHES": ()},
     "untypical": {"models.region._UNTYPICAL_STARTS": 0},
     "constraints": {"models.constraints._PULL": 0},
     "trusted_box": {"models.region._MARGIN": 1e30},
     "noise": {"models.noise._NOISY": 1e30},
     "varying_noise": {"models.noise._VARIANCE_PENALTY": 1e30},
-    "starts": {"learning.pool._STARTS": 0},
-    "dear": {"learning.pool._DEAR": 0},
-    "importance": {"learning.world.importance": np.ones_like},
-    "later_rows": {"learning.value_fit._ROW_TIMES": np.zeros(1)},
-    "outliers": {"learning.value_fit._OUTLYING": np.full((2, 1), 1e30), "learning.value_fit._REWEIGHTINGS": 1},
-    "cells": {"learning.value_fit._CELLS": 10**4},
+    "starts": {"imagination.start_states._STARTS": 0},
+    "importance": {"imagination.model_env.importance": np.ones_like},
+    "later_rows": {"agents.value_fit._ROW_TIMES": np.zeros(1)},
+    "outliers": {"agents.value_fit._OUTLYING": np.full((2, 1), 1e30), "agents.value_fit._REWEIGHTINGS": 1},
+    "cells": {"agents.value_fit._CELLS": 10**4},
     "value_step": {
         f"{SAKC}.imagined._VALUE_STEP": 1,
         f"{SKVI}.imagined._FIRST_STEP": 1,
         f"{SKVI}.imagined._LAST_STEP": 1,
     },
-    "growing_horizon": {"learning.rounds._SHORTEST": 8.0},
-    "restless": {"learning.rounds._RESTLESS": 1e30},
-    "outrun": {"learning.rounds._outruns": lambda *_: False},
+    "growing_horizon": {"training.fixed_features._SHORTEST": 8.0},
+    "restless": {"agents.policy_iteration._RESTLESS": 1e30},
     "kept_form": {"models.fitting._MORE_DATA": 1},
-    "cooling": {"learning.rounds._COOLING": 1},
-    "near": {"learning.pool._NEAR": 0},
+    "cooling": {"agents.policy_iteration._COOLING": 1},
+    "near": {"imagination.start_states._NEAR": 0},
     "saturation": {f"{SAKC}.actor.SATURATION_PRICE": 0},
-    "checks": {f"{SKVI}.imagined.ImaginedSkvi._checks": 1},
     "actor_reach": {f"{SAKC}.imagined._LEAST_REACH": 1},
     "first_sizes": {f"{SAKC}.imagined._FIRST_SIZES": (1, 1, 1, 1, 0, 0)},
 }
@@ -65,9 +62,7 @@ CASES = {
     "walls": ("Clipped rows are left out of the model's fit", "skvi", "Pendulum"),
     "reach": ("So are rows far beyond the starts", "logs", "Cart"),
     "constraints": ("Imagined states are led back to cos² + sin² = 1", "skvi", "Pendulum"),
-    "checks": ("SKVI is judged twice in a round", "skvi", "Pendulum"),
     "starts": ("Some rollouts begin where episodes do", "skvi", "Pendulum"),
-    "dear": ("Some begin where earlier policies ran up cost", "skvi", "Pendulum"),
     "importance": ("Cheap states count more in every fit", "skvi", "Pendulum"),
     "outliers": ("Wild returns lose weight in the value's fit", "skvi", "Lorenz"),
     "cells": ("The value's Gaussians are spread evenly", "skvi", "Lorenz"),
@@ -81,7 +76,7 @@ CASES = {
         "Lorenz",
     ),
     "first_sizes": ("The actor's first weights are large", "sakc", "Pendulum"),
-    "actor_reach": ("Its steps are sized to the actions that are needed", "sakc", "LinearSystem"),
+    "actor_reach": ("Its steps are sized to the actions that are needed", "sakc", "FluidFlow"),
 }
 SYSTEMS = (*(name.removesuffix("-v0") for name in BENCHMARKS), "Pendulum", *PLANTS, "Cliff")
 EPISODES = 50
@@ -127,6 +122,9 @@ def main(argv: list[str]) -> None:
     record.touch()
     costs = {tuple(run): cost for run, cost in map(json.loads, record.read_text().splitlines())}
     cases = list(product(settings.off, settings.agents, settings.systems))
+    cases = [case for case in cases if case[1] != "logs" or case[2] in PLANTS]  # only these name a target and weights
+    if settings.off and not cases:
+        raise koopmanrl.InputError(f"logs are made of these systems alone: {', '.join(PLANTS)}.")
     cases = cases or [(off, agent, system) for off, (_, agent, system) in CASES.items()]
     runs = dict.fromkeys(
         (key, agent, system, seed) for off, agent, system in cases for key in ("", off) for seed in settings.seeds

@@ -13,7 +13,7 @@ import numpy as np
 import koopmanrl
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
 
 Work = tuple[Callable[[], object], int]  # what to time, and how many units that is
@@ -40,7 +40,7 @@ def step(name: str) -> Work:
     if name != "sakc":
         model = peer(name)
         return lambda: model.learn(STEPS, reset_num_timesteps=False), STEPS
-    agent = find_agent("sakc")
+    agent = find_algorithm("sakc")
     learner = agent.build(resolve(agent, {"preset": "paper"}), Simulator(gymnasium.make("LinearSystem-v0")))
 
     def advance(steps: int = STEPS) -> None:

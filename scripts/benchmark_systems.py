@@ -15,10 +15,10 @@ import numpy as np
 import koopmanrl
 from koopmanrl.core.fields import setting
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.linear import lqr_on_true_model
 from koopmanrl.runs.cli import Parser, run_command, settings_from
+from koopmanrl.training.evaluation import episode_costs
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 PLANTS = ("TwoActions", "Tanks", "Upright", "Chain", "Quadrotor", "Cart", "Heater", "VanDerPol")

@@ -19,10 +19,10 @@ import numpy as np
 from pages import ROOT, markdown, rewrite
 
 import koopmanrl
+from koopmanrl.agents.settings import ONLINE_PARTS
 from koopmanrl.core.fields import setting
 from koopmanrl.environments.making import make_env
 from koopmanrl.figures.style import save, styled
-from koopmanrl.learning.settings import ONLINE_PARTS
 from koopmanrl.runs.cli import Parser, run_command, settings_from
 from koopmanrl.runs.folder import stored_returns, stored_summary
 

@@ -18,10 +18,10 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.core.threads import threads
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
-from koopmanrl.learning.evaluation import episode_costs, known_costs, no_control
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs.cli import Parser, run_command, settings_from
 from koopmanrl.runs.display import duration, progress
+from koopmanrl.training.evaluation import episode_costs, known_costs, no_control
 from koopmanrl_utils import sweep
 from koopmanrl_utils.report.results import Pooled, Results
 from koopmanrl_utils.report.runs import Run, Variant, find_runs

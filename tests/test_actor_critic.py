@@ -10,7 +10,7 @@ from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Standardiser, gradient_by_differences
 from koopmanrl.data.decisions import Decisions, action_repeat
 from koopmanrl.data.transitions import ScaledTransitions, Transitions
-from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.imagination.branches import BranchedRollouts
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation, Weights
 from koopmanrl.soft_actor_koopman_critic.policy_gradient import pathwise_gradient
@@ -91,7 +91,7 @@ def errors_from_lqr(amplitude, **changes):
     hyper = Hyperparameters(**SMALL, first_temperature=1e-3, temperature_lr=0.0, **changes)
     agent = ActorCritic(1, 1, hyper, pathwise_gradient, rng)
     agent.errors[:] = 1, 0, 1
-    env = ModelEnv(Known(), Known(), data, rewards, 1)
+    env = BranchedRollouts(Known(), Known(), data, rewards, 1)
     agent.improve(Decisions.real(data, rewards, 1), env, discount, np.linspace(1.5, 0.1, 500), rng)
     p = scipy.linalg.solve_discrete_are(0.9 * discount**0.5, 0.5 * discount**0.5, 1, 1).item()
     gain = discount * p * 0.45 / (1 + discount * p * 0.25)
@@ -119,7 +119,7 @@ def test_the_critic_values_a_rare_prize_at_its_expectation():
 def test_the_residuals_cancel_a_wrong_drift():
     data, rewards = recorded(np.random.default_rng(0))
     rows, a = np.arange(50), np.full((50, 1), 0.2, np.float32)
-    env = ModelEnv(Known(drift=0.1), Known(), data, rewards, 1)
+    env = BranchedRollouts(Known(drift=0.1), Known(), data, rewards, 1)
     for imagined, error in ((env.step(data.x[rows], a, rows), 0.0), (env.step(data.x[rows], a), 0.1)):
         assert np.allclose(imagined.z_next.T - Known().step(data.x[rows], a), error, atol=1e-6)
 
@@ -131,7 +131,7 @@ def test_a_model_is_trusted_as_far_as_it_proves_right(gain, least, most):
     agent = ActorCritic(1, 1, Hyperparameters(**SMALL), pathwise_gradient, rng)
     agent.critic.network.weights.last[..., 1] = -5
     real = Decisions.real(data, rewards, 1)
-    env = ModelEnv(Known(gain), Known(), data, rewards, 1)
+    env = BranchedRollouts(Known(gain), Known(), data, rewards, 1)
     assert agent.trust == 0
     agent.weigh_model(real, env.step(real.z.T, real.a.T), 0.05, 0.9)
     assert least <= agent.trust <= most and agent.rollout_length == 4

@@ -7,8 +7,8 @@ import scipy.optimize
 
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import DoubleWell
-from koopmanrl.learning.evaluation import benchmark_starts, known_costs
 from koopmanrl.policies.linear import lqr_on_true_model, riccati
+from koopmanrl.training.evaluation import benchmark_starts, known_costs
 from koopmanrl_utils.studies import best_known
 
 

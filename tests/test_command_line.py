@@ -13,10 +13,10 @@ from quick import words
 
 from koopmanrl import KoopmanWarning
 from koopmanrl.__main__ import COMMANDS
-from koopmanrl.registry import AGENTS, find_agent
+from koopmanrl.registry import AGENTS, find_algorithm
 from koopmanrl.runs.config import departures, resolve
 
-SAKC = find_agent("sakc")
+SAKC = find_algorithm("sakc")
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_authors_files_are_the_paper_preset(shared):
     paths = sorted((shared / "reference" / "published_configs").glob("*.json"))
     assert len(paths) == 8
     for path in paths:
-        agent, theirs = find_agent(path.name[:4]), json.loads(path.read_text())
+        agent, theirs = find_algorithm(path.name[:4]), json.loads(path.read_text())
         settings = resolve(agent, {"config_file": path})
         assert (settings.preset, settings.seed, settings.num_paths) == ("paper", theirs["seed"], theirs["num-paths"])
         assert departures(agent, settings) == {}

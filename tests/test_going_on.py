@@ -12,7 +12,7 @@ from quick import QUICK, words
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
-from koopmanrl.learning.heritage import _alike
+from koopmanrl.training.warm_start import _alike
 
 BRIEF = QUICK["skvi default"] | {"num_rounds": 2, "total_timesteps": 500, "eval_episodes": 4}
 

@@ -12,47 +12,47 @@ from quick import QUICK
 from scipy.optimize import lsq_linear
 
 import koopmanrl
+from koopmanrl.agents.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.imagination.evaluation import expected_cost
+from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.imagination.start_states import StartStates
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
-from koopmanrl.learning.evaluation import episode_costs
-from koopmanrl.learning.judging import judge
-from koopmanrl.learning.pool import Pool
-from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
-from koopmanrl.learning.world import World
 from koopmanrl.models.noise import significant_fit
 from koopmanrl.models.region import walls, within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.tasks.quadratic import QuadraticCost
+from koopmanrl.training.evaluation import episode_costs
 
 
 def first_model(agent, env, **given):
-    """A learner, and the model that it makes of its random paths."""
-    agent, simulator = find_agent(agent), Simulator(gym.make(env) if isinstance(env, str) else env)
-    learner = agent.build(resolve(agent, {"num_starts": 100} | given), simulator).current
-    learner._gather(0)
-    world = learner._refit(True)
-    learner._pool = Pool.at(world.starts)
-    return learner, world
+    """The method of a run, and the model that it makes of its random paths."""
+    agent, simulator = find_algorithm(agent), Simulator(gym.make(env) if isinstance(env, str) else env)
+    method = agent.build(resolve(agent, {"num_starts": 100, "trials": False} | given), simulator).method
+    method.collect(None)
+    method.fit(None)
+    method.agent.starts = StartStates(method.env.starts)
+    return method, method.env
 
 
 # Between them: noise, a learnt cost, a constraint, two actions, harmonics, a curved action, and terminations.
 @pytest.mark.parametrize("env_id", ["DoubleWell-v0", "Pendulum-v1", "TwoActions-v0", "VanDerPol-v0", "Cliff-v0"])
 def test_the_critic_has_the_gradient_of_its_loss(env_id):
-    learner, world = first_model("sakc", env_id, dtype="float64", num_paths=150, hidden_size=8)
+    learner, env = first_model("sakc", env_id, dtype="float64", num_paths=150, hidden_size=8)
     rng = np.random.default_rng(0)
-    policy = learner._start(world, world.regulator, rng)
-    dictionary = value_dictionary(learner._settings, world, world.starts, rng)
-    value = ScaledValue(world, Value(dictionary, rng.normal(size=dictionary.size(world.n)) * world.objective.scale))
-    adam = Parameters(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
-    critic, origin = Critic(world, policy, adam, 6, 24), adam.values.copy()
-    world.dynamics.draw_noise(critic.tape, rng)
-    arguments = (value, learner._pool.draw(world, 24, rng), rng.random(24), rng.normal(size=(6, world.m, 24)), 0.05)
+    policy = learner.agent.initial(env, env.regulator, rng)
+    dictionary = value_dictionary(learner._settings, env, env.starts, rng)
+    value = ScaledValue(env, Value(dictionary, rng.normal(size=dictionary.size(env.n)) * env.objective.scale))
+    adam = Parameters.of(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
+    critic, origin = Critic(env, policy, adam, 6, 24), adam.values.copy()
+    env.dynamics.draw_noise(critic.tape, rng)
+    arguments = (value, learner.agent.starts.draw(env, 24, rng), rng.random(24), rng.normal(size=(6, env.m, 24)), 0.05)
 
     def loss(change):
         adam.values[:] = origin + change
@@ -66,67 +66,65 @@ def test_the_critic_has_the_gradient_of_its_loss(env_id):
 @pytest.mark.parametrize("agent", ["sakc", "skvi"])
 @pytest.mark.parametrize("env_id", ["Lorenz-v0", "TwoActions-v0"])
 def test_the_policy_in_the_model_is_the_policy_that_the_user_gets(agent, env_id):
-    learner, world = first_model(agent, env_id, return_steps=20)
+    learner, env = first_model(agent, env_id, return_steps=20)
     rng = np.random.default_rng(0)
-    learner._go_on_from(learner._start(world, world.regulator, rng))
-    learner._improve(world, rng, np.zeros(1))
-    tape = world.roll(learner._imagined(world, learner._latest), world.starts, 1, rng)
-    x, u = world.states.undo(tape.states[0].T), world.actions.undo(tape.actions[0].T)
-    assert np.abs(world.actions(learner._latest.act(x)) - tape.actions[0].T).max() < 5e-3
-    assert np.abs(world.states(world.model.tensor.predict(x, u)) - tape.states[1].T).max() < 1e-4
+    learner.agent.go_on_from(learner.agent.initial(env, env.regulator, rng))
+    learner.agent.iterate(env, rng, np.zeros(1))
+    tape = env.roll(learner.agent.in_model(env, learner.agent.latest), env.starts, 1, rng)
+    x, u = env.states.undo(tape.states[0].T), env.actions.undo(tape.actions[0].T)
+    assert np.abs(env.actions(learner.agent.latest.act(x)) - tape.actions[0].T).max() < 5e-3
+    assert np.abs(env.states(env.model.tensor.predict(x, u)) - tape.states[1].T).max() < 1e-4
 
 
 @pytest.mark.parametrize("env_id", ["FluidFlow-v0", "Lorenz-v0"])
 def test_the_model_predicts_the_cost_of_an_episode(env_id):
-    learner, world = first_model("sakc", env_id)
-    policy = learner._start(world, world.regulator, np.random.default_rng(0))
-    real = episode_costs(policy.controller(), Simulator(gym.make(env_id)), 0, world.states.undo(world.starts.T))
-    assert judge(world, learner._imagined(world, policy), world.starts).cost == pytest.approx(real.mean(), rel=0.02)
+    learner, env = first_model("sakc", env_id)
+    policy = learner.agent.initial(env, env.regulator, np.random.default_rng(0))
+    real = episode_costs(policy.controller(), Simulator(gym.make(env_id)), 0, env.states.undo(env.starts.T))
+    assert expected_cost(env, learner.agent.in_model(env, policy), env.starts) == pytest.approx(real.mean(), rel=0.02)
 
 
 def test_the_model_predicts_a_discounted_cost():
-    (_, world), a = first_model("skvi", "LinearSystem-v0"), gym.make("LinearSystem-v0").unwrapped.A
-    x, p = world.states.undo(world.starts.T), scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.8) * a.T, np.eye(3))
-    verdict = judge(world, lambda z, a, t: a.fill(0), world.starts, 0.8)
-    assert verdict.cost == pytest.approx(np.vecdot(x @ p, x).mean(), rel=1e-3)
+    (_, env), a = first_model("skvi", "LinearSystem-v0"), gym.make("LinearSystem-v0").unwrapped.A
+    x, p = env.states.undo(env.starts.T), scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.8) * a.T, np.eye(3))
+    cost = expected_cost(env, lambda z, a, t: a.fill(0), env.starts, 0.8)
+    assert cost == pytest.approx(np.vecdot(x @ p, x).mean(), rel=1e-3)
 
 
 def test_a_path_that_diverges_costs_without_end_and_spoils_nothing():
-    _, world = first_model("skvi", "LinearSystem-v0")
-    more_than_the_starts = np.tile(world.starts, 50)
-    verdict = judge(world, lambda z, a, t: a.fill(np.nan), more_than_the_starts)
-    assert verdict.cost == np.inf and np.isfinite(verdict.dear_states).all()
+    _, env = first_model("skvi", "LinearSystem-v0")
+    more_than_the_starts = np.tile(env.starts, 50)
+    cost = expected_cost(env, lambda z, a, t: a.fill(np.nan), more_than_the_starts)
+    assert cost == np.inf
 
 
 def test_the_predicted_cost_is_that_of_whole_undiscounted_episodes_from_the_starts():
-    agent = find_agent("skvi")
+    agent = find_algorithm("skvi")
     learner = agent.build(
         resolve(agent, QUICK["skvi default"] | {"gamma": 0.8}), Simulator(gym.make("LinearSystem-v0"))
     )
     learner.advance()
     learner.advance()
     real = episode_costs(
-        learner.policy().controller(), Simulator(gym.make("LinearSystem-v0")), 0, learner.current._starts
+        learner.policy().controller(), Simulator(gym.make("LinearSystem-v0")), 0, learner.method.source.starts
     )
     assert learner.facts()["predicted_cost"] == pytest.approx(real.mean(), rel=1e-3)
 
 
-def test_a_world_is_rebuilt_from_a_stored_model(tmp_path):
-    learner, world = first_model("skvi", "DoubleWell-v0")
-    world.model.save(tmp_path / "model")
-    again = World(koopmanrl.load(tmp_path / "model"), world.task, learner._data, world.states, world.discount)
-    paths = [
-        each.roll(lambda z, a, t: a.fill(0.1), world.starts, 20, np.random.default_rng(0)) for each in (world, again)
-    ]
+def test_a_model_env_is_rebuilt_from_a_stored_model(tmp_path):
+    learner, env = first_model("skvi", "DoubleWell-v0")
+    env.model.save(tmp_path / "model")
+    again = ModelEnv(koopmanrl.load(tmp_path / "model"), env.task, learner.source.data, env.states, env.discount)
+    paths = [each.roll(lambda z, a, t: a.fill(0.1), env.starts, 20, np.random.default_rng(0)) for each in (env, again)]
     assert paths[0].noise.any() and np.array_equal(paths[0].states, paths[1].states)
 
 
 def test_the_value_fit_solves_the_lyapunov_equation():
-    learner, world = first_model("skvi", "LinearSystem-v0", gamma=0.9, local_features=0, return_steps=10)
-    value, rng = quadratic_value(world, None), np.random.default_rng(0)
+    learner, env = first_model("skvi", "LinearSystem-v0", gamma=0.9, local_features=0, return_steps=10)
+    value, rng = quadratic_value(env, None), np.random.default_rng(0)
     for _ in range(8):
         value, _ = refit_value(
-            learner._settings, world, lambda z, a, t: a.fill(0), value, value.dictionary, world.starts, 1.0, rng
+            learner._settings, env, lambda z, a, t: a.fill(0), value, value.dictionary, env.starts, 1.0, rng
         )
     a, x = gym.make("LinearSystem-v0").unwrapped.A, rng.uniform(-20, 20, (10, 3))
     p = scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.9) * a.T, np.eye(3))
@@ -134,12 +132,12 @@ def test_the_value_fit_solves_the_lyapunov_equation():
 
 
 def test_the_resting_point_of_a_system_that_needs_a_steady_action():
-    _, world = first_model("skvi", "Tanks-v0")
+    _, env = first_model("skvi", "Tanks-v0")
     # At rest both levels are (u/0.8)², so the cost is 2·((u/0.8)² − 100)² + 0.05·u².
     pump = scipy.optimize.minimize_scalar(lambda u: 2 * ((u / 0.8) ** 2 - 100) ** 2 + 0.05 * u**2, (7, 9)).x
-    assert world.actions.undo(world.rest[2:]) == pytest.approx([pump], abs=0.02)
-    assert world.states.undo(world.rest[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
-    assert (world.task.cost.source, world.task.cost.form) == (
+    assert env.actions.undo(env.rest[2:]) == pytest.approx([pump], abs=0.02)
+    assert env.states.undo(env.rest[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
+    assert (env.task.cost.source, env.task.cost.form) == (
         "rewards",
         "quadratic",
     ) and systems.Tanks.offers_cost is False
@@ -163,15 +161,15 @@ def test_pruning_brings_a_noisy_model_closer_to_the_true_drift():
     x, u = rng.uniform(-1.5, 1.5, (500, 2)), rng.uniform(-3, 3, (500, 1))
 
     def error(prune_terms):
-        _, world = first_model("skvi", "DoubleWell-v0", num_paths=400, state_order=3, prune_terms=prune_terms)
-        return np.linalg.norm(world.model.tensor.predict(x, u) - system.dynamics(x, u))
+        _, env = first_model("skvi", "DoubleWell-v0", num_paths=400, state_order=3, prune_terms=prune_terms)
+        return np.linalg.norm(env.model.tensor.predict(x, u) - system.dynamics(x, u))
 
     assert error(True) < 0.8 * error(False)
 
 
 def test_pruning_keeps_linear_effects_however_weak():
-    _, world = first_model("skvi", "DoubleWell-v0", num_paths=20, state_order=2, action_order=2)
-    state_rows = world.model.tensor.K[1:3]
+    _, env = first_model("skvi", "DoubleWell-v0", num_paths=20, state_order=2, action_order=2)
+    state_rows = env.model.tensor.K[1:3]
     assert state_rows[:, 0, 1].all() and state_rows[:, 1:3, 0].all() and not state_rows[:, 3:, 0].all()
 
 
@@ -196,8 +194,8 @@ def test_a_clipped_state_does_not_bend_the_model():
             self.x[0] = min(self.x[0], 1.5)
             return self.x.copy(), *rest
 
-    _, world = first_model("skvi", gym.wrappers.TimeLimit(Brimming(), 100), num_paths=200)
-    assert world.model.error < 1e-6 and world.states.undo(world.dynamics.limits)[1, 0] == pytest.approx(1.5)
+    _, env = first_model("skvi", gym.wrappers.TimeLimit(Brimming(), 100), num_paths=200)
+    assert env.model.error < 1e-6 and env.states.undo(env.dynamics.limits)[1, 0] == pytest.approx(1.5)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -216,10 +214,10 @@ def test_many_actions_are_minimised_as_bounded_least_squares_does():
 
 
 def test_a_single_clipped_row_does_not_bend_it_either():
-    learner, world = first_model("skvi", "LinearSystem-v0")
-    data = learner._data
+    learner, env = first_model("skvi", "LinearSystem-v0")
+    data = learner.source.data
     data.x_next[data.x_next[:, 0].argmax(), 0] -= 0.01
-    assert learner._source.fit(data, world.states, None).error < 1e-9
+    assert learner.source.fit(data, env.states, None).error < 1e-9
 
 
 def test_rows_far_beyond_the_starts_are_left_out_unless_the_starts_say_nothing():
@@ -229,9 +227,9 @@ def test_rows_far_beyond_the_starts_are_left_out_unless_the_starts_say_nothing()
 
 
 def test_imagined_states_stay_on_the_circle():
-    _, world = first_model("skvi", "Pendulum-v1")
-    tape = world.roll(lambda z, a, t: a.fill(0), world.starts, 200, np.random.default_rng(0))
-    cos, sin, _ = world.states.undo(tape.states[-1].T).T
+    _, env = first_model("skvi", "Pendulum-v1")
+    tape = env.roll(lambda z, a, t: a.fill(0), env.starts, 200, np.random.default_rng(0))
+    cos, sin, _ = env.states.undo(tape.states[-1].T).T
     assert np.abs(np.hypot(cos, sin) - 1).max() < 0.01
 
 

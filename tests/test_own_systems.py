@@ -15,8 +15,8 @@ from quick import QUICK
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.policies.linear import lqr_on_true_model
+from koopmanrl.training.evaluation import episode_costs
 
 
 def against_lqr(policy, name, wrap=lambda env: env):

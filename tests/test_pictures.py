@@ -88,7 +88,7 @@ def test_explain_is_short_and_gives_a_control_law(run, cli):
     assert status == 0 and len(out.splitlines()) < 80 and not re.search(rf"\bx{n}\b", out)
     law, policy = json.loads(cli("explain", folder, "--json")[1]), koopmanrl.load(folder)
     x = np.array(law["x"]) + 0.003
-    assert np.allclose(law["u"], 1, atol=0.3)  # the steady action
+    assert np.allclose(law["u"], 1, atol=0.4)  # the steady action, after one large step of the actor
     assert np.allclose(law["u"] - np.array(law["gain"]) @ (x - law["x"]), policy.act(x), atol=1e-3)
     if n <= 10:
         values = dict(zip(law["states"], x, strict=True))

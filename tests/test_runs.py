@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import koopmanrl
 from koopmanrl.environments import BENCHMARKS
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.devices import numerical_state
 from koopmanrl.runs.folder import held, stored_returns
@@ -57,7 +57,7 @@ def test_a_run_folder(cli):
 
 @pytest.mark.parametrize("name", QUICK)
 def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, capsys, monkeypatch):
-    agent, given = find_agent(name.split()[0]), QUICK[name]
+    agent, given = find_algorithm(name.split()[0]), QUICK[name]
     if "default" in name:
         given = given | {"env_id": "systems:VanDerPol-v0"}
     settings = resolve(agent, given)
@@ -85,7 +85,7 @@ def test_resuming_after_every_piece_of_work_changes_nothing(name, tmp_path, caps
 
 
 def test_a_second_signal_acts_at_once_unless_it_is_an_echo(tmp_path, monkeypatch):
-    agent = find_agent("reinforce")
+    agent = find_algorithm("reinforce")
     settings = resolve(agent, QUICK["reinforce"])
     monkeypatch.setattr("koopmanrl.core.signals.monotonic", lambda: 0.0)
     assert start_run(agent, settings, tmp_path / "echo", interrupting(2)).signal == signal.SIGINT
@@ -184,7 +184,7 @@ def test_threads_and_torch_flags(deterministic):
     import torch
     from threadpoolctl import threadpool_info
 
-    settings = resolve(find_agent("sakc"), {"seed": -1, "threads": 2, "torch_deterministic": deterministic})
+    settings = resolve(find_algorithm("sakc"), {"seed": -1, "threads": 2, "torch_deterministic": deterministic})
     assert (settings.seed == 42) == deterministic and settings.system_seed == settings.seed >= 0
     with numerical_state(settings):
         assert {pool["num_threads"] for pool in threadpool_info()} == {torch.get_num_threads()} == {2}

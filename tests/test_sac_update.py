@@ -129,7 +129,7 @@ def test_the_replay_holds_the_tensors_prediction_and_a_time_limit_is_no_terminat
     )
     while learner.done < learner.total:
         learner.advance()
-    batch, phi = learner._replay.sample(2000, np.random.default_rng(0)), learner.tensor.state_dictionary
+    batch, phi = learner._replay.sample(2000, np.random.default_rng(0)), learner.fitted_tensor().state_dictionary
     assert batch.alive.all() and np.allclose(batch.now, phi(batch.x))
     assert np.allclose(batch.then, phi(env.unwrapped.dynamics(batch.x, batch.u)))
 
@@ -154,7 +154,7 @@ def test_the_sparse_product(rows, inner, columns, density, turn_left, turn_right
 def test_reinforce():
     assert discounted_returns([1.0, 2.0, 4.0], 0.5).tolist() == [3.0, 4.0, 4.0]
     rng, shape = np.random.default_rng(0), (3, 16, 4)
-    ours = Parameters(initial_parameters(*shape, rng))
+    ours = Parameters.of(initial_parameters(*shape, rng))
     theirs, arrays = copy.deepcopy(ours), (rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), rng.normal(size=20))
     loss = autograd_score_gradient(theirs, shape, *arrays, device="cpu")
     assert score_gradient(ours, shape, *arrays) == pytest.approx(loss)

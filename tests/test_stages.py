@@ -10,15 +10,15 @@ import systems
 
 import koopmanrl
 from koopmanrl import InputError
+from koopmanrl.agents.settings import ONLINE_PARTS
 from koopmanrl.core import storage
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.evaluation import episode_costs
-from koopmanrl.learning.settings import ONLINE_PARTS
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
 from koopmanrl.training import online
 from koopmanrl.training.collection import collect_round
+from koopmanrl.training.evaluation import episode_costs
 from koopmanrl.training.replay import Replay
 
 BRIEF = {"trials": True, "total_timesteps": 800, "trial_updates": 0.0012}
@@ -35,7 +35,7 @@ class Counted(gym.Wrapper):
 
 def test_every_step_is_counted_and_learnt_from():
     env = Counted(gym.make("Cliff-v0"))
-    with prepared(agent := find_agent("sakc"), resolve(agent, BRIEF), env) as training:
+    with prepared(agent := find_algorithm("sakc"), resolve(agent, BRIEF), env) as training:
         rounds = len(list(training.run()))
     assert env.steps == training.learner.env_steps == len(training.learner.seen_data()) == 800 and rounds > 2
 
@@ -50,7 +50,7 @@ def test_every_step_is_counted_and_learnt_from():
     ],
 )
 def test_resuming_after_every_round_changes_no_bit(name, env_id, given, tmp_path):
-    agent = find_agent(name)
+    agent = find_algorithm(name)
     settings, saved = resolve(agent, given | {"env_id": env_id}), tmp_path / "checkpoint"
     with prepared(agent, settings) as whole:
         rounds = len(list(whole.run()))
@@ -191,7 +191,7 @@ def test_a_recorded_path_is_never_cut_short(tmp_path):
 def test_actions_are_held_at_first_and_not_at_the_end():
     env = gym.make("Pendulum-v1", max_episode_steps=200)
     env.unwrapped.dt = 0.01
-    with prepared(agent := find_agent("sakc"), resolve(agent, BRIEF | {"total_timesteps": 2100}), env) as training:
+    with prepared(agent := find_algorithm("sakc"), resolve(agent, BRIEF | {"total_timesteps": 2100}), env) as training:
         list(training.run())
     changes = np.diff(training.learner.seen_data().u[:, 0]) != 0
     assert changes[500:900].mean() == 0.5 and changes[1900:].all()

@@ -9,11 +9,11 @@ from scipy.spatial.distance import pdist
 from sklearn.manifold import trustworthiness
 
 from koopmanrl import InputError
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import DoubleWell, LinearSystem
 from koopmanrl.koopman_tensor import Fourier, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.polynomials import linear_tensor
-from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.cli import run_command
 from koopmanrl_utils.studies.tsne_layouts import Fit, batches, fit_batch
 from koopmanrl_utils.studies.tsne_map import common_vectors, embed, separation

@@ -14,9 +14,9 @@ from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials, ols
 from koopmanrl.koopman_tensor.least_squares import RowSubsets
 from koopmanrl.koopman_tensor.measures import one_step_errors
-from koopmanrl.learning.identification import identify
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
+from koopmanrl.training.identification import identify
 
 
 def paths(env_id, count, steps, seed=0):
@@ -43,7 +43,7 @@ def test_held_out_error(env_id, orders, features, state):
 @pytest.mark.parametrize("env_id", BENCHMARKS)
 def test_drivers_agree_on_the_tuned_settings(agent, env_id):
     given = {"preset": "paper", "env_id": env_id}
-    settings = [resolve(find_agent(agent), given | {"lstsq_driver": driver}) for driver in DRIVERS]
+    settings = [resolve(find_algorithm(agent), given | {"lstsq_driver": driver}) for driver in DRIVERS]
     first, *others = (identify(one, Simulator(gym.make(env_id)), 1)[0].K for one in settings)
     assert max(np.abs(other - first).max() for other in others) < 1e-9 * np.abs(first).max()
 

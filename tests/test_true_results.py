@@ -15,9 +15,9 @@ from koopmanrl.data.comparison import change_between
 from koopmanrl.data.episode import EpisodeStream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.learning.evaluation import Evaluation, evaluate
-from koopmanrl.learning.rounds import RoundLearner
 from koopmanrl.policies.linear import LinearPolicy
+from koopmanrl.training.evaluation import Evaluation, evaluate
+from koopmanrl.training.loop import TrainingLoop
 
 BRIEF = {"num_rounds": 3, "total_timesteps": 700}
 
@@ -105,8 +105,8 @@ def test_what_is_clearly_worse_than_no_control(cost, interval, idle, worse):
 
 def spoil(monkeypatch, rounds, n=1):
     """The policy of these rounds pushes as hard as it can."""
-    own = RoundLearner.policy
-    monkeypatch.setattr(RoundLearner, "policy", lambda self: constant(1.0, n) if self.done in rounds else own(self))
+    own = TrainingLoop.policy
+    monkeypatch.setattr(TrainingLoop, "policy", lambda self: constant(1.0, n) if self.done in rounds else own(self))
 
 
 def test_a_harmful_last_policy_gives_way_to_the_best_that_was_tried(monkeypatch, tmp_path):
@@ -125,7 +125,7 @@ def test_a_harmful_last_policy_gives_way_to_the_best_that_was_tried(monkeypatch,
 @pytest.mark.filterwarnings("always::koopmanrl.KoopmanWarning")
 def test_a_run_that_found_nothing_but_harm_has_a_status_of_its_own(monkeypatch, cli):
     spoil(monkeypatch, range(9), 2)
-    monkeypatch.setattr(RoundLearner, "runners_up", lambda _: [constant(0.9, 2)])
+    monkeypatch.setattr(TrainingLoop, "runners_up", lambda _: [constant(0.9, 2)])
     status, _, err = cli("skvi", "--env_id", "flaky:Flaky-v0", "--num_rounds", 2, "--run_dir", "run")
     assert status == 3 and "worse than no control" in err and koopmanrl.load("run").act([0, 0]) == 0.9
     assert json.loads(Path("run/summary.json").read_text())["status"] == "worse_than_no_control"

@@ -13,9 +13,9 @@ import koopmanrl
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import make_env
-from koopmanrl.learning.evaluation import benchmark_starts, episode_costs
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
+from koopmanrl.training.evaluation import benchmark_starts, episode_costs
 from koopmanrl_utils.sweep.job import Result
 from koopmanrl_utils.tune.space import described, read_space, usual_space
 from koopmanrl_utils.tune.study import load_study
@@ -122,7 +122,9 @@ def test_a_real_study_scores_on_other_starts_and_its_file_repeats_the_winner(cli
 
 def test_the_papers_spaces():
     common = "action_order=1:4 num_paths=50:200 num_steps_per_path=75:300"
-    skvi, sakc = (described(usual_space(find_agent(name), "paper", {"state_order": 2})) for name in ("skvi", "sakc"))
+    skvi, sakc = (
+        described(usual_space(find_algorithm(name), "paper", {"state_order": 2})) for name in ("skvi", "sakc")
+    )
     assert skvi == f"{common} num_training_epochs=100:175"
     assert sakc == f"{common} q_lr=0.0001:0.1:log v_lr=0.0001:0.1:log"
 
@@ -130,7 +132,7 @@ def test_the_papers_spaces():
 @pytest.mark.filterwarnings("error")  # as of a setting that has no effect
 @pytest.mark.parametrize("algorithm", ["skvi", "sakc"])
 def test_the_default_space_surrounds_the_default_preset(algorithm):
-    agent = find_agent(algorithm)
+    agent = find_algorithm(algorithm)
     for name, ends in usual_space(agent, "default", {}).items():
         assert (usual := getattr(resolve(agent, {}), name)) is None or ends["low"] < usual < ends["high"]
         assert getattr(resolve(agent, {name: ends["high"]}), name) == ends["high"]
@@ -140,7 +142,7 @@ def test_a_space_reads_the_same_from_flags_and_from_a_file(tmp_path):
     content = {"v-lr": {"low": 1e-4, "high": 0.1, "log": True}, "regressor": ["ols", "ridge"], "num_paths": "5:9"}
     (path := tmp_path / "space.json").write_text(json.dumps(content))
     words = ["v_lr=1e-4:0.1:log", "regressor=ols,ridge", "num_paths=5:9"]
-    assert read_space(find_agent("sakc"), [str(path)]) == read_space(find_agent("sakc"), words)
+    assert read_space(find_algorithm("sakc"), [str(path)]) == read_space(find_algorithm("sakc"), words)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from koopmanrl.agents.critic import Critic
 from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Array, require_finite
-from koopmanrl.core.storage import State
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.data.decisions import Decisions
-from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.imagination.branches import BranchedRollouts
 from koopmanrl.networks.network import Network
-from koopmanrl.networks.passes import Activation
+from koopmanrl.networks.passes import Activation, Passes
 
 # (the policy at the states z, the critic, z, the temperature, noise) -> a loss's gradient at the policy's outputs
 PolicyGradient = Callable[[SquashedGaussian, Critic, Array, float, np.random.Generator], Array]
@@ -59,7 +60,14 @@ _SWITCHED_OFF: dict[str, tuple[str, Any]] = {
 }
 
 
+@checkpointed
 class ActorCritic:
+    actor: Network
+    critic: Critic
+    errors: Array
+    _cooling: float
+    _updates: int
+
     def __init__(
         self, n: int, m: int, hyper: Hyperparameters, policy_gradient: PolicyGradient, rng: np.random.Generator
     ) -> None:
@@ -69,12 +77,15 @@ class ActorCritic:
         self.critic = Critic(Network((n + m, width, width, 1), activation, rng, hyper.critics, hyper.preconditioned))
         sizes = (n, hyper.hidden_size, hyper.hidden_size, 2 * m)
         self.actor = Network(sizes, Activation(3.0), rng, 1, hyper.preconditioned)
-        self._passes = self.actor.passes(hyper.batch_size)
         self._updates = 0
         self._cooling = 1.0  # the temperature over the first
         # On new decisions: the mean squared errors of the critic's value and of the model's backup, and the model's
         # median error in the state.
         self.errors = np.zeros(3)
+
+    @cached_property
+    def _passes(self) -> Passes:
+        return self.actor.passes(self.hyper.batch_size)
 
     @property
     def temperature(self) -> float:
@@ -110,7 +121,9 @@ class ActorCritic:
         errors = np.array([np.var(own - truth), np.mean((imagined - truth) ** 2), state_error])
         self.errors += (self.hyper.error_rate if self.errors.any() else 1) * (errors - self.errors)
 
-    def improve(self, real: Decisions, env: ModelEnv, discount: float, rates: Array, rng: np.random.Generator) -> None:
+    def improve(
+        self, real: Decisions, env: BranchedRollouts, discount: float, rates: Array, rng: np.random.Generator
+    ) -> None:
         """`rates` has a share of the learning rates for each update of the actor."""
         hyper = self.hyper
         count = round(hyper.batch_size * hyper.imagined_share * self.trust)
@@ -152,14 +165,3 @@ class ActorCritic:
         d_outputs = self._policy_gradient(policy, self.critic, z, self.temperature, rng)
         gradient = self._passes.weight_gradient(d_outputs[None])
         self.actor.descend(gradient, rate * self.hyper.actor_lr, self.hyper.weight_decay)
-
-    def state(self) -> State:
-        networks = {"actor": self.actor.state(), "critic": self.critic.network.state()}
-        return networks | {"cooling": self._cooling, "errors": self.errors, "updates": self._updates}
-
-    def restore(self, state: State) -> None:
-        self.actor.restore(state["actor"])
-        self.critic.network.restore(state["critic"])
-        self._cooling = state["cooling"]
-        self.errors = state["errors"]
-        self._updates = state["updates"]

@@ -3,12 +3,16 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Passes
 
 
+@checkpointed
 class Critic:
     """States (n, batch) and actions (m, batch) give values (members, batch). The target network is the average."""
+
+    network: Network
 
     def __init__(self, network: Network) -> None:
         self.network = network

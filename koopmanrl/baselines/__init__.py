@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from koopmanrl.baselines.settings import LqrSettings
 from koopmanrl.core.settings import ActorSettings
-from koopmanrl.learning.settings import UserCode
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.sac.settings import SacSettings, ValueSacSettings
+from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.data.simulator import Simulator
-    from koopmanrl.learning.learner import Learner
+    from koopmanrl.training.learner import Learner
 
 
 def _lqr(settings: LqrSettings, simulator: Simulator, _: UserCode) -> Learner:
@@ -22,7 +22,7 @@ def _lqr(settings: LqrSettings, simulator: Simulator, _: UserCode) -> Learner:
 
 
 def _sac(settings: SacSettings, simulator: Simulator, _: UserCode) -> Learner:
-    from koopmanrl.learning.sac_learner import SacLearner
+    from koopmanrl.sac.learner import SacLearner
 
     return SacLearner(settings, simulator, "network" if isinstance(settings, ValueSacSettings) else "critics")
 
@@ -33,7 +33,9 @@ def _reinforce(settings: ActorSettings, simulator: Simulator, _: UserCode) -> Le
     return Reinforce(settings, simulator)
 
 
-LQR = Agent("lqr", "The linear-quadratic regulator on the true model.", LqrSettings, _lqr)
-SAC_Q = Agent("sac_q", "Soft actor-critic with twin critics and their targets.", SacSettings, _sac)
-SAC_V = Agent("sac_v", "Soft actor-critic with a value network.", ValueSacSettings, _sac)
-REINFORCE = Agent("reinforce", "The Monte Carlo policy gradient, with standardised returns.", ActorSettings, _reinforce)
+LQR = Algorithm("lqr", "The linear-quadratic regulator on the true model.", LqrSettings, _lqr)
+SAC_Q = Algorithm("sac_q", "Soft actor-critic with twin critics and their targets.", SacSettings, _sac)
+SAC_V = Algorithm("sac_v", "Soft actor-critic with a value network.", ValueSacSettings, _sac)
+REINFORCE = Algorithm(
+    "reinforce", "The Monte Carlo policy gradient, with standardised returns.", ActorSettings, _reinforce
+)

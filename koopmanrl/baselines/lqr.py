@@ -2,8 +2,8 @@
 
 from koopmanrl.baselines.settings import LqrSettings
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.learner import Learner, Report, log_episodes
 from koopmanrl.policies.linear import LinearPolicy, lqr_on_true_model
+from koopmanrl.training.learner import Learner, Report, log_episodes
 
 
 class Lqr(Learner):

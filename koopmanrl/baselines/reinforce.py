@@ -5,16 +5,16 @@ from itertools import accumulate
 import numpy as np
 
 from koopmanrl.core.arrays import Array, require_finite, standardise
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import ActorSettings, discount
-from koopmanrl.core.storage import State
 from koopmanrl.data.episode import EpisodeStream
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.learner import Episode, Learner, Report
 from koopmanrl.policies.gaussian import LOG_STD_HALF_RANGE, GaussianPolicy, log_std
 from koopmanrl.policies.layers import initial_parameters
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.sac.network import Network, buffers
+from koopmanrl.training.learner import Episode, Learner, Report
 
 Shape = tuple[int, int, int]
 
@@ -49,13 +49,17 @@ def autograd_score_gradient(actor: Parameters, shape: Shape, *arrays: Array, dev
     return loss.item()
 
 
+@checkpointed
 class Reinforce(Learner):
+    _actor: Parameters
+    _episodes: EpisodeStream
+
     def __init__(self, settings: ActorSettings, simulator: Simulator) -> None:
         if simulator.offer:
             simulator.offer.warn_if_unread()
         self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
         self._shape = (simulator.state_size, settings.hidden_size, 2 * simulator.action_size)
-        self._actor = Parameters(
+        self._actor = Parameters.of(
             initial_parameters(*self._shape, stream(settings.seed, "networks")).astype(settings.dtype)
         )
         self._episodes = EpisodeStream(simulator, settings.seed)
@@ -85,11 +89,3 @@ class Reinforce(Learner):
     def policy(self) -> GaussianPolicy:
         n, hidden, _ = self._shape
         return GaussianPolicy(n, self._simulator.low, self._simulator.high, None, hidden, self._actor.values.copy())
-
-    def state(self) -> State:
-        return super().state() | {"actor": self._actor.state(), "episodes": self._episodes.state()}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._actor.restore(state["actor"])
-        self._episodes.restore(state["episodes"])

@@ -50,8 +50,8 @@ def main(argv: list[str]) -> None:
     folders, settings = given.pop("run_dirs"), settings_from(EvaluateSettings, given)
 
     from koopmanrl.commands.runs import StoredRun
-    from koopmanrl.learning.evaluation import evaluate
     from koopmanrl.runs.training import simulator_for
+    from koopmanrl.training.evaluation import evaluate
 
     runs, results, rows = [StoredRun.open(folder) for folder in folders], [], []
     for run in runs:

@@ -10,10 +10,10 @@ from koopmanrl.commands.subject import Subject
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol
-from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.policies.base import Value
 from koopmanrl.policies.value import ValuePolicy
 from koopmanrl.runs.display import progress, table
+from koopmanrl.training.evaluation import episode_costs
 
 _HARMLESS = 1.01  # times the cost with all terms
 

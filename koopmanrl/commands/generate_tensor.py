@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
 from koopmanrl.core.files import make_folder, write_json
@@ -12,7 +13,6 @@ from koopmanrl.core.signals import unbroken
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.core.threads import threads
 from koopmanrl.environments.making import env_of, full_id
-from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.runs.cli import Parser, command_line, note_driver, settings_from
 from koopmanrl.runs.display import table
 from koopmanrl.runs.folder import SUMMARY, TENSOR, new_folder, require_free
@@ -44,7 +44,7 @@ def main(argv: list[str]) -> None:
     from koopmanrl.data.simulator import Simulator
     from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians
     from koopmanrl.koopman_tensor.measures import one_step_errors
-    from koopmanrl.learning.identification import identification_data, new_tensor, published_dictionaries
+    from koopmanrl.training.identification import identification_data, new_tensor, published_dictionaries
 
     with threads(settings.threads), env_of(settings, settings.dt) as env:
         simulator = Simulator(env)

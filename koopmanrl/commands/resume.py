@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.cli import Parser
 from koopmanrl.runs.folder import stored_config
 
@@ -12,7 +12,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("resume", __doc__)
     parser.add_positional("run_dir", "the run's folder")
     folder = Path(parser.read(argv)["run_dir"])
-    agent = find_agent(stored_config(folder)["algorithm"])
+    agent = find_algorithm(stored_config(folder)["algorithm"])
 
     from koopmanrl.commands.watching import watched
     from koopmanrl.runs.recording import resume_run, stored_settings

@@ -7,7 +7,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.policies.base import Policy
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.cli import spelled_settings
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.folder import stored_config
@@ -24,19 +24,19 @@ class StoredRun:
 
     @classmethod
     def open(cls, folder: str) -> "StoredRun":
-        agent = find_agent(stored_config(folder)["algorithm"])
+        agent = find_algorithm(stored_config(folder)["algorithm"])
         return cls(Path(folder), agent.name, stored_settings(agent, folder), load_stored(folder))
 
     @property
     def label(self) -> str:
         """A run that departs from its preset in more than its length or its data must not pass for that preset."""
-        changed = algorithm_changes(find_agent(self.algorithm), self.settings).keys() - {"total_timesteps"}
+        changed = algorithm_changes(find_algorithm(self.algorithm), self.settings).keys() - {"total_timesteps"}
         return self._named("changed" if changed else "")
 
     @property
     def full_label(self) -> str:
         """With all that tells it from runs of other settings."""
-        changes = algorithm_changes(find_agent(self.algorithm), self.settings)
+        changes = algorithm_changes(find_algorithm(self.algorithm), self.settings)
         name = self.settings.exp_name
         own = f"{name}: " if name not in (None, self.algorithm) else ""
         return own + self._named(spelled_settings(changes))

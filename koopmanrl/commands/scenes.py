@@ -15,11 +15,11 @@ from koopmanrl.environments import BENCHMARKS
 from koopmanrl.figures.films import Camera
 from koopmanrl.figures.scene import Path, Scene
 from koopmanrl.figures.style import literal
-from koopmanrl.learning.evaluation import no_control
 from koopmanrl.policies.logged import LoggedPolicy, predicted_paths
 from koopmanrl.runs.folder import MODEL
 from koopmanrl.runs.loading import load_stored
 from koopmanrl.runs.training import simulator_for
+from koopmanrl.training.evaluation import no_control
 
 _PREDICTED_STEPS = 300
 

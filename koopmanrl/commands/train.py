@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from koopmanrl.agents.settings import LIMITS, LOG_FIELDS, TensorSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import fields_of
 from koopmanrl.core.settings import PRESETS, AgentSettings, EnvironmentSettings
-from koopmanrl.learning.settings import LIMITS, LOG_FIELDS, TensorSettings
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
 
@@ -14,7 +14,7 @@ _OF_MPC = (*LIMITS, "disturbance", "move_weights")
 _OF_A_TASK = ("state", "action", "target", "action_low", "action_high")
 
 
-def _flags_by_title(agent: Agent) -> dict[str, list[str]]:
+def _flags_by_title(agent: Algorithm) -> dict[str, list[str]]:
     fields = fields_of(agent.settings)
     published = [name for name, field in fields.items() if field.only and field.only[1] != "imagined"]
     last = ["exp_name", "threads", "cuda", "torch_deterministic", "checkpoint_seconds"]
@@ -32,7 +32,7 @@ def _flags_by_title(agent: Agent) -> dict[str, list[str]]:
     }
 
 
-def main(agent: Agent, argv: list[str]) -> int:
+def main(agent: Algorithm, argv: list[str]) -> int:
     default, paper = (vars(agent.settings(**preset_values(agent, preset, ""))) for preset in PRESETS)
 
     def show(name: str) -> str:

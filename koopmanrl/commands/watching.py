@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.commands.findings import findings
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.learning.settings import TensorSettings
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.display import RunProgress, Update, duration
@@ -17,7 +17,7 @@ from koopmanrl.runs.recording import Outcome, Watcher
 from koopmanrl.runs.training import Training
 
 
-def watched(agent: Agent, settings: AgentSettings, run: Callable[[Watcher, Update], Outcome]) -> int:
+def watched(agent: Algorithm, settings: AgentSettings, run: Callable[[Watcher, Update], Outcome]) -> int:
     """Run, and return the exit status."""
     changes = spelled_settings(algorithm_changes(agent, settings))
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
@@ -20,8 +21,16 @@ class Step(NamedTuple):
     whole: tuple[int, float] | None = None  # the length and the return of an episode that has run to its end
 
 
+@checkpointed
 class EpisodeStream:
     """One episode after another. Each reset seed is derived from the run's seed."""
+
+    _number: int
+    _x: Array | None
+    _length: int
+    _return: float
+    _reward: float  # the last sound one
+    _blind: int  # the steps since
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
         self._simulator, self._seed, self._limit = simulator, seed, simulator.episode_steps
@@ -29,8 +38,8 @@ class EpisodeStream:
 
     def _begin(self, number: int) -> None:
         self._number, self._length, self._return = number, 0, 0.0
-        self._x: Array | None = None
-        self._reward, self._blind = 0.0, 0  # the last sound reward, and the steps since
+        self._x = None
+        self._reward, self._blind = 0.0, 0
 
     @property
     def x(self) -> Array:
@@ -64,14 +73,7 @@ class EpisodeStream:
             self._begin(self._number + 1)
         return step
 
-    def state(self) -> State:
-        progress = [self._length, self._return, self._reward, self._blind]
-        return {"number": self._number, "x": self._x, "progress": progress}
-
-    def restore(self, state: State) -> None:
+    def before_restore(self, state: State) -> None:
         self._begin(state["number"])
-        if "actions" in state:  # release 0.1.0 kept no journal, but the actions of the episode under way
-            for u in state["actions"]:
-                self.step(u)
-        else:
-            self._x, (self._length, self._return, self._reward, self._blind) = state["x"], state["progress"]
+        for u in state.get("actions", ()):  # format 1 has no journal, but the actions of the episode under way
+            self.step(u)

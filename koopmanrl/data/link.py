@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError, blame_the_environment, warn
 from koopmanrl.core.signals import Stopped
 from koopmanrl.core.storage import State
@@ -40,6 +41,7 @@ class Answer(NamedTuple):
     truncated: bool
 
 
+@checkpointed
 class Link:
     """A resumed run asks again for what it did after its checkpoint, and the journal answers for the environment."""
 
@@ -229,15 +231,16 @@ class Link:
             raise InputError(f"the environment gave {len(x)} observations, but its space has {self._state_size}.")
         return x
 
-    def state(self) -> State:
+    def to_state(self) -> State:
         if self._journal:
             self._journal.sync()
         counts = {"all": [self.steps, self.resets], "unwritten": self._unwritten.tolist()}
         return counts | {"position": self._position, "draws_noise": self.draws_noise, "clean": self.clean}
 
-    def restore(self, state: State) -> None:
+    def before_restore(self, state: State) -> None:
+        """The journal may be ahead of a checkpoint, so the two are merged."""
         self.count(*(state["unwritten"] - self._unwritten).tolist())
         self.steps, self.resets = map(max, (self.steps, self.resets), state["all"])  # the journal may have been lost
         self._position = max(self._position, min(state["position"], len(self._past)))
-        self.draws_noise = state["draws_noise"]
+        self.draws_noise |= state["draws_noise"]
         self.clean = state.get("clean", False)

@@ -6,8 +6,8 @@ A finite reward is always believed, since a rare fine looks just like a glitch.
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import DivergedError
-from koopmanrl.core.storage import State
 
 _WILD = 20  # a wild reading is so many ranges beyond the others, and so many times as far as its neighbours
 _LONGEST_GLITCH = 3  # readings in a row
@@ -22,8 +22,13 @@ class BadReadings(ReadingsFailed):
     """Too many to leave out."""
 
 
+@checkpointed
 class Screen:
     """Remembers the range of the sound readings, and counts the others."""
+
+    not_finite: int
+    wild: int
+    _seen: Array
 
     def __init__(self, state_size: int) -> None:
         self.finds_wild = True
@@ -75,13 +80,6 @@ class Screen:
         if not self.bad:
             return None
         return f"bad observations or rewards were left out ({self._kinds()}). Check the environment's sensors."
-
-    def state(self) -> State:
-        return {"not_finite": self.not_finite, "wild": self.wild, "seen": self._seen.copy()}
-
-    def restore(self, state: State) -> None:
-        self.not_finite, self.wild = state["not_finite"], state["wild"]
-        self._seen = state["seen"][:, : self._seen.shape[1]]  # format 2 has a column for the reward too
 
 
 def _far_jumps(values: Array, seen: Array) -> Array:

@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 
 from koopmanrl.core.arrays import Array, as_floats, require_finite
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import draw_seed, stream
-from koopmanrl.core.storage import State
 from koopmanrl.data.exploration import wandering
 from koopmanrl.data.link import Answer, Link
 from koopmanrl.data.observations import boxes, layout_of
@@ -31,8 +31,13 @@ _LONGEST_PROBE, _USUAL_LIMIT = 5000, 1000  # steps, for an environment that decl
 _ALIKE = 10  # resets that all give the same state, after which no more are asked for
 
 
+@checkpointed
 class Simulator:
     """What an agent may know of an environment: sizes, bounds, the time step, the cost and transitions."""
+
+    link: Link
+    screen: Screen
+    wasted: int
 
     def __init__(self, env: gymnasium.Env) -> None:
         if not isinstance(env, gymnasium.Env):
@@ -221,14 +226,6 @@ class Simulator:
                 raise lost()
             screen.require_few(screen.bad - bad, len(answers) + 1)
         return walk
-
-    def state(self) -> State:
-        return {"link": self.link.state(), "screen": self.screen.state(), "wasted": self.wasted}
-
-    def restore(self, state: State) -> None:
-        self.link.restore(state["link"])
-        self.screen.restore(state["screen"])
-        self.wasted = state["wasted"]
 
 
 def run_side_by_side(

@@ -1,79 +1,85 @@
-"""What would have happened at the recorded steps under other actions."""
+"""The imagined environment: a model and a task, in scaled units."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, root_mean_square
-from koopmanrl.data.decisions import Decisions
-from koopmanrl.data.transitions import ScaledTransitions
-from koopmanrl.models.learnt import Dynamics
-from koopmanrl.tasks.reward_model import RewardModel
+from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.imagination.dynamics import Dynamics, Tape
+from koopmanrl.models.model import Model
+from koopmanrl.models.region import require_defined, trusted_box, walls
+from koopmanrl.models.resting import cost_curvature, regulator, steady_state
+from koopmanrl.tasks.cost import importance
+from koopmanrl.tasks.objective import Objective
+from koopmanrl.tasks.task import Task
 
-_BEYOND = 0.3  # standard deviations by which an imagined state may lie outside the range of the real ones
+# Writes the actions (m, batch) for the states (n, batch) at a step of a rollout.
+Act = Callable[[Array, Array, int], None]
 
 
 class ModelEnv:
-    """A rollout begins at a recorded state, and its first decision gets the residuals that the model left there.
-
-    So the model supplies only the effect of a change of action. Its errors in the drift cancel, and the system's noise
-    is the real one: this is known as an on-policy correction.
-    """
-
     def __init__(
-        self,
-        dynamics: Dynamics,
-        reward_model: RewardModel,
-        data: ScaledTransitions,
-        rewards: Array,
-        repeat: int,
-        corrected: bool = True,
+        self, model: Model, task: Task, data: Transitions, states: Standardiser, discount: float, dtype: str = "float32"
     ) -> None:
-        """Unless it is `corrected` by the residuals, it gives the model's own forecasts."""
-        steps = data.original
-        self._dynamics = dynamics
-        self._reward_model = reward_model
-        self._repeat = repeat
-        self._corrected = corrected
-        self._starts = data.x
-        self._state_range = (data.x_next.min(axis=0) - _BEYOND, data.x_next.max(axis=0) + _BEYOND)
-        self._reward_range = (float(rewards.min()), float(rewards.max()))
-        self._following = np.arange(len(steps)) + np.r_[~steps.first[1:], False]  # a path's last row follows itself
-        self.state_residuals = data.x_next - dynamics.step(data.x, data.u)
-        residuals = rewards - reward_model.reward(data.x, data.u, data.x_next)
-        self.reward_residuals = np.where(steps.terminated, 0, residuals).astype(np.float32)
-        self.reward_error = float(root_mean_square(self.reward_residuals) / (rewards.std() or 1))
+        """`data` shows where the model holds. The regulator keeps this `discount`, though a round may set another."""
+        self.model = model
+        self.task = task
+        self.data = data
+        self.discount = discount
+        self.dtype = np.dtype(dtype)
+        self.states, self.actions = states, Standardiser.of_box(task.low, task.high)
+        self.n, self.m = len(states.scale), len(task.low)
+        self.starts = self.scaled(task.starts)
 
-    def state_errors(self, step_size: Array) -> Array:
-        """For each recorded step, the root mean square of its residuals, in these units."""
-        return root_mean_square(np.nan_to_num(self.state_residuals / step_size).T.astype(np.float64))
+        seen = states(np.vstack([data.x, data.x_next, task.starts, states.centre]))
+        trusted, stops = trusted_box(seen), states(walls(data.x_next))
+        limits = np.where(np.isfinite(stops), stops, trusted)
+        require_defined(model.tensor.state_dictionary, states.undo(limits))
+        self.dynamics = Dynamics(model, states, self.actions, limits, self.dtype)
 
-    def rollouts(
-        self, decisions: int, length: int, policy: Callable[[Array], Array], rng: np.random.Generator
-    ) -> Decisions:
-        """About so many, in rollouts of this length from recorded states."""
-        rows = rng.integers(len(self._starts), size=math.ceil(decisions / length))
-        parts = [self.step(self._starts[rows], policy(self._starts[rows]), rows if self._corrected else None)]
-        for _ in range(length - 1):
-            z = parts[-1].z_next.T[rng.random(parts[-1].size) < parts[-1].survival]
-            if not len(z):
-                break
-            parts.append(self.step(z, policy(z)))
-        return Decisions.join(parts)
+        # A fitted cost may fall without end beyond the data.
+        low, high = trusted if task.cost.exact else (seen.min(axis=0), seen.max(axis=0))
+        ones = np.ones(self.m)
+        self.rest = steady_state(self.increment, self.price, np.r_[low, -ones], np.r_[high, ones])
+        require_finite("the model's resting point", self.rest)
+        typical = np.vstack([task.starts, data.thinned(len(task.starts)).x])
+        self.objective = Objective(task, states, self.rest, typical, self.dtype)
+        self.regulator = regulator(self.increment, self._scaled_price, self.rest, discount, task.cost.exact)
 
-    def step(self, start: Array, a: Array, rows: Array | None = None) -> Decisions:
-        """One decision from each state. If those are recorded `rows`, it gets the residuals of their steps."""
-        z, reward, survival = start, np.zeros(len(a), np.float32), np.ones(len(a), np.float32)
-        for _ in range(self._repeat):
-            z_next = self._dynamics.step(z, a) + (0 if rows is None else self.state_residuals[rows])
-            z_next = np.nan_to_num(z_next).clip(*self._state_range)
-            ending, final_reward = self._reward_model.termination(z_next)
-            paid = self._reward_model.reward(z, a, z_next) + ending * final_reward
-            if rows is not None:
-                paid += self.reward_residuals[rows]
-                rows = self._following[rows]
-            reward += survival * paid.clip(*self._reward_range)
-            survival *= 1 - ending
-            z = z_next
-        return Decisions(start.T, a.T, z.T, reward, survival)
+    def cost_curvature(self) -> Array:
+        """The quadratic form in (z, a) about the resting point that the regulator minimises."""
+        return cost_curvature(self.increment, self._scaled_price, self.rest, self.task.cost.exact)
+
+    def _scaled_price(self, rows: Array) -> Array:
+        return self.price(rows) / self.objective.scale
+
+    def _unscaled(self, rows: Array) -> tuple[Array, Array]:
+        return self.states.undo(rows[:, : self.n]), self.actions.undo(rows[:, self.n :])
+
+    def price(self, rows: Array) -> Array:
+        return self.task.cost(*self._unscaled(rows))
+
+    def increment(self, rows: Array) -> Array:
+        """The expected z′ − z in float64, for rows (z, a)."""
+        x, u = self._unscaled(rows)
+        return (self.model.step(x, u) - x) / self.states.scale
+
+    def scaled(self, x: Array) -> Array:
+        """Rows of states in their own units -> (n, batch)."""
+        return np.ascontiguousarray(self.states(x).T, self.dtype)
+
+    def roll(self, act: Act, z: Array, steps: int, rng: np.random.Generator, copies: int = 1) -> Tape:
+        """Imagine `steps` steps from z (n, batch). The batch's `copies` equal parts meet the same noise."""
+        tape = Tape(self.dynamics, steps, z.shape[1], keep=False)
+        tape.states[0] = z
+        self.dynamics.draw_noise(tape, rng, copies)
+        for t in range(steps):
+            act(tape.states[t], tape.actions[t], t)
+            self.dynamics.step(tape, t)
+        return tape
+
+    def importance(self, z: Array) -> Array:
+        """The weight in a fit of each state (n, batch)."""
+        resting = np.tile(self.rest[self.n :, None], z.shape[1]).astype(self.dtype)
+        return importance(np.abs(self.objective.costs(z[None], resting[None])[0]))

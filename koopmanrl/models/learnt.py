@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
-from koopmanrl.core.storage import State
 from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import SMOOTH, features_of, step_examples
@@ -41,13 +41,13 @@ class Dynamics(Protocol):
     def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
         """In the system's own units."""
 
-    def state(self) -> State: ...
 
-    def restore(self, state: State) -> None: ...
-
-
+@checkpointed
 class LearntDynamics:
     """z′ = z + Σⱼ ψⱼ(a)·Kⱼ·φ(z), with ψ(a) = (1, a). The last layer of a network is K, and its features are φ."""
+
+    _network: Network
+    _step_size: Array
 
     description = f"Monomials(1) + Learnt({_HIDDEN[1]}) times Monomials(1) of the action"
 
@@ -87,18 +87,13 @@ class LearntDynamics:
         tensor = KoopmanTensor(dictionary, Monomials(1, **vars(data.actions)), "ridge")
         return tensor.filled(as_tensor(solution), decoder, rows.u.shape[1], _PENALTY)
 
-    def state(self) -> State:
-        return {"network": self._network.state(), "step_size": self._step_size}
 
-    def restore(self, state: State) -> None:
-        self._network.restore(state["network"])
-        self._step_size = state["step_size"]
-
-
+@checkpointed
 class FixedDynamics:
     """The model that a user's orders, regressor or dictionary give."""
 
     _model: Model
+    _rows: int
     _units: list[Standardiser]  # of the states and of the actions
 
     def __init__(self, settings: ModelSettings, hints: Hints) -> None:
@@ -125,11 +120,3 @@ class FixedDynamics:
 
     def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
         return self._model.tensor
-
-    def state(self) -> State:
-        return {"model": self._model.to_state(), "rows": self._rows, "units": [vars(each) for each in self._units]}
-
-    def restore(self, state: State) -> None:
-        self._model = Model.from_state(state["model"])
-        self._rows = state["rows"]
-        self._units = [Standardiser(**each) for each in state["units"]]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from koopmanrl.learning.settings import UserCode
 from koopmanrl.mpc.settings import MpcSettings
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.building import refuse_log_settings, require_no_environment
+from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.data.simulator import Simulator
-    from koopmanrl.learning.learner import Learner
+    from koopmanrl.training.learner import Learner
 
 
 def _build(settings: MpcSettings, simulator: Simulator | None, code: UserCode) -> Learner:
@@ -21,12 +21,12 @@ def _build(settings: MpcSettings, simulator: Simulator | None, code: UserCode) -
         require_no_environment(settings)
         return LogMpc(settings, code)
 
-    from koopmanrl.mpc.from_simulator import SimulatorMpc
+    from koopmanrl.mpc.from_simulator import mpc_loop
 
     refuse_log_settings(settings)
-    return SimulatorMpc(settings, simulator, code)
+    return mpc_loop(settings, simulator, code)
 
 
-MPC = Agent(
+MPC = Algorithm(
     "mpc", "Predictive control through a Koopman tensor, from logs or from an environment.", MpcSettings, _build
 )

@@ -6,17 +6,14 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.core.storage import State
 from koopmanrl.data.excitation import unexcited
 from koopmanrl.data.logs.angles import in_one_turn
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import column_names
-from koopmanrl.learning.identification import log_model_settings
-from koopmanrl.learning.learner import Learner, Report
-from koopmanrl.learning.log_goal import action_bounds, per_column, state_weights
-from koopmanrl.learning.settings import UserCode
+from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.armax.ensemble import Ensemble, identify, most_informative
 from koopmanrl.models.dead_time import with_dead_time
 from koopmanrl.models.fitting import fit_model
@@ -34,9 +31,13 @@ from koopmanrl.mpc.settings import MpcSettings
 from koopmanrl.mpc.sign_off import SignOff
 from koopmanrl.mpc.spec import MpcSpec, OperatingRange, default_weights, response_time
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.policies.kinds import StoredPolicy
 from koopmanrl.policies.predictive.alarms import out_of_reach
 from koopmanrl.policies.predictive.policy import PredictivePolicy
+from koopmanrl.training.identification import log_model_settings
+from koopmanrl.training.learner import Learner, Report
+from koopmanrl.training.log_goal import action_bounds, per_column, state_weights
+from koopmanrl.training.user_code import UserCode
 
 _EVIDENT = 30.0  # the deviance that an action must explain. The best of some hundred dead times gets half by chance.
 # The share of the error by which a nonlinear model must beat the linear one, and the linear one a user's own.
@@ -51,17 +52,20 @@ _RESTRICTIONS = (
 )
 
 
+@checkpointed
 class LogMpc(Learner):
-    unit, total = "designs", 1
-    _policy: Policy
+    _policy: StoredPolicy
     _model: Model
+    _facts: dict[str, Any]
+
+    unit = "designs"
 
     def __init__(self, settings: MpcSettings, code: UserCode) -> None:
         if code.cost is not None:
             raise InputError("mpc from logs takes a target and weights, not a cost. skvi and sakc take any cost.")
         column_names(settings)
         self._settings, self._dictionary, self._logs = settings, code.state_dictionary, code.logs(settings.data)
-        self._facts: dict[str, Any] = {}
+        self._facts = {}
 
     def advance(self) -> Report:
         settings = self._settings
@@ -104,7 +108,7 @@ class LogMpc(Learner):
         self._facts = log_facts(model, len(whole.states)) | describe(policy, response) | sign_off.facts(names)
         self._facts["model"] |= {"noisy": bool(spec.noise.max() > _NOISELESS), "held_out": model.forecasts is not None}
         self._facts["mpc"]["jitter"], self._facts["predicted_cost"] = chosen.jitter, cost
-        self.tensor, self.done = model.tensor, 1
+        self.done = 1
         return Report(0, losses={"model_error": model.error or 0.0, "predicted_cost": cost})
 
     def _model_settings(self, m: int, log: Log) -> ModelSettings:
@@ -201,18 +205,14 @@ class LogMpc(Learner):
     def policy(self) -> Policy:
         return self._policy
 
+    def fitted_tensor(self) -> KoopmanTensor | None:
+        return self._model.tensor if self.done else None
+
     def model(self) -> Model:
         return self._model
 
     def facts(self) -> dict[str, Any]:
         return self._facts
-
-    def state(self) -> State:
-        return {"policy": self._policy.to_state(), "model": self._model.to_state(), "facts": self._facts}
-
-    def restore(self, state: State) -> None:
-        self._policy, self._model = policy_from_state(state["policy"]), Model.from_state(state["model"])
-        self._facts, self.tensor, self.done = state["facts"], self._model.tensor, 1
 
 
 def _count_actions(settings: MpcSettings, log: Log) -> int:

@@ -6,8 +6,8 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError
-from koopmanrl.learning.log_goal import per_column
 from koopmanrl.mpc.settings import MpcSettings
+from koopmanrl.training.log_goal import per_column
 
 
 def scaled_limits(

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from koopmanrl.agents.settings import LogTaskSettings, TensorSettings
 from koopmanrl.core.fields import COLUMN, setting
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.learning.settings import LogTaskSettings, TensorSettings
 from koopmanrl.models.settings import LINEAR
 
 

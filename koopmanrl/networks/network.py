@@ -3,7 +3,7 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array, require_finite
-from koopmanrl.core.storage import State
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.networks.passes import Activation, Passes, Weights
 from koopmanrl.networks.soap import Soap, follow
 
@@ -11,8 +11,13 @@ _FIRST_BIAS = 2 / 3  # its standard deviation, so that the units bend all over d
 _CHUNK = 512  # rows that are passed at a time, so that they stay in the processor's cache
 
 
+@checkpointed
 class Network:
     """Float32 weights, which change in place, their moving average, and their optimisers. Its outputs start at zero."""
+
+    weights: Weights
+    average: Weights
+    _optimisers: list[Soap]
 
     def __init__(
         self,
@@ -59,12 +64,3 @@ class Network:
     def update_average(self, rate: float) -> None:
         for average, weights in zip(self.average, self.weights, strict=True):
             follow(average, weights, rate)
-
-    def state(self) -> State:
-        return {"weights": [*self.weights, *self.average], "optimisers": [vars(each) for each in self._optimisers]}
-
-    def restore(self, state: State) -> None:
-        for part, stored in zip([*self.weights, *self.average], state["weights"], strict=True):
-            part[:] = stored
-        for optimiser, stored in zip(self._optimisers, state["optimisers"], strict=True):
-            vars(optimiser).update(stored)

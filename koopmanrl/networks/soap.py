@@ -6,6 +6,7 @@ On small networks a step costs about as much again as the gradient, and goes muc
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.compiled import lazy_kernel
 
 _MEAN_RATE, _SQUARE_RATE, _COVARIANCE_RATE = (np.float32(rate) for rate in (0.1, 0.01, 0.05))
@@ -15,8 +16,15 @@ _EARLY_BASES = (_WARM_UP, 15, 40)
 _TINY = np.float32(1e-16)  # keeps squares away from zero and from denormal numbers, which are slow
 
 
+@checkpointed
 class Soap:
     """For a stack of matrices (members, rows, columns). If it is not `preconditioned`, it is Adam."""
+
+    steps: int
+    mean: Array
+    square: Array
+    covariances: list[Array]
+    bases: list[Array]
 
     def __init__(self, shape: tuple[int, ...], preconditioned: bool = True) -> None:
         self.steps = 0

@@ -1,5 +1,7 @@
 """The kinds of policy that a file may hold."""
 
+from typing import Annotated
+
 from koopmanrl.core.storage import State
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.features import FeaturePolicy
@@ -35,3 +37,6 @@ def policy_from_state(state: State) -> Policy:
     if actions:
         policy.action_shape, policy.action_dtype = tuple(actions[0]), actions[1]
     return policy
+
+
+StoredPolicy = Annotated[Policy, policy_from_state]  # for the field of a checkpoint

@@ -2,46 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from koopmanrl.agents.settings import LOG_FIELDS, LogControlSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import fields_of
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.learning.settings import LOG_FIELDS, LogControlSettings, UserCode
+from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.agents.actor_critic import Hyperparameters, PolicyGradient
+    from koopmanrl.agents.base import Agent
     from koopmanrl.data.simulator import Simulator
-    from koopmanrl.learning.learner import Learner
-    from koopmanrl.learning.rounds import RoundLearner
-    from koopmanrl.learning.sources import Source
+    from koopmanrl.training.learner import Learner
 
 
 def default_learner(
     settings: LogControlSettings,
     simulator: Simulator | None,
     code: UserCode,
-    by_rounds: Callable[[Source], RoundLearner],
+    agent: Agent,
     hyper: Hyperparameters,
     gradient: PolicyGradient,
 ) -> Learner:
-    from koopmanrl.learning.log_source import LogSource
-    from koopmanrl.learning.sources import SimulatorSource
-    from koopmanrl.training.online import OnlineLearner
-    from koopmanrl.training.stages import Stages
+    from koopmanrl.training.choosing import loop_on_logs, loop_on_simulator
+    from koopmanrl.training.online import Online
 
+    gamma = vars(settings)["gamma"]
     if simulator is not None:
-        given = (settings, required_simulator(settings, simulator), code)
-        return Stages(
-            *given,
-            lambda: by_rounds(SimulatorSource(*given)),
-            lambda replay: OnlineLearner(settings, replay, code, hyper, gradient),
-        )
+        online = partial(Online, settings, code, hyper, gradient)
+        return loop_on_simulator(settings, required_simulator(settings, simulator), code, agent, gamma, online)
     require_no_environment(settings)
     if settings.trials:
         raise InputError("trials are real episodes, so they need an environment, and not data.")
-    return by_rounds(LogSource(settings, code))
+    return loop_on_logs(settings, code, agent, gamma)
 
 
 def required_simulator(settings: LogControlSettings, simulator: Simulator | None) -> Simulator:

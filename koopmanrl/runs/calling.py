@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from koopmanrl.agents.settings import LogTaskSettings, TensorSettings
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import DivergedError, InputError, warn
 from koopmanrl.core.fields import checked
@@ -21,17 +22,17 @@ from koopmanrl.data.journal import holds_steps
 from koopmanrl.environments.inspecting import settings_that_make
 from koopmanrl.environments.making import full_id
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
-from koopmanrl.learning.settings import LogTaskSettings, TensorSettings, UserCode
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs import folder as folders
-from koopmanrl.runs.agent import Agent
-from koopmanrl.runs.bequest import heritage_of
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.display import RunProgress
+from koopmanrl.runs.earlier_run import warm_start_of
 from koopmanrl.runs.integrity import require_same_code
 from koopmanrl.runs.loading import load_stored
 from koopmanrl.runs.recording import Given, Outcome, resume_run, start_run, stored_settings, write_inputs
 from koopmanrl.runs.training import Training, prepared, unstorable
+from koopmanrl.training.user_code import UserCode
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class Options:
 
 
 def train(
-    agent: Agent, env: gymnasium.Env | str | None, values: Mapping[str, Any], code: UserCode, options: Options
+    agent: Algorithm, env: gymnasium.Env | str | None, values: Mapping[str, Any], code: UserCode, options: Options
 ) -> Result:
     _check_options(options)
     _check_code(agent, code, values)
@@ -91,7 +92,7 @@ def train(
 
         evaluating = bars.evaluating if bars else None
         if options.run_dir is None:
-            code = replace(given.code, heritage=heritage_of(agent, settings) if settings.start_from else None)
+            code = replace(given.code, warm_start=warm_start_of(agent, settings) if settings.start_from else None)
             folder = stack.enter_context(_kept_after_an_error(agent, settings, env, asked, given.code))
             training = stack.enter_context(prepared(agent, settings, given.env, code, folder / folders.STEPS))
             try:
@@ -110,7 +111,7 @@ def train(
 
 @contextmanager
 def _kept_after_an_error(
-    agent: Agent, settings: AgentSettings, env: gymnasium.Env | str | None, asked: Mapping[str, Any], code: UserCode
+    agent: Algorithm, settings: AgentSettings, env: gymnasium.Env | str | None, asked: Mapping[str, Any], code: UserCode
 ) -> Iterator[Path]:
     """A temporary folder for the journal. If the run is broken off, it becomes a run folder to go on with."""
     folder = Path(tempfile.mkdtemp(prefix="koopmanrl-"))
@@ -141,7 +142,7 @@ def _check_options(options: Options) -> None:
         raise InputError("resume goes on with a run's folder: name it as run_dir.")
 
 
-def _check_code(agent: Agent, code: UserCode, given: Mapping[str, Any]) -> None:
+def _check_code(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> None:
     if code.cost is not None and not callable(code.cost):
         raise InputError(f"cost must be a function cost(x, u), not {code.cost!r}.")
     if (dictionary := code.state_dictionary) is None:
@@ -186,14 +187,14 @@ def _as_settings(
     return values, Given(env, code)
 
 
-def _require_storable(agent: Agent, settings: AgentSettings, code: UserCode) -> None:
+def _require_storable(agent: Algorithm, settings: AgentSettings, code: UserCode) -> None:
     if not isinstance(getattr(settings, "regressor", ""), str):
         raise InputError("a run_dir cannot hold an estimator. Name a regressor, or save result.policy yourself.")
     if unstorable(code) and (settings.preset == "paper" or agent.name == "mpc"):
         raise InputError("this policy would hold your dictionary, which no file can. Leave out run_dir.")
 
 
-def _of_the_same_call(agent: Agent, values: Mapping[str, Any], code: UserCode, folder: Path) -> AgentSettings:
+def _of_the_same_call(agent: Algorithm, values: Mapping[str, Any], code: UserCode, folder: Path) -> AgentSettings:
     """The settings in a run's folder, if nothing in this call contradicts them."""
     if (algorithm := folders.stored_config(folder)["algorithm"]) != agent.name:
         raise InputError(f"{folder} holds a run of {algorithm}, not of {agent.name}.")
@@ -229,7 +230,7 @@ def _result(training: Training, summary: dict[str, Any]) -> Result:
         error.policy = training.policy
         raise error
     assert training.policy is not None
-    return Result(training.policy, training.returns, training.learner.tensor, summary)
+    return Result(training.policy, training.returns, training.learner.fitted_tensor(), summary)
 
 
 def _result_of(outcome: Outcome) -> Result:

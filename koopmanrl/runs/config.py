@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from koopmanrl.agents.settings import LIMITS, LOG_FIELDS
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import checked, fields_of
 from koopmanrl.core.files import PathLike, read_json
@@ -13,8 +14,7 @@ from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import full_id
-from koopmanrl.learning.settings import LIMITS, LOG_FIELDS
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.idle import ONLINE, ROUNDS, idle_settings
 from koopmanrl.runs.inheriting import with_inherited
 from koopmanrl.runs.migration import migrated
@@ -29,7 +29,7 @@ _ORIGINS = ("start_from", "from_python")
 _COMMON = fields_of(AgentSettings).keys() - {"total_timesteps", *_ORIGINS}
 
 
-def preset_values(agent: Agent, preset: str, env_id: str) -> dict[str, Any]:
+def preset_values(agent: Algorithm, preset: str, env_id: str) -> dict[str, Any]:
     """`<preset>/<agent>.json`, then `<agent>_<system>.json`. Where there is no file, the fields' defaults hold."""
     names = [agent.name, *([f"{agent.name}_{BENCHMARKS[env_id].slug}"] if env_id in BENCHMARKS else [])]
     values: dict[str, Any] = {}
@@ -39,7 +39,7 @@ def preset_values(agent: Agent, preset: str, env_id: str) -> dict[str, Any]:
     return values
 
 
-def read_config(agent: Agent, path: PathLike) -> dict[str, Any]:
+def read_config(agent: Algorithm, path: PathLike) -> dict[str, Any]:
     """The checked settings of a file: ours, a hand-written one, or one of the authors'."""
     values: dict[str, Any] = {}
     for key, value in read_json(path).items():
@@ -61,7 +61,7 @@ def read_config(agent: Agent, path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from None
 
 
-def resolve(agent: Agent, given: Mapping[str, Any], tables: Collection[str] = ()) -> AgentSettings:
+def resolve(agent: Algorithm, given: Mapping[str, Any], tables: Collection[str] = ()) -> AgentSettings:
     """What is given beats its `config_file`, then the run that it starts from, then the preset.
 
     A drawn seed is drawn here. `tables` are those of the logs that are no files.
@@ -94,7 +94,7 @@ def resolve(agent: Agent, given: Mapping[str, Any], tables: Collection[str] = ()
     return settings
 
 
-def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
+def departures(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:
     """The settings that differ from the preset's, and change what is learnt."""
     preset = agent.settings(**preset_values(agent, settings.preset, settings.env_id))
     return {
@@ -102,13 +102,13 @@ def departures(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
     }
 
 
-def algorithm_changes(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
+def algorithm_changes(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:
     """The departures, without those that describe logs, their task, and where a run came from."""
     others = LOG_FIELDS + LIMITS + _ORIGINS
     return {name: value for name, value in departures(agent, settings).items() if name not in others}
 
 
-def _refuse_idle_settings(agent: Agent, settings: AgentSettings, given: Collection[str]) -> None:
+def _refuse_idle_settings(agent: Algorithm, settings: AgentSettings, given: Collection[str]) -> None:
     """Where it is known beforehand which method will run. Otherwise the run warns, once that is known."""
     trials = False if settings.logs else vars(settings).get("trials")
     if trials is None:
@@ -121,7 +121,7 @@ def _refuse_idle_settings(agent: Agent, settings: AgentSettings, given: Collecti
         raise InputError(f"{', '.join(idle)} can have no effect on {method}. Leave that out.")
 
 
-def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:
+def _warn_of_idle_settings(agent: Algorithm, settings: AgentSettings) -> None:
     for name in departures(agent, settings):
         only = fields_of(agent.settings)[name].only
         for part in only[0].split(" or ") if only else ():
@@ -130,7 +130,7 @@ def _warn_of_idle_settings(agent: Agent, settings: AgentSettings) -> None:
                 warn(f"{name} has no effect while {part} is {actual}. It is a setting of --preset {preset}.")
 
 
-def as_config(agent: Agent, settings: AgentSettings) -> dict[str, Any]:
+def as_config(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:
     """The content of `config.json`."""
     values = {name: list(value) if isinstance(value, tuple) else value for name, value in vars(settings).items()}
     return {"format_version": FORMAT_VERSION, "algorithm": agent.name, **values}

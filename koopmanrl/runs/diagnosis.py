@@ -11,6 +11,7 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _GAIN = 0.01  # of the cost of no control, or of all that might be gained: less is none, unless that is near the best
 _CONSTANT = 1e-3  # of the actions' range
@@ -36,7 +37,7 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
     if (model := summary.get("model")) and (summary.get("by_trials") or not summary.get("trial")):
         yield from _of_the_model(model, data, by_trials=bool(summary.get("by_trials")))
     evaluation = summary["evaluation"]
-    if data is not None and limit is not None:
+    if data is not None and limit is not None and not isinstance(policy, PredictivePolicy):  # that plans row by row
         steps = evaluation and not evaluation["cut_at"] and evaluation["mean_steps"]
         yield from _of_the_policy(policy, data, steps or limit, limit)
     if evaluation:

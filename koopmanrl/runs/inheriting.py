@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from koopmanrl.agents.settings import LIMITS, LOG_FIELDS
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import checked, fields_of
 from koopmanrl.core.settings import EnvironmentSettings
 from koopmanrl.environments.making import full_id
-from koopmanrl.learning.settings import LIMITS, LOG_FIELDS
 from koopmanrl.runs import folder as folders
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.migration import migrated
 
 _OF_THE_PLACE = (*fields_of(EnvironmentSettings), "screen_readings", "eval_episodes", "num_starts")
@@ -18,7 +18,7 @@ _OF_LOGS = (*LOG_FIELDS, "steady_action")
 _ITS_OWN = ("format_version", "algorithm", "preset", "exp_name", "start_from", "from_python")
 
 
-def with_inherited(agent: Agent, given: Mapping[str, Any]) -> dict[str, Any]:
+def with_inherited(agent: Algorithm, given: Mapping[str, Any]) -> dict[str, Any]:
     """What is given, over the settings of the run that it names. Another algorithm or preset gives only its task."""
     if "num_rounds" not in fields_of(agent.settings) or given.get("preset", "default") != "default":
         raise InputError("start_from is for sakc, skvi and mpc under the default preset.")
@@ -45,7 +45,7 @@ def with_inherited(agent: Agent, given: Mapping[str, Any]) -> dict[str, Any]:
     return earlier | values | {"start_from": str(folder)}
 
 
-def _of_the_task(agent: Agent, earlier: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _of_the_task(agent: Algorithm, earlier: dict[str, Any], folder: Path) -> dict[str, Any]:
     fields = fields_of(agent.settings)
     if lost := [name for name in (*LIMITS, "disturbance") if earlier.get(name) and name not in fields]:
         warn(f"{agent.name} has no {' or '.join(lost)}, which {folder} had. This run goes without.")

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core import storage
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
@@ -17,18 +18,18 @@ from koopmanrl.data.comparison import Change, changed_environment
 from koopmanrl.data.journal import ACTION, first_paths, read_journal, transitions_in
 from koopmanrl.data.offer import Priced, call_cost
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.heritage import REPLAYED_PATHS, REPLAYED_STEPS, replayed
-from koopmanrl.learning.settings import UserCode
 from koopmanrl.runs import folder as folders
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.config import as_config
 from koopmanrl.runs.loading import load_stored
 from koopmanrl.runs.migration import migrated
+from koopmanrl.training.user_code import UserCode
+from koopmanrl.training.warm_start import REPLAYED_PATHS, REPLAYED_STEPS, replayed
 
 _PRICED_ROWS = 2000  # by which a cost is known again
 
 
-def require_same_run(agent: Agent, settings: AgentSettings, saved: dict[str, Any], folder: Path) -> None:
+def require_same_run(agent: Algorithm, settings: AgentSettings, saved: dict[str, Any], folder: Path) -> None:
     saved = migrated(saved)
     for name, value in as_config(agent, settings).items():
         if name not in ("format_version", "checkpoint_seconds") and saved.get(name, value) != value:
@@ -112,7 +113,7 @@ def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State |
         folders.POLICY,
         *[folders.MODEL] * bool(settings.logs and (saved or "state_dictionary" not in settings.from_python)),
     ]
-    names += [folders.TENSOR] * bool(saved and saved["training"]["learner"].get("tensor", settings.logs))
+    names += [folders.TENSOR] * bool(saved and isinstance(settings, TensorSettings))
     try:
         for name in names:
             load_stored(folder / name)

@@ -9,20 +9,21 @@ from typing import Any, cast
 
 import gymnasium
 
+from koopmanrl.agents.settings import LogTaskSettings
 from koopmanrl.core import storage
+from koopmanrl.core.checkpoint import snapshot
 from koopmanrl.core.errors import InputError, is_the_environments, warn
 from koopmanrl.core.files import PathLike, make_folder, write_bytes, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.signals import Stopped, deferred
 from koopmanrl.data.journal import holds_steps
-from koopmanrl.learning.heritage import Heritage
-from koopmanrl.learning.settings import LogTaskSettings, UserCode
 from koopmanrl.models.search import Progress
 from koopmanrl.runs import folder as folders
-from koopmanrl.runs.agent import Agent
-from koopmanrl.runs.bequest import heritage_of
+from koopmanrl.runs.algorithm import Algorithm
+from koopmanrl.runs.checkpoints import stored_checkpoint, stored_warm_start
 from koopmanrl.runs.cli import command_line
 from koopmanrl.runs.config import as_config, read_config
+from koopmanrl.runs.earlier_run import warm_start_of
 from koopmanrl.runs.events import EventLog
 from koopmanrl.runs.integrity import (
     note_logs,
@@ -33,6 +34,7 @@ from koopmanrl.runs.integrity import (
     spoilt_results,
 )
 from koopmanrl.runs.training import Training, prepared
+from koopmanrl.training.user_code import UserCode
 
 Watcher = Callable[[Training, Path], bool | None]  # called after each piece of work; False stops the run
 
@@ -57,7 +59,7 @@ _NOTHING = Given()
 
 
 def start_run(
-    agent: Agent,
+    agent: Algorithm,
     settings: AgentSettings,
     run_dir: PathLike | None,
     watch: Watcher | None = None,
@@ -69,18 +71,18 @@ def start_run(
         return _sit(agent, settings, folder, None, signals, watch, evaluating, given)
 
 
-def write_inputs(agent: Agent, settings: AgentSettings, code: UserCode, folder: Path) -> None:
+def write_inputs(agent: Algorithm, settings: AgentSettings, code: UserCode, folder: Path) -> None:
     """All that `resume` needs, whatever becomes of the tables and of the earlier run."""
     for path, table in code.tables.items():
         write_bytes(path, table.as_npz(cast(LogTaskSettings, settings).columns))
     if settings.start_from:
-        storage.save(folder / folders.START, "start", heritage_of(agent, settings).to_state())
+        storage.save(folder / folders.START, "start", snapshot(warm_start_of(agent, settings)))
     note_logs(settings, folder)
     write_json(folder / folders.CONFIG, as_config(agent, settings))
 
 
 @contextmanager
-def _fresh_folder(agent: Agent, settings: AgentSettings, run_dir: PathLike | None) -> Iterator[Path]:
+def _fresh_folder(agent: Algorithm, settings: AgentSettings, run_dir: PathLike | None) -> Iterator[Path]:
     """It is there before the first step. A mistake in the input takes it away again, unless it holds something."""
     if run_dir is not None:
         folders.require_free(run_dir)
@@ -106,12 +108,12 @@ def _fresh_folder(agent: Agent, settings: AgentSettings, run_dir: PathLike | Non
         raise
 
 
-def stored_settings(agent: Agent, folder: PathLike) -> AgentSettings:
+def stored_settings(agent: Algorithm, folder: PathLike) -> AgentSettings:
     return agent.settings(**read_config(agent, Path(folder) / folders.CONFIG))
 
 
 def resume_run(
-    agent: Agent,
+    agent: Algorithm,
     folder: Path,
     watch: Watcher | None = None,
     evaluating: Progress | None = None,
@@ -121,7 +123,7 @@ def resume_run(
     settings, checkpoint = stored_settings(agent, folder), folder / folders.CHECKPOINT
     with folders.held(folder), deferred() as signals:
         with _advising(f"Without that file, `resume` begins again, and takes the steps that {folders.STEPS} has."):
-            saved = storage.load(checkpoint, {"checkpoint": dict}) if checkpoint.exists() else None
+            saved = stored_checkpoint(checkpoint)
         if saved:
             require_same_run(agent, settings, saved["config"], folder)
         with _advising("Without that file, `resume` writes it again."):
@@ -147,7 +149,7 @@ def _advising(advice: str) -> Iterator[None]:
 
 
 def _repair(
-    agent: Agent, settings: AgentSettings, folder: Path, saved: storage.State | None, spoilt: str, given: Given
+    agent: Algorithm, settings: AgentSettings, folder: Path, saved: storage.State | None, spoilt: str, given: Given
 ) -> None:
     if not saved:
         raise InputError(
@@ -161,16 +163,16 @@ def _repair(
 
 
 def _prepared(
-    agent: Agent, settings: AgentSettings, folder: Path, given: Given, signals: Sequence[int] = ()
+    agent: Algorithm, settings: AgentSettings, folder: Path, given: Given, signals: Sequence[int] = ()
 ) -> AbstractContextManager[Training]:
     code = noted(given.code, settings, folder)
     if settings.start_from:
-        code = replace(code, heritage=storage.load(folder / folders.START, {"start": Heritage.from_state}))
+        code = replace(code, warm_start=stored_warm_start(folder / folders.START))
     return prepared(agent, settings, given.env, code, folder / folders.STEPS, signals)
 
 
 def _sit(
-    agent: Agent,
+    agent: Algorithm,
     settings: AgentSettings,
     folder: Path,
     saved: storage.State | None,
@@ -237,7 +239,7 @@ def _write_results(training: Training, folder: Path) -> None:
         training.policy.save(folder / folders.POLICY)
     if not training.storable:
         return
-    if training.learner.tensor is not None:
-        training.learner.tensor.save(folder / folders.TENSOR)
+    if tensor := training.learner.fitted_tensor():
+        tensor.save(folder / folders.TENSOR)
     if model := training.learner.model():
         model.save(folder / folders.MODEL)

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""A run of a learner, with its evaluation and its summary."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed, restore, snapshot
 from koopmanrl.core.errors import DivergedError, InputError, noting, warn
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, State
@@ -27,41 +29,48 @@ from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.inspecting import require_fixed_units
 from koopmanrl.environments.making import env_of
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_state
-from koopmanrl.learning.evaluation import Evaluation, default_size, evaluate
-from koopmanrl.learning.heritage import Heritage
-from koopmanrl.learning.learner import Episode, Learner, Report
-from koopmanrl.learning.settings import TensorSettings, UserCode
-from koopmanrl.learning.succession import Successor
 from koopmanrl.models.search import Progress
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.kinds import policy_from_state
-from koopmanrl.runs.agent import Agent
+from koopmanrl.policies.kinds import StoredPolicy
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.config import algorithm_changes
 from koopmanrl.runs.devices import numerical_state
 from koopmanrl.runs.diagnosis import diagnose
 from koopmanrl.runs.folder import WORSE
 from koopmanrl.runs.idle import ONLINE, idle_settings, method_of
+from koopmanrl.training.continuation import Continuation
+from koopmanrl.training.evaluation import Evaluation, default_size, evaluate
+from koopmanrl.training.learner import Episode, Learner, Report
+from koopmanrl.training.user_code import UserCode
+from koopmanrl.training.warm_start import WarmStart
 
 
+@checkpointed
 class Training:
     """A learner, with the episodes that it has logged and its last good policy."""
 
+    simulator: Simulator | None  # before the learner, which may take steps as it is restored
+    learner: Learner
+    episodes: list[Episode]
+    warnings: list[str]
+    _episode_steps: int | None
+    policy: StoredPolicy | None = None
+    fallback: dict[str, Any] | None = None  # if a runner-up took the place of the learner's choice
+
     def __init__(
-        self, agent: Agent, settings: AgentSettings, simulator: Simulator | None, code: UserCode | None = None
+        self, agent: Algorithm, settings: AgentSettings, simulator: Simulator | None, code: UserCode | None = None
     ) -> None:
         self._started = time.perf_counter()
         self.agent, self.settings, self.simulator = agent, settings, simulator
         self.storable = not unstorable(code)
-        self.warnings: list[str] = []
+        self.warnings = []
         with noting(self.warnings):
             self.learner = _learner(agent, settings, simulator, code or UserCode())
             # Finding it may take an episode, and every sitting must ask the journal for that first.
-            self._limit = simulator.episode_steps if simulator else None
-        self.episodes: list[Episode] = []
-        self.policy: Policy | None = None
+            self._episode_steps = simulator.episode_steps if simulator else None
+        self.episodes = []
         self.losses: dict[str, float] = {}
         self.failure: str | None = None
-        self.fallback: dict[str, Any] | None = None  # if a runner-up took the place of the learner's choice
         self._of_the_environment = False
 
     @property
@@ -185,49 +194,30 @@ class Training:
         }
         if self.policy is not None and self.status == "finished":
             with noting(self.warnings):
-                for message in diagnose(summary, self.policy, self.learner.seen_data(), self._limit):
+                for message in diagnose(summary, self.policy, self.learner.seen_data(), self._episode_steps):
                     warn(message)
         return summary | {"warnings": list(self.warnings)}
 
     def state(self) -> State:
-        assert self.policy is not None
-        episodes = np.array(self.episodes, np.float64).reshape(-1, 3)
-        return {
-            "learner": self.learner.state(),
-            "simulator": self.simulator and self.simulator.state(),
-            "episodes": episodes,
-            "episode_steps": self._limit,
-            "policy": self.policy.to_state(),
-            "seconds": self.seconds,
-            "warnings": self.warnings,
-            "fallback": self.fallback,
-        }
+        return dict(snapshot(self), seconds=self.seconds)
 
     def restore(self, state: State) -> None:
-        if self.simulator and "simulator" in state:
-            self.simulator.restore(state["simulator"])
-        self.learner.restore(state["learner"])
-        if self.simulator and "simulator" not in state:  # release 0.1.0 counted only the steps that it learnt from
-            self.simulator.link.count(steps=self.learner.env_steps)
-        self.episodes = [Episode(int(step), value, int(length)) for step, value, length in state["episodes"].tolist()]
-        self.policy = policy_from_state(state["policy"])
+        restore(self, state)
         self._started -= state["seconds"]
-        self.warnings = state.get("warnings", [])
-        self.fallback = state.get("fallback")
 
 
 def _content(policy: Policy) -> str:
     return json.dumps(policy.to_state(), sort_keys=True, default=lambda array: array.tolist())
 
 
-def _learner(agent: Agent, settings: AgentSettings, simulator: Simulator | None, code: UserCode) -> Learner:
-    if code.heritage is None:
+def _learner(agent: Algorithm, settings: AgentSettings, simulator: Simulator | None, code: UserCode) -> Learner:
+    if code.warm_start is None:
         return agent.build(settings, simulator, code)
 
-    def build(changed: AgentSettings, heritage: Heritage) -> Learner:
-        return agent.build(changed, simulator, dataclasses.replace(code, heritage=heritage))
+    def build(changed: AgentSettings, warm_start: WarmStart) -> Learner:
+        return agent.build(changed, simulator, dataclasses.replace(code, warm_start=warm_start))
 
-    return Successor(settings, simulator, code.heritage, build)
+    return Continuation(settings, simulator, code.warm_start, build)
 
 
 def unstorable(code: UserCode | None) -> str | None:
@@ -257,7 +247,7 @@ def simulator_for(settings: AgentSettings, **keywords: Any) -> Iterator[Simulato
 
 @contextmanager
 def prepared(
-    agent: Agent,
+    agent: Algorithm,
     settings: AgentSettings,
     env: gymnasium.Env | None = None,
     code: UserCode | None = None,

@@ -1,22 +1,31 @@
 """Adam as one fused pass over a flat buffer."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import kernel
-from koopmanrl.core.storage import State
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # torch's defaults
 
 
+@dataclass
 class Parameters:
     """Values, the place for their gradient, and Adam's moments."""
 
-    def __init__(self, values: Array) -> None:
-        self.values, self.steps = values, 0
-        self.gradient, self.mean, self.square = (np.zeros_like(values) for _ in range(3))
+    values: Array
+    mean: Array
+    square: Array
+    steps: int = 0
+
+    def __post_init__(self) -> None:
+        self.gradient = np.zeros_like(self.values)
+
+    @classmethod
+    def of(cls, values: Array) -> "Parameters":
+        return cls(values, np.zeros_like(values), np.zeros_like(values))
 
     def step(self, rate: float) -> None:
         self.steps += 1
@@ -25,13 +34,6 @@ class Parameters:
         negligible = np.finfo(self.values.dtype).tiny * 1e4
         numbers = [1 - _BETA1, 1 - _BETA2, rate * root / (1 - _BETA1**self.steps), _EPSILON * root, negligible, 0]
         _adam(self.values, self.gradient, self.mean, self.square, np.array(numbers, self.values.dtype))
-
-    def state(self) -> State:
-        return {"values": self.values, "mean": self.mean, "square": self.square, "steps": self.steps}
-
-    def restore(self, state: State) -> None:
-        self.values[:], self.mean[:], self.square[:] = state["values"], state["mean"], state["square"]
-        self.steps = state["steps"]
 
 
 @kernel

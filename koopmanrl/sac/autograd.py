@@ -43,10 +43,14 @@ class AutogradUpdate:
     def store(self) -> None:
         """Bring the model up to date."""
         for name, flat in self._groups.items():
-            adam = self._adams[name].state[flat]
-            arrays = {"values": flat, "mean": adam["exp_avg"], "square": adam["exp_avg_sq"]}
-            state = {key: tensor.numpy(force=True) for key, tensor in arrays.items()}
-            self._model.groups[name].restore(state | {"steps": int(adam["step"])})
+            adam, group = self._adams[name].state[flat], self._model.groups[name]
+            for array, tensor in (
+                (group.values, flat),
+                (group.mean, adam["exp_avg"]),
+                (group.square, adam["exp_avg_sq"]),
+            ):
+                array[:] = tensor.numpy(force=True)
+            group.steps = int(adam["step"])
         self._model.target[:] = self._target.numpy(force=True)
 
     def __call__(self, batch: Batch, noise: Array) -> dict[str, float]:

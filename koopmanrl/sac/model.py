@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
-from koopmanrl.core.storage import State
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.policies.layers import initial_parameters
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.sac.settings import SacSettings, ValueSacSettings
@@ -23,8 +23,12 @@ class Batch(NamedTuple):
     then: Array  # what the target reads: Kᵘφ(x), or x′
 
 
+@checkpointed
 class SacModel:
     """The parameters in groups, each with its own Adam, and the slowly following copy of one group."""
+
+    groups: dict[str, Parameters]
+    target: Array
 
     def __init__(
         self,
@@ -51,14 +55,6 @@ class SacModel:
             assert isinstance(settings, ValueSacSettings)
             start["value"] = np.zeros(features) if kind == "koopman" else initial_parameters(*self.value_shape, rng)
             self.rates["value"] = settings.v_lr
-        self.groups = {name: Parameters(values.astype(dtype)) for name, values in start.items()}
+        self.groups = {name: Parameters.of(values.astype(dtype)) for name, values in start.items()}
         self.followed = "critics" if kind == "critics" else "value"
         self.target = self.groups[self.followed].values.copy()
-
-    def state(self) -> State:
-        return {"groups": {name: group.state() for name, group in self.groups.items()}, "target": self.target}
-
-    def restore(self, state: State) -> None:
-        for name, group in self.groups.items():
-            group.restore(state["groups"][name])
-        self.target[:] = state["target"]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.storage import State
 from koopmanrl.sac.model import Batch
@@ -10,6 +11,7 @@ from koopmanrl.sac.model import Batch
 _MAX_BYTES = 4 * 2**30
 
 
+@checkpointed
 class Replay:
     """A ring of transitions, each with its features worked out once."""
 
@@ -31,8 +33,9 @@ class Replay:
         x, u, reward, alive, now, then = (np.ascontiguousarray(rows[:, columns]) for columns in self._columns)
         return Batch(x, u, reward[:, 0], alive[:, 0], now, then)
 
-    def state(self) -> State:
+    def to_state(self) -> State:
+        """Only the rows in use."""
         return {"rows": self._rows[: self._added], "added": self._added}
 
-    def restore(self, state: State) -> None:
+    def before_restore(self, state: State) -> None:
         self._rows[: len(state["rows"])], self._added = state["rows"], state["added"]

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from koopmanrl.core.settings import ActorSettings
-from koopmanrl.learning.settings import UserCode
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.building import default_learner, required_simulator
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
+from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.agents.actor_critic import Hyperparameters
     from koopmanrl.data.simulator import Simulator
-    from koopmanrl.learning.learner import Learner
+    from koopmanrl.training.learner import Learner
 
 
 def _build(settings: SakcSettings, simulator: Simulator | None, code: UserCode) -> Learner:
@@ -23,8 +22,8 @@ def _build(settings: SakcSettings, simulator: Simulator | None, code: UserCode) 
         from koopmanrl.soft_actor_koopman_critic.imagined import ImaginedSakc
         from koopmanrl.soft_actor_koopman_critic.policy_gradient import pathwise_gradient
 
-        by_rounds = partial(ImaginedSakc, settings)
-        return default_learner(settings, simulator, code, by_rounds, _hyperparameters(settings), pathwise_gradient)
+        agent = ImaginedSakc(settings)
+        return default_learner(settings, simulator, code, agent, _hyperparameters(settings), pathwise_gradient)
     from koopmanrl.soft_actor_koopman_critic.published import PublishedSakc
 
     settings = replace(
@@ -46,4 +45,4 @@ def _hyperparameters(settings: SakcSettings) -> Hyperparameters:
     )
 
 
-SAKC = Agent("sakc", "The soft actor Koopman-critic.", SakcSettings, _build)
+SAKC = Algorithm("sakc", "The soft actor Koopman-critic.", SakcSettings, _build)

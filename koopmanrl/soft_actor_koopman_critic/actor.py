@@ -4,7 +4,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import kernel
-from koopmanrl.learning.world import World
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.residual import LINEAR_LIMIT, ResidualPolicy, Weights, activation
 
 # Deep in saturation no gradient reaches the actor, and it would never come back. So going there has a price.
@@ -19,11 +19,12 @@ class Actor:
     rows of one array and its second hidden layer the last, so that one product gives the whole correction.
     """
 
-    def __init__(self, world: World, policy: ResidualPolicy, parameters: Array, slots: int, batch: int) -> None:
-        n, m, hidden, dtype = world.n, world.m, policy.hidden_size, world.dtype
+    def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Array, slots: int, batch: int) -> None:
+        n, m, hidden, dtype = env.n, env.m, policy.hidden_size, env.dtype
         self._sizes, self.weights = (n, hidden, m), Weights.of(parameters, n, hidden, m)
-        self._rest = world.states(policy.units.centre)[:, None].astype(dtype)
-        self._law, self._reach = np.column_stack([-policy.gain, policy.bias]), policy.reach[:, None]
+        self._rest = env.states(policy.units.centre)[:, None].astype(dtype)
+        self._feedback = np.column_stack([-policy.gain, policy.bias])
+        self._reach = policy.reach[:, None]
 
         def room(rows: int, fill: float = 0) -> Array:
             return np.full((slots, rows, batch), fill, dtype)
@@ -42,7 +43,7 @@ class Actor:
         self._h1, self._s1 = _at_rest(b1)
         self._h2, self._s2 = _at_rest(w2 @ self._h1 + b2)
         correction = self._reach * np.column_stack([linear, b3 - w3 @ self._h2, w3])
-        self._last = np.vstack([np.pad(self._law, ((0, 0), (0, len(b2)))), correction]).astype(dtype)
+        self._last = np.vstack([np.pad(self._feedback, ((0, 0), (0, len(b2)))), correction]).astype(dtype)
         self._noise[:] = 0 if noise is None else self._reach * np.exp(log_std)[:, None] * noise
 
     def __call__(self, z: Array, a: Array, t: int) -> None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from koopmanrl.agents.value_fit import ScaledValue
 from koopmanrl.core.arrays import Array
-from koopmanrl.learning.value_fit import ScaledValue
-from koopmanrl.learning.world import World
-from koopmanrl.models.dynamics import Tape
+from koopmanrl.imagination.dynamics import Tape
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.sac.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.actor import Actor
@@ -14,27 +14,27 @@ from koopmanrl.soft_actor_koopman_critic.actor import Actor
 class Critic:
     """Its gradient is derived by hand."""
 
-    def __init__(self, world: World, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
-        self._world, self._parameters = world, parameters
-        self._actor = Actor(world, policy, parameters.values, steps, batch)
-        self.tape = Tape(world.dynamics, steps, batch, keep=True)
+    def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
+        self._world, self._parameters = env, parameters
+        self._actor = Actor(env, policy, parameters.values, steps, batch)
+        self.tape = Tape(env.dynamics, steps, batch, keep=True)
 
     def __call__(self, value: ScaledValue, z: Array, weight: Array, noise: Array, alpha: float) -> float:
         """Fill the gradient of Σ weight·Q from the states z (n, batch), under the tape's noise. Returns that loss."""
-        world, actor, tape, objective = self._world, self._actor, self.tape, self._world.objective
-        steps, n, discount = len(tape.actions), world.n, world.discount
+        env, actor, tape, objective = self._world, self._actor, self.tape, self._world.objective
+        steps, n, discount = len(tape.actions), env.n, env.discount
         actor.begin(noise)
         tape.states[0] = z
         for t in range(steps):
             actor(tape.states[t], tape.actions[t], t)
-            world.dynamics.step(tape, t)
+            env.dynamics.step(tape, t)
 
         costs, slopes = objective.costs_and_slopes(tape.states[:-1], tape.actions)
         last, d_z = value.with_gradient(tape.states[-1])
         alive, d_alive = objective.survival(tape.states[1:]) if objective.terminates else (1.0, None)
         returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount)
         # How much each step counts in the loss.
-        share = np.empty((steps + 1, len(weight)), world.dtype)
+        share = np.empty((steps + 1, len(weight)), env.dtype)
         share[0], share[1:] = weight, discount * alive
         share = share.cumprod(axis=0)
         slopes *= share[:-1, None]
@@ -44,7 +44,7 @@ class Critic:
             if d_alive is not None:
                 d_z += d_alive[t] * (share[t] * (discount * returns[t + 1] - objective.ending))
             d_a = slopes[t, n:]
-            world.dynamics.backward(tape, t, d_z, d_a)
+            env.dynamics.backward(tape, t, d_z, d_a)
             actor.backward(t, d_a, share[t], alpha, d_z)
             d_z += slopes[t, :n]
         actor.gradient(self._parameters.gradient, -alpha * float(share[:-1].sum()))

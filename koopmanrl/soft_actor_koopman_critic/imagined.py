@@ -2,13 +2,12 @@
 
 import numpy as np
 
+from koopmanrl.agents.policy_iteration import PolicyIteration, annealed
+from koopmanrl.agents.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.core.arrays import Array, require_finite
-from koopmanrl.core.storage import State
-from koopmanrl.learning.pool import POOL_SIZE
-from koopmanrl.learning.rounds import RoundLearner, annealed
-from koopmanrl.learning.sources import Source
-from koopmanrl.learning.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
-from koopmanrl.learning.world import Act, World
+from koopmanrl.core.checkpoint import checkpointed
+from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.start_states import POOL_SIZE
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import initial_parameters
@@ -30,74 +29,69 @@ _VALUE_BATCHES = 3  # the starts of each fit of the value, in the actor's batche
 _LAST_RATE = 0.03  # of policy_lr, where its cosine ends
 
 
-class ImaginedSakc(RoundLearner):
-    _settings: SakcSettings
-    _latest: ResidualPolicy
+@checkpointed
+class ImaginedSakc(PolicyIteration):
+    _adam: Parameters | None = None  # of the latest iterate
 
-    def __init__(self, settings: SakcSettings, source: Source) -> None:
-        super().__init__(settings, source, settings.gamma, settings.dtype)
+    def __init__(self, settings: SakcSettings) -> None:
+        super().__init__(settings, settings.gamma, settings.dtype)
+        self.settings: SakcSettings = settings
 
-    def _start(self, world: World, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
-        n, m, hidden = world.n, world.m, self._settings.hidden_size or _HIDDEN_SIZE
-        flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(world.dtype)
+    def initial(self, env: ModelEnv, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
+        n, m, hidden = env.n, env.m, self.settings.hidden_size or _HIDDEN_SIZE
+        flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(env.dtype)
         layers, _, log_std = Weights.of(flat, n, hidden, m)
         for part, factor in zip(layers, _FIRST_SIZES, strict=True):
             part *= factor
         log_std[:] = _FIRST_LOG_STD
         # The network's steps are sized to the actions that the task needs, which may be a small part of their range.
         reach = np.ones(m)
-        if world.regulator is not None:
-            needed = world.regulator.gain @ (world.starts - world.rest[:n, None])
+        if env.regulator is not None:
+            needed = env.regulator.gain @ (env.starts - env.rest[:n, None])
             reach = np.sqrt(np.mean(needed**2, axis=1)).clip(_LEAST_REACH, 1)
         gain = np.zeros((m, n)) if regulator is None else regulator.gain
-        bias = unsquash(world.rest[n:].clip(-_LARGEST_BIAS, _LARGEST_BIAS))
-        law = (world.states.undo(world.rest[:n]), world.states.scale, gain, bias, reach)
-        return ResidualPolicy(n, world.task.low, world.task.high, quadratic_value(world, regulator), *law, hidden, flat)
+        bias = unsquash(env.rest[n:].clip(-_LARGEST_BIAS, _LARGEST_BIAS))
+        law = (env.states.undo(env.rest[:n]), env.states.scale, gain, bias, reach)
+        return ResidualPolicy(n, env.task.low, env.task.high, quadratic_value(env, regulator), *law, hidden, flat)
 
-    def _go_on_from(self, policy: Policy) -> None:
-        assert isinstance(policy, ResidualPolicy)
-        self._latest, self._adam = policy, Parameters(policy.parameters.copy())
+    def go_on_from(self, policy: Policy) -> None:
+        self.latest = policy
+        self._adam = None
 
-    def _imagined(self, world: World, policy: Policy) -> Act:
+    def in_model(self, env: ModelEnv, policy: Policy) -> Act:
         assert isinstance(policy, ResidualPolicy)
         actors: dict[int, Actor] = {}
 
         def act(z: Array, a: Array, t: int) -> None:
             if (batch := z.shape[1]) not in actors:
-                actors[batch] = Actor(world, policy, policy.parameters, 1, batch)
+                actors[batch] = Actor(env, policy, policy.parameters, 1, batch)
             actors[batch](z, a, t)
 
         return act
 
-    def _improve(self, world: World, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
-        settings, adam, value = self._settings, self._adam, self._latest.value
-        assert value is not None
-        dictionary = value_dictionary(settings, world, self._pool.draw(world, POOL_SIZE, rng), rng)
-        critic = Critic(world, self._latest, adam, settings.imagined_steps, settings.batch_size)
+    def iterate(self, env: ModelEnv, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
+        settings, value = self.settings, self.latest.value
+        assert value is not None and isinstance(self.latest, ResidualPolicy)
+        adam = self._adam = self._adam or Parameters.of(self.latest.parameters.astype(env.dtype))
+        dictionary = value_dictionary(settings, env, self.starts.draw(env, POOL_SIZE, rng), rng)
+        critic = Critic(env, self.latest, adam, settings.imagined_steps, settings.batch_size)
         for progress in schedule.tolist():
-            starts = self._pool.draw(world, _VALUE_BATCHES * settings.batch_size, rng)
-            act = self._imagined(world, self._latest)
-            value, paths = refit_value(settings, world, act, value, dictionary, starts, _VALUE_STEP, rng)
-            self._pool.follow(paths, rng)
-            terminal = ScaledValue(world, value)
+            starts = self.starts.draw(env, _VALUE_BATCHES * settings.batch_size, rng)
+            act = self.in_model(env, self.latest)
+            value, paths = refit_value(settings, env, act, value, dictionary, starts, _VALUE_STEP, rng)
+            self.starts.follow(paths, rng)
+            terminal = ScaledValue(env, value)
             rate = (settings.policy_lr or _POLICY_LR) * (_LAST_RATE + (1 + np.cos(np.pi * progress)) / 2)
             alpha = annealed(settings.alpha, progress)
             for _ in range(settings.actor_steps):
-                z = self._pool.draw(world, settings.batch_size, rng)
-                weight = world.importance(z)
-                world.dynamics.draw_noise(critic.tape, rng)
-                noise = rng.standard_normal(critic.tape.actions.shape, world.dtype)
+                z = self.starts.draw(env, settings.batch_size, rng)
+                weight = env.importance(z)
+                env.dynamics.draw_noise(critic.tape, rng)
+                noise = rng.standard_normal(critic.tape.actions.shape, env.dtype)
                 loss = critic(terminal, z, weight / weight.sum(), noise, alpha)
                 # Gradients through chaotic paths vary wildly in size, so only their direction is used.
                 adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
                 adam.step(rate)
             require_finite("the actor's loss or parameters", loss, adam.values)
-            self._latest = self._latest.updated(value, adam.values.copy())
+            self.latest = self.latest.updated(value, adam.values.copy())
         return {"actor_loss": loss, "alpha": alpha}
-
-    def state(self) -> State:
-        return super().state() | {"adam": self._adam.state()}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._adam.restore(state["adam"])

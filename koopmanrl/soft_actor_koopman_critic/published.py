@@ -1,28 +1,32 @@
 """SAKC as published: value-based SAC whose value is wᵀφ(x) and whose critic target goes through the tensor."""
 
+from functools import partial
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.koopman_tensor import Dictionary
-from koopmanrl.learning.identification import agent_dictionaries, identify
-from koopmanrl.learning.learner import Report
-from koopmanrl.learning.sac_learner import SacLearner
+from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.policies.base import Value
+from koopmanrl.sac.learner import SacLearner
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
+from koopmanrl.training.identification import agent_dictionaries, identify
+from koopmanrl.training.learner import Report
 
 
+@checkpointed
 class PublishedSakc(SacLearner):
-    _settings: SakcSettings
+    tensor: KoopmanTensor | None = None
 
     def __init__(self, settings: SakcSettings, simulator: Simulator, dictionary: Dictionary | None = None) -> None:
-        self._dictionary = dictionary
+        self._identify = partial(identify, settings, simulator, settings.seed, dictionary)
         phi, _ = agent_dictionaries(settings, simulator, dictionary)
         super().__init__(settings, simulator, "koopman", phi.size(simulator.state_size))
 
     def advance(self) -> Report:
         if self.tensor is None:
-            self.tensor, data = identify(self._settings, self._simulator, self._settings.seed, self._dictionary)
+            self.tensor, data = self._identify()
             self.env_steps += len(data)
         return super().advance()
 
@@ -35,3 +39,6 @@ class PublishedSakc(SacLearner):
         assert self.tensor is not None
         # w is a reward-to-go.
         return Value(self.tensor.state_dictionary, -self._model.groups["value"].values.astype(np.float64))
+
+    def fitted_tensor(self) -> KoopmanTensor | None:
+        return self.tensor

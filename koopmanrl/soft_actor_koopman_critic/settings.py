@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from koopmanrl.agents.settings import LogControlSettings
 from koopmanrl.core.fields import setting
-from koopmanrl.learning.settings import LogControlSettings
 from koopmanrl.sac.settings import ValueSacSettings
 
 _IMAGINED = ("critic", "imagined")

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 
-from koopmanrl.learning.settings import UserCode
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.building import default_learner, required_simulator
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
+from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
     from koopmanrl.data.simulator import Simulator
-    from koopmanrl.learning.learner import Learner
+    from koopmanrl.training.learner import Learner
 
 
 def _build(settings: SkviSettings, simulator: Simulator | None, code: UserCode) -> Learner:
@@ -22,10 +21,10 @@ def _build(settings: SkviSettings, simulator: Simulator | None, code: UserCode) 
         from koopmanrl.soft_koopman_value_iteration.policy_gradient import boltzmann_gradient
 
         hyper = Hyperparameters(first_temperature=settings.alpha)
-        return default_learner(settings, simulator, code, partial(ImaginedSkvi, settings), hyper, boltzmann_gradient)
+        return default_learner(settings, simulator, code, ImaginedSkvi(settings), hyper, boltzmann_gradient)
     from koopmanrl.soft_koopman_value_iteration.published import PublishedSkvi
 
     return PublishedSkvi(settings, required_simulator(settings, simulator), code.state_dictionary)
 
 
-SKVI = Agent("skvi", "Soft Koopman value iteration.", SkviSettings, _build)
+SKVI = Algorithm("skvi", "Soft Koopman value iteration.", SkviSettings, _build)

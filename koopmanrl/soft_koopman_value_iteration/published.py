@@ -1,25 +1,26 @@
 """SKVI as published: one-step soft backups on random identification states, then episodes that are only logged."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
-from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.least_squares import RowSubsets
-from koopmanrl.learning.identification import agent_dictionaries, identify
-from koopmanrl.learning.learner import Learner, Report, log_episodes
 from koopmanrl.policies.base import Value
+from koopmanrl.policies.kinds import StoredPolicy
 from koopmanrl.policies.value import ValuePolicy, row_blocks
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
 from koopmanrl.tasks.environment_cost import fitted_environment_cost, warn_if_poor
-from koopmanrl.tasks.kinds import cost_from_state, cost_state
 from koopmanrl.tasks.quadratic import QuadraticCost
+from koopmanrl.training.identification import agent_dictionaries, identify
+from koopmanrl.training.learner import Learner, Report, log_episodes
 
 _NEGLIGIBLE_EXPONENT = -50.0  # exp of less is lost in a sum whose largest term is 1
 
@@ -90,7 +91,15 @@ class ValueIteration:
         return error
 
 
+@checkpointed
 class PublishedSkvi(Learner):
+    tensor: KoopmanTensor | None = None
+    _x: Array  # the states of the identification
+    _alive: Array
+    _policy: StoredPolicy
+    _epochs: int = 0
+    _logged: int = 0
+
     unit = "epochs"
 
     def __init__(self, settings: SkviSettings, simulator: Simulator, dictionary: Dictionary | None) -> None:
@@ -99,7 +108,15 @@ class PublishedSkvi(Learner):
             raise InputError(f"batch_size is {settings.batch_size}, fewer states than the value's {size} unknowns.")
         self._settings, self._simulator, self._dictionary = settings, simulator, dictionary
         self.total = settings.num_training_epochs + 1  # the logged episodes are the last piece
-        self._epochs = self._logged = 0
+
+    @cached_property
+    def _iteration(self) -> ValueIteration:
+        assert self.tensor is not None and isinstance(self._policy, ValuePolicy)
+        iteration = ValueIteration(
+            self._settings, self._simulator, self.tensor, self._policy.cost, self._x, self._alive
+        )
+        iteration.weights = self._policy.value.weights
+        return iteration
 
     def advance(self) -> Report:
         settings = self._settings
@@ -107,7 +124,8 @@ class PublishedSkvi(Learner):
             self.tensor, data = identify(settings, self._simulator, settings.seed, self._dictionary)
             cost, self.env_steps = fitted_environment_cost(self._simulator, data), len(data)
             warn_if_poor(cost)
-            self._iteration = ValueIteration(settings, self._simulator, self.tensor, cost, data.x, ~data.terminated)
+            self._x, self._alive = data.x, ~data.terminated
+            self._iteration = ValueIteration(settings, self._simulator, self.tensor, cost, self._x, self._alive)
         if self.done < settings.num_training_epochs:
             return self._train()
         episodes, self._logged = log_episodes(
@@ -127,28 +145,14 @@ class PublishedSkvi(Learner):
             iteration.weights, self.done = before, settings.num_training_epochs
         else:
             self.done = self._epochs = self.done + 1
+        self._policy = iteration.policy()
         return report
 
     def policy(self) -> ValuePolicy:
         return self._iteration.policy()
 
+    def fitted_tensor(self) -> KoopmanTensor | None:
+        return self.tensor
+
     def facts(self) -> dict[str, Any]:
         return {"epochs": self._epochs, "cost": self._iteration.cost.describe()}
-
-    def state(self) -> State:
-        iteration = self._iteration
-        learnt = {
-            "x": iteration.x,
-            "alive": iteration.alive,
-            "cost": cost_state(iteration.cost),
-            "w": iteration.weights,
-        }
-        return super().state() | learnt | {"epochs": self._epochs, "logged": self._logged}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        assert self.tensor is not None
-        cost = cost_from_state(state["cost"])
-        assert isinstance(cost, QuadraticCost)
-        self._iteration = ValueIteration(self._settings, self._simulator, self.tensor, cost, state["x"], state["alive"])
-        self._iteration.weights, self._epochs, self._logged = state["w"], state["epochs"], state["logged"]

@@ -5,8 +5,8 @@ from scipy.cluster.vq import vq
 from scipy.special import expit
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
-from koopmanrl.core.storage import State
 from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, logistic_gradient
 from koopmanrl.networks.network import Network
@@ -18,12 +18,21 @@ _FIRST_LOGIT = -5.0  # terminations are rare
 _MOST_ENDS = 2000  # that are remembered
 
 
+@checkpointed
 class RewardModel:
     """The reward is read from the next state, the action and the change of state; a termination from the next state.
 
     The last step of a terminated episode often has a bonus or a penalty, which no smooth function would follow. It is
     that of the nearest recorded end, so that a goal is told from a crash.
     """
+
+    _reward: Network
+    _termination: Network
+    _step_size: Array
+    _centre: float
+    _scale: float
+    _ends: Array
+    _final_rewards: Array
 
     def __init__(self, n: int, m: int, rng: np.random.Generator) -> None:
         self._reward = Network((2 * n + m, *_HIDDEN, 1), _ACTIVATION, rng)
@@ -65,12 +74,3 @@ class RewardModel:
         if not len(self._ends):
             return (np.zeros(len(z_next), np.float32),) * 2
         return expit(self._termination(z_next)[0, :, 0]), self._final_rewards[vq(z_next, self._ends)[0]]
-
-    def state(self) -> State:
-        plain = {name: vars(self)[name] for name in ("_step_size", "_centre", "_scale", "_ends", "_final_rewards")}
-        return {"reward": self._reward.state(), "termination": self._termination.state(), "plain": plain}
-
-    def restore(self, state: State) -> None:
-        vars(self).update(state["plain"])
-        self._reward.restore(state["reward"])
-        self._termination.restore(state["termination"])

@@ -7,7 +7,7 @@ import numpy as np
 from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.data.simulator import Controller
-from koopmanrl.learning.learner import Episode
+from koopmanrl.training.learner import Episode
 from koopmanrl.training.replay import Replay
 from koopmanrl.training.schedule import SCHEDULE
 

@@ -5,17 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.data.exploration import wandering
 from koopmanrl.data.simulator import Controller, Simulator
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.learner import Episode
 from koopmanrl.tasks.environment_cost import offered_costs
+from koopmanrl.training.learner import Episode
 
 
+@checkpointed
 class Replay:
-    """All that a run has seen. `data.cost` is what the agent minimises: the offered cost, or minus the reward."""
+    """All that a run has seen. Once it is priced, `data.cost` is the offered cost, if there is one that holds."""
 
-    def __init__(self, simulator: Simulator, budget: int, data: Transitions | None) -> None:
+    _parts: list[Transitions]
+    extra_resets: int = 0  # that only showed where episodes begin
+
+    def __init__(self, simulator: Simulator, budget: int, data: Transitions | None = None) -> None:
         self.simulator = simulator
         self.budget = budget
         self._parts = [] if data is None else [data]
@@ -61,6 +66,8 @@ class Replay:
     def collect_random(self, until: int, path_steps: int, rng: np.random.Generator) -> list[Episode]:
         """Until there are so many rows. Returns the episodes that were whole."""
         simulator, episodes = self.simulator, []
+        if not self.rows and simulator.episode_steps and simulator.probe:
+            self.add(self._priced(simulator.probe))
         while (left := min(until - self.rows, self.left)) > 0:
             steps = min(left, path_steps, simulator.episode_steps)
             if episode := self.collect(simulator.following(wandering(steps, simulator.action_size, rng)), steps, rng):
@@ -71,11 +78,17 @@ class Replay:
         """One path of at most so many steps. If it is a whole episode, that is returned."""
         simulator = self.simulator
         walk = simulator.walk(controller, min(steps, self.left, simulator.episode_steps), rng)
-        self.add(simulator.keep(walk))
+        self.add(self._priced(simulator.keep(walk)))
         if walk.sound.any() and (walk.ended or len(walk.steps) == simulator.episode_steps):
             return Episode(self.spent, -float(walk.steps.cost.sum()), len(walk.steps))
         return None
 
     def add(self, path: Transitions) -> None:
         if len(path):
-            self._parts.append(replace(path, cost=offered_costs(self.simulator, path)))
+            self._parts.append(path)
+
+    def price(self) -> None:
+        self._parts = [self._priced(self.data)]
+
+    def _priced(self, path: Transitions) -> Transitions:
+        return replace(path, cost=offered_costs(self.simulator, path)) if len(path) else path

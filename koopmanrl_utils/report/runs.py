@@ -11,7 +11,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import spelled_settings
 from koopmanrl.runs.config import departures
 from koopmanrl.runs.folder import CONFIG, RETURNS, stored_config, stored_returns, stored_summary
@@ -78,7 +78,7 @@ def find_runs(root: Path) -> list[Run]:
     return found
 
 
-def _described(root: Path, folder: Path, agent: Agent, settings: AgentSettings) -> Run:
+def _described(root: Path, folder: Path, agent: Algorithm, settings: AgentSettings) -> Run:
     variant = Variant(agent.name, settings.preset, tuple(departures(agent, settings).items()))
     return Run(folder.relative_to(root).as_posix(), *state_of(folder), variant, settings)
 

@@ -7,8 +7,8 @@ from scipy.ndimage import map_coordinates
 from koopmanrl.core.arrays import Array
 from koopmanrl.data.simulator import Controller, Simulator, run_side_by_side
 from koopmanrl.environments.base import System
-from koopmanrl.learning.evaluation import episode_costs
 from koopmanrl.policies.linear import lqr_on_true_model
+from koopmanrl.training.evaluation import episode_costs
 
 _STEP_SIZES = np.array([1, 0.5, 0.2, 0.05, 0.01])
 _MAX_ITERATIONS, _CONVERGED, _MAX_DAMPING = 200, 1e-6, 1e6

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
@@ -17,8 +18,7 @@ from koopmanrl.koopman_tensor.least_squares import Problem, factorise, lapack_so
 from koopmanrl.koopman_tensor.measures import expected_features, relative_error
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression, choose_setting, training_rows
 from koopmanrl.koopman_tensor.tensor import lifted_design
-from koopmanrl.learning.identification import identification_data, published_dictionaries
-from koopmanrl.learning.settings import TensorSettings
+from koopmanrl.training.identification import identification_data, published_dictionaries
 from koopmanrl_utils.studies.study import Row, paths_at
 
 _HELD_OUT_PATHS = 40

@@ -72,7 +72,7 @@ def _solve_repeatedly(settings: _Settings, count: int) -> list[Row]:
     from koopmanrl.koopman_tensor import ols
     from koopmanrl.koopman_tensor.polynomials import linear_tensor
     from koopmanrl.koopman_tensor.tensor import as_tensor
-    from koopmanrl.learning.identification import identification_data, published_dictionaries
+    from koopmanrl.training.identification import identification_data, published_dictionaries
     from koopmanrl_utils.studies.comparison import Fits, HeldOut, raw_lstsq
 
     def through_torch(design: Array, targets: Array, driver: str) -> Array:

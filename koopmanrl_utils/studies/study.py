@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.fields import fields_of, setting
@@ -17,8 +18,7 @@ from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import full_id
-from koopmanrl.learning.settings import TensorSettings
-from koopmanrl.registry import find_agent
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.cli import Parser
 from koopmanrl.runs.config import preset_values
 from koopmanrl.runs.folder import new_folder, require_free
@@ -60,7 +60,7 @@ def read_flags(command: str, description: str | None, settings_class: type, argv
 
 def tuned(env_id: str, settings: StudySettings) -> TensorSettings:
     """SKVI's published orders and amount of data for a benchmark, with the study's regressor and driver."""
-    values = preset_values(find_agent("skvi"), "paper", env_id) | asdict(settings)
+    values = preset_values(find_algorithm("skvi"), "paper", env_id) | asdict(settings)
     return TensorSettings(**{name: value for name, value in values.items() if name in fields_of(TensorSettings)})
 
 

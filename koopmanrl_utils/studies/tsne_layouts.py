@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import DivergedError, InputError
 from koopmanrl.core.seeds import stream
@@ -16,8 +17,7 @@ from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.least_squares import Problem, factorise, solve
 from koopmanrl.koopman_tensor.tensor import as_tensor, tensor_problem
-from koopmanrl.learning.identification import new_tensor
-from koopmanrl.learning.settings import TensorSettings
+from koopmanrl.training.identification import new_tensor
 from koopmanrl_utils.studies.tsne_tensors import TensorSet
 
 _ORDERS = list(product(range(1, 5), range(1, 5)))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
@@ -12,8 +13,7 @@ from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.environments.making import make_env
 from koopmanrl.koopman_tensor import KoopmanTensor, measures
-from koopmanrl.learning.identification import identification_data, new_tensor, published_dictionaries
-from koopmanrl.learning.settings import TensorSettings
+from koopmanrl.training.identification import identification_data, new_tensor, published_dictionaries
 from koopmanrl_utils.studies.study import PERCENTS, Row, paths_at
 
 # table: the columns that name a row, besides the seed

@@ -14,8 +14,8 @@ from koopmanrl.core.files import read_json
 from koopmanrl.core.settings import MAX_SEED, AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
 from koopmanrl.environments.making import full_id
-from koopmanrl.registry import find_agent
-from koopmanrl.runs.agent import Agent
+from koopmanrl.registry import find_algorithm
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.config import PRESET_FOLDER, read_config
 from koopmanrl.runs.folder import stored_config
 
@@ -31,7 +31,7 @@ _MOST_RUNS = 100_000
 class Request:
     """One algorithm on one environment, with the settings that were asked for and nothing of the preset."""
 
-    agent: Agent
+    agent: Algorithm
     env_id: str
     given: dict[str, Any]
     seeds: list[int]
@@ -150,7 +150,7 @@ def _checked_group(content: Group, folder: Path) -> Group:
         if not isinstance(values, list) or not values:
             raise InputError(f"{name} needs a list of values to go through, not {values!r}.")
     if "algorithms" in group:
-        group["algorithms"] = [find_agent(name) for name in _words(group["algorithms"], "algorithms")]
+        group["algorithms"] = [find_algorithm(name) for name in _words(group["algorithms"], "algorithms")]
     if "environments" in group:
         group["environments"] = [full_id(name) for name in _words(group["environments"], "environments")]
     if "seeds" in group:
@@ -166,7 +166,7 @@ def _names(group: Group) -> set[str]:
     return {name for table in _TABLES for name in group[table]}
 
 
-def _has(agents: list[Agent], name: str) -> bool:
+def _has(agents: list[Algorithm], name: str) -> bool:
     return any(name in fields_of(agent.settings) for agent in agents)
 
 

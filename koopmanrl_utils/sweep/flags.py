@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from koopmanrl.agents.settings import LogTaskSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import Field, fields_of
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.environments import BENCHMARKS
-from koopmanrl.learning.settings import LogTaskSettings
-from koopmanrl.registry import find_agent
-from koopmanrl.runs.agent import Agent
+from koopmanrl.registry import find_algorithm
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import Parser
 from koopmanrl_utils.sweep.campaign import setting_name
 from koopmanrl_utils.sweep.plan import seeded
@@ -24,7 +24,7 @@ def add_agent_flags(parser: Parser, algorithms: Iterable[str]) -> list[str]:
     """Accept every setting of these algorithms but the seed and the environment, unlisted: -> their names."""
     fields: dict[str, Field] = {}
     for algorithm in algorithms:
-        fields |= fields_of(find_agent(algorithm).settings)
+        fields |= fields_of(find_algorithm(algorithm).settings)
     del fields["seed"], fields["env_id"], fields["from_python"]
     for name, field in fields.items():
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name, "help": argparse.SUPPRESS}
@@ -73,12 +73,12 @@ def output_folder(given: str | None) -> Path:
     return Path(given)
 
 
-def require_runnable(runs: Iterable[tuple[Agent, AgentSettings]], here: bool) -> None:
+def require_runnable(runs: Iterable[tuple[Algorithm, AgentSettings]], here: bool) -> None:
     """Meet the mistakes that show before any training. `here` is false if the runs are for other machines."""
     from koopmanrl.data.logs.reading import read_logs
-    from koopmanrl.learning.log_goal import action_bounds, per_column
     from koopmanrl.runs.devices import numerical_state
     from koopmanrl.runs.training import simulator_for
+    from koopmanrl.training.log_goal import action_bounds, per_column
 
     seen: set[object] = set()
     for agent, settings in runs:

@@ -13,8 +13,8 @@ from koopmanrl.core.fields import checked
 from koopmanrl.core.files import read_json, write_json
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
-from koopmanrl.registry import find_agent
-from koopmanrl.runs.agent import Agent
+from koopmanrl.registry import find_algorithm
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import spelled
 from koopmanrl.runs.config import as_config, departures, resolve
 from koopmanrl_utils.sweep.campaign import Request, read_seeds
@@ -26,7 +26,7 @@ PLAN = "sweep.json"
 class Cell:
     """Runs that differ only in their seed."""
 
-    agent: Agent
+    agent: Algorithm
     given: dict[str, Any]
     settings: AgentSettings  # with the seed left open
     folder: str  # below the sweep's
@@ -36,14 +36,14 @@ class Cell:
         return f"{self.folder}/seed-{seed}"
 
 
-def settings_of(config: Mapping[str, Any]) -> tuple[Agent, AgentSettings]:
+def settings_of(config: Mapping[str, Any]) -> tuple[Algorithm, AgentSettings]:
     """The inverse of `as_config`. A setting that did not exist yet takes its field's default, which behaves as then."""
-    agent = find_agent(config["algorithm"])
+    agent = find_algorithm(config["algorithm"])
     values = {name: value for name, value in config.items() if name not in ("algorithm", "format_version")}
     return agent, agent.settings(**checked(agent.settings, values))
 
 
-def unseeded(agent: Agent, env_id: str, given: Mapping[str, Any]) -> AgentSettings:
+def unseeded(agent: Algorithm, env_id: str, given: Mapping[str, Any]) -> AgentSettings:
     """Resolved settings whose system seed, unless it is given, still follows the seed."""
     settings = resolve(agent, {**given, "env_id": env_id})
     return dataclasses.replace(settings, system_seed=given.get("system_seed"))
@@ -136,7 +136,7 @@ def merge(folder: Path, requests: list[Request]) -> tuple[list[Cell], list[Cell]
     return asked, list(by_request.values())
 
 
-def _key(agent: Agent, env_id: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
+def _key(agent: Algorithm, env_id: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
     return agent.name, env_id, frozenset(item for item in values.items() if item[0] != "checkpoint_seconds")
 
 

@@ -11,10 +11,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from koopmanrl.agents.settings import LOG_FIELDS, TensorSettings
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.files import make_folder
-from koopmanrl.learning.settings import LOG_FIELDS, TensorSettings
 from koopmanrl.registry import AGENTS
 from koopmanrl.runs.cli import Parser, command_line, settings_from, spelled
 from koopmanrl.runs.config import as_config

@@ -7,7 +7,7 @@ from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.fields import Field, fields_of
 from koopmanrl.core.files import read_json
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import spelled
 from koopmanrl_utils.sweep.campaign import setting_name
 from koopmanrl_utils.sweep.flags import assignments, listed
@@ -27,7 +27,7 @@ _SPACES = {
 _FORMS = "LOW:HIGH, LOW:HIGH:log or A,B,C"
 
 
-def usual_space(agent: Agent, preset: str, fixed: Mapping[str, Any]) -> Space:
+def usual_space(agent: Algorithm, preset: str, fixed: Mapping[str, Any]) -> Space:
     """The space that goes with a preset, without the settings that are fixed."""
     space = {name: text for name, text in _SPACES.get((agent.name, preset), {}).items() if name not in fixed}
     if not space:
@@ -37,7 +37,7 @@ def usual_space(agent: Agent, preset: str, fixed: Mapping[str, Any]) -> Space:
     return checked_space(agent, space)
 
 
-def read_space(agent: Agent, words: list[str]) -> Space:
+def read_space(agent: Algorithm, words: list[str]) -> Space:
     """From NAME=RANGE words, or from one JSON file."""
     if len(words) > 1 or "=" in words[0]:
         return checked_space(agent, assignments(words, "space", "gamma=0.9:0.999"))
@@ -48,7 +48,7 @@ def read_space(agent: Agent, words: list[str]) -> Space:
         raise InputError(f"{words[0]}: {error}") from None
 
 
-def checked_space(agent: Agent, space: Mapping[str, Any]) -> Space:
+def checked_space(agent: Algorithm, space: Mapping[str, Any]) -> Space:
     fields = fields_of(agent.settings)
     if not space:
         raise InputError("the space is empty.")

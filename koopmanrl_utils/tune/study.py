@@ -12,7 +12,7 @@ from koopmanrl.core.files import read_json, write_json
 from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import FORMAT_VERSION, check_version
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.config import as_config
 from koopmanrl_utils.sweep.campaign import read_seeds
 from koopmanrl_utils.sweep.plan import difference, settings_of
@@ -38,7 +38,7 @@ class Trial:
 
 @dataclass
 class Study:
-    agent: Agent
+    agent: Algorithm
     given: dict[str, Any]
     start: AgentSettings  # with the seed left open
     space: Space

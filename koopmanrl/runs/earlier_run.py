@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from koopmanrl.core import storage
+from koopmanrl.agents.settings import LIMITS
+from koopmanrl.core.checkpoint import rebuilt
 from koopmanrl.core.errors import warn
 from koopmanrl.core.fields import fields_of
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.journal import first_paths
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.heritage import REPLAYED_PATHS, REPLAYED_STEPS, Heritage
-from koopmanrl.learning.settings import LIMITS
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs import folder as folders
-from koopmanrl.runs.agent import Agent
+from koopmanrl.runs.algorithm import Algorithm
+from koopmanrl.runs.checkpoints import stored_checkpoint
 from koopmanrl.runs.loading import load_stored
 from koopmanrl.runs.migration import migrated
+from koopmanrl.training.warm_start import REPLAYED_PATHS, REPLAYED_STEPS, WarmStart
 
 _SYSTEM = ("env_kwargs", "system_seed")
 _GOAL = (
@@ -27,31 +28,35 @@ _SHAPE = (
     *("hidden_size", "dtype", "scale_states", "without"),
     *("state_order", "action_order", "regressor", "regressor_setting"),
 )
-_BULK = ("data", "starts", "experience", "pool", "latest", "adam", "chosen", "earlier_policy")
+_BULK = ("source", "tensor", "facts")
 
 
-def heritage_of(agent: Agent, settings: AgentSettings) -> Heritage:
+def warm_start_of(agent: Algorithm, settings: AgentSettings) -> WarmStart:
     assert settings.start_from is not None
     folder = Path(settings.start_from)
-    config, checkpoint = migrated(folders.stored_config(folder)), folder / folders.CHECKPOINT
-    training = storage.load(checkpoint, {"checkpoint": dict})["training"] if checkpoint.exists() else {}
+    config, checkpoint = migrated(folders.stored_config(folder)), stored_checkpoint(folder / folders.CHECKPOINT)
+    training = checkpoint["training"] if checkpoint else {}
     policy = policy_from_state(training["policy"]) if training else load_stored(folder)
-    learner, objects = training.get("learner", {}), {*config.get("from_python", ()), *settings.from_python}
+    loop, objects = training.get("learner", {}), {*config.get("from_python", ()), *settings.from_python}
+    loop = loop.get("inner", loop)  # if that run started from another
+    method = loop.get("method", {})
 
-    seen = learner.get("experience", learner)
-    has_steps = "data" in seen and "starts" in seen and not config.get("data")
-    if not has_steps and not settings.logs:
+    data = starts = None
+    if "method" in loop and loop["replay"]:
+        data = Transitions.join(rebuilt(list[Transitions], loop["replay"]["parts"]))
+        starts = method["source"]["starts"] if "source" in method else data.x[data.first]
+    if data is None and not settings.logs:
         warn(f"{folder} keeps no steps of an environment, so only its policy is taken over.")
     alike = config["algorithm"] == agent.name and _same(_SHAPE, config, settings) and "state_dictionary" not in objects
     names = [each.rpartition(":")[2] for each in (config["env_id"], settings.env_id)]
     same_system = names[0] == names[1] and _same(_SYSTEM, config, settings)
-    return Heritage(
+    return WarmStart(
         policy,
-        Transitions(**seen["data"]) if has_steps else None,
-        seen["starts"] if has_steps else None,
+        data,
+        starts,
         first_paths(folder / folders.STEPS, len(policy.low), REPLAYED_PATHS, REPLAYED_STEPS),
-        {name: part for name, part in learner.items() if name not in _BULK} if alike else {},
-        learner.get("by_trials"),
+        {name: part for name, part in method.items() if name not in _BULK} if alike else {},
+        loop.get("online_because"),
         training.get("episode_steps"),
         same_system,
         "cost" not in objects,

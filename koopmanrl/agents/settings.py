@@ -1,32 +1,12 @@
 """The settings of the agents that learn in rounds."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.settings import DEAD_TIME
-
-if TYPE_CHECKING:
-    from koopmanrl.data.logs.memory import MemoryLog
-    from koopmanrl.koopman_tensor import Dictionary
-    from koopmanrl.learning.heritage import Heritage
-
-
-@dataclass(frozen=True)
-class UserCode:
-    """What a learner is given beside its settings: the objects that `koopmanrl.train` takes, and an earlier run."""
-
-    cost: Callable[[Any, Any], Any] | None = None
-    state_dictionary: "Dictionary | None" = None
-    tables: "Mapping[str, MemoryLog]" = field(default_factory=dict)  # by the name that the setting `data` has for each
-    heritage: "Heritage | None" = None
-
-    def logs(self, names: Sequence[str]) -> "list[str | MemoryLog]":
-        return [self.tables.get(name, name) for name in names]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""What the training loop asks of an algorithm."""
+"""What a run asks of an algorithm."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import stream
-from koopmanrl.core.storage import State
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
@@ -30,14 +30,15 @@ class Report:
     losses: dict[str, float] = field(default_factory=dict)
 
 
+@checkpointed
 class Learner(ABC):
     """An algorithm, cut into short pieces of work between which it can be saved. It neither prints nor writes files."""
 
-    done = 0  # the run is over when `done` reaches `total`
-    total: int
+    done: int = 0  # the run is over when `done` reaches `total`
+    env_steps: int = 0  # simulator steps spent on identifying, learning and choosing
+
+    total = 1
     unit = "steps"
-    env_steps = 0  # simulator steps spent on identifying, learning and choosing
-    tensor: KoopmanTensor | None = None
 
     @abstractmethod
     def advance(self) -> Report:
@@ -51,6 +52,9 @@ class Learner(ABC):
         """Others that have done well on the real system, in case the final evaluation finds its choice harmful."""
         return []
 
+    def fitted_tensor(self) -> KoopmanTensor | None:
+        return None
+
     def model(self) -> Model | None:
         """The model to store beside the policy, for a run on logs."""
         return None
@@ -63,22 +67,9 @@ class Learner(ABC):
         """That of another's policy in this run's last model, if it chooses by its model and can imagine that policy."""
         return None
 
-    def follow(self, other: "Learner") -> None:
-        """Show the progress of the learner that does this one's work."""
-        for name in ("done", "total", "unit", "env_steps", "tensor"):
-            setattr(self, name, getattr(other, name))
-
     def facts(self) -> dict[str, Any]:
         """What else belongs in the run's summary."""
         return {}
-
-    def state(self) -> State:
-        """All that `restore` needs to go on with the same bits. Subclasses extend both."""
-        return {"done": self.done, "env_steps": self.env_steps, "tensor": self.tensor and self.tensor.to_state()}
-
-    def restore(self, state: State) -> None:
-        self.done, self.env_steps = state["done"], state["env_steps"]
-        self.tensor = state["tensor"] and KoopmanTensor.from_state(state["tensor"])
 
 
 def log_episodes(simulator: Simulator, policy: Policy, seed: int, logged: int, total: int) -> tuple[list[Episode], int]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
@@ -10,7 +11,6 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.monomials import with_linear_part
 from koopmanrl.koopman_tensor.tensor import check_regressor, check_size
-from koopmanrl.learning.settings import TensorSettings
 from koopmanrl.models.settings import Hints, ModelSettings
 
 ONE_STEP_HINTS = Hints(enough=1e-3)  # a finer model would only slow the rollouts

@@ -14,7 +14,7 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.data.walk import Walk
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.policies.kinds import StoredPolicy
 from koopmanrl.tasks.kinds import fit_cost
 
 REPLAYED_PATHS, REPLAYED_STEPS = 3, 10
@@ -23,55 +23,44 @@ _ALIKE, _ROUNDING = 1e-5, 1e-6  # of a column's range and of its size: another p
 
 
 @dataclass(frozen=True)
-class Heritage:
+class WarmStart:
     """`same_system` and `same_cost` are first what the settings of the two runs suggest, and then what was found."""
 
-    policy: Policy
+    policy: StoredPolicy
     data: Transitions | None  # the simulator's steps
     starts: Array | None
     paths: list[State]  # how its first episodes began, from its journal
-    learner: State  # its learner's state, or nothing if that would not suit this run's
+    learner: State  # the checkpoint of its method, or nothing if that would not suit this run's
     by_trials: str | None
     episode_steps: int | None
     same_system: bool
     same_cost: bool
     same_goal: bool  # as far as settings give one: a target, weights and limits
 
-    def to_state(self) -> State:
-        return vars(self) | {"policy": self.policy.to_state(), "data": self.data and vars(self.data)}
 
-    @classmethod
-    def from_state(cls, state: State) -> "Heritage":
-        parts: State = {
-            "policy": policy_from_state(state["policy"]),
-            "data": state["data"] and Transitions(**state["data"]),
-        }
-        return cls(**state | parts)
-
-
-def adopted(heritage: Heritage, simulator: Simulator, budget: int, rng: np.random.Generator) -> Heritage:
+def adopted(warm_start: WarmStart, simulator: Simulator, budget: int, rng: np.random.Generator) -> WarmStart:
     """Its data is then all that the run begins with, at this run's prices. Finding that out takes a few steps."""
-    _require_fit(heritage.policy, simulator)
+    _require_fit(warm_start.policy, simulator)
     simulator.episode_steps  # noqa: B018  (it may take an episode, which is data too)
-    if heritage.data is None:
-        return heritage
+    if warm_start.data is None:
+        return warm_start
     fresh = [simulator.probe] if simulator.probe else []
-    heritage, walks = _tried(heritage, simulator, budget - simulator.spent(sum(map(len, fresh))))
-    if not heritage.same_system:
+    warm_start, walks = _tried(warm_start, simulator, budget - simulator.spent(sum(map(len, fresh))))
+    if not warm_start.same_system:
         warn(
             "this environment does not move as the earlier run's did, so that run's steps are left out. "
             "Its policy is still tried."
         )
         simulator.wasted += sum(walk.asked for walk in walks)
-        return replace(heritage, data=None, starts=None, learner={}, by_trials=None)
+        return replace(warm_start, data=None, starts=None, learner={}, by_trials=None)
     fresh += map(simulator.keep, walks)
-    simulator.probe, old = None, heritage.data
+    simulator.probe, old = None, warm_start.data
     assert old is not None
     if (offer := simulator.offer) and not offer.hidden:
         # An environment's own offer leaves out the bonus or the penalty of a last step.
         costs = np.where(old.terminated & (not isinstance(offer.owner, Priced)), old.cost, offer.cost(old.x, old.u))
-        heritage, old = replace(heritage, same_cost=_alike(costs, old.cost)), replace(old, cost=costs)
-    elif not heritage.same_cost:
+        warm_start, old = replace(warm_start, same_cost=_alike(costs, old.cost)), replace(old, cost=costs)
+    elif not warm_start.same_cost:
         left = budget - simulator.spent(sum(map(len, fresh)))
         if paths := min(_PRICING_PATHS, left // (2 * _PRICING_STEPS)):
             fresh.append(simulator.random_paths(paths, _PRICING_STEPS, rng))
@@ -81,9 +70,9 @@ def adopted(heritage: Heritage, simulator: Simulator, budget: int, rng: np.rando
                 "anew, so they are left out. To keep them, offer a cost(x, u), or pass one to koopmanrl.train."
             )
             simulator.wasted += sum(map(len, fresh))
-            return replace(heritage, data=None, starts=None, learner={}, by_trials=None)
+            return replace(warm_start, data=None, starts=None, learner={}, by_trials=None)
     simulator.inherited = len(old)
-    return replace(heritage, data=Transitions.join([old, *fresh]))
+    return replace(warm_start, data=Transitions.join([old, *fresh]))
 
 
 def _require_fit(policy: Policy, simulator: Simulator) -> None:
@@ -106,16 +95,16 @@ def _alike(these: Array, those: Array) -> bool:
     return bool((np.abs(these - those) <= _ALIKE * np.ptp(those, axis=0) + _ROUNDING * np.abs(those).max(axis=0)).all())
 
 
-def _tried(heritage: Heritage, simulator: Simulator, left: int) -> tuple[Heritage, list[Walk]]:
+def _tried(warm_start: WarmStart, simulator: Simulator, left: int) -> tuple[WarmStart, list[Walk]]:
     """Settings do not show an edit to the environment's code, so the earlier run's first steps are taken again."""
-    totals = np.cumsum([len(path["u"]) for path in heritage.paths])
-    paths = [path for path, total in zip(heritage.paths, totals, strict=True) if 2 * total <= left]
-    assert heritage.data is not None
-    change, exact, walks = replayed(paths, heritage.data, simulator)
-    same_system, same_cost = (True, True) if exact else (heritage.same_system, heritage.same_cost)
+    totals = np.cumsum([len(path["u"]) for path in warm_start.paths])
+    paths = [path for path, total in zip(warm_start.paths, totals, strict=True) if 2 * total <= left]
+    assert warm_start.data is not None
+    change, exact, walks = replayed(paths, warm_start.data, simulator)
+    same_system, same_cost = (True, True) if exact else (warm_start.same_system, warm_start.same_cost)
     same_system &= not change.dynamics
     same_cost &= not change.rewards
-    return replace(heritage, same_system=same_system, same_cost=same_cost), walks
+    return replace(warm_start, same_system=same_system, same_cost=same_cost), walks
 
 
 def replayed(paths: list[State], old: Transitions, simulator: Simulator) -> tuple[Change, bool, list[Walk]]:

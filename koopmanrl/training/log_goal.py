@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from koopmanrl.agents.settings import LogControlSettings, LogTaskSettings
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.delays import delay_state
 from koopmanrl.data.offer import CostCallable
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.settings import LogControlSettings, LogTaskSettings
 from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.function import as_given
 from koopmanrl.tasks.quadratic import QuadraticCost

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.learning.settings import UserCode
+from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
-    from koopmanrl.learning.learner import Learner
+    from koopmanrl.training.learner import Learner
 
 
 @dataclass(frozen=True)
-class Agent:
+class Algorithm:
     name: str
     description: str
     settings: type[AgentSettings]

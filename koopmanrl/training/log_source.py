@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from koopmanrl.agents.settings import MOST_STARTS, LogControlSettings
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import some, stream
 from koopmanrl.core.storage import State
@@ -17,11 +19,7 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
-from koopmanrl.learning.log_goal import LogGoal
-from koopmanrl.learning.settings import MOST_STARTS, LogControlSettings, UserCode
-from koopmanrl.learning.sources import Source
-from koopmanrl.learning.world import Act, World
+from koopmanrl.imagination.model_env import Act, ModelEnv
 from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.fitting import fit_model, least_error
 from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order
@@ -34,6 +32,10 @@ from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.tasks.task import Task
+from koopmanrl.training.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
+from koopmanrl.training.log_goal import LogGoal
+from koopmanrl.training.sources import Source
+from koopmanrl.training.user_code import UserCode
 
 _MAX_VARIABLES = 40  # that a policy reads, delays included
 _MAX_ROWS = 100_000  # that a run keeps, to show where the model holds
@@ -46,18 +48,24 @@ _ON_TARGET = 0.02  # of the logged range
 _OUTSIDE, _REVIEWED_STEPS = 0.05, 500  # the share of imagined paths that may leave it in so many steps
 
 
+@checkpointed
 class LogSource(Source):
-    """The logs are read and the model is fitted once, by `first_data`. A resumed run has both in its checkpoint."""
+    """The logs are read and the model is fitted once, by `begin`. A resumed run has both in its checkpoint."""
 
-    counted = False
+    _data: Transitions
+    _known: State
 
     def __init__(self, settings: LogControlSettings, code: UserCode) -> None:
+        super().__init__(settings.episode_steps, code.warm_start)
         column_names(settings)
-        self._settings, self._code, self.episode_steps = settings, code, settings.episode_steps
-        self.heritage = code.heritage
-        self._known: State = {}
+        self._settings = settings
+        self._code = code
 
-    def first_data(self) -> tuple[Transitions, Array]:
+    @property
+    def data(self) -> Transitions:
+        return self._data
+
+    def begin(self) -> None:
         settings = self._settings
         log = read_logs(self._code.logs(settings.data), settings, skip_copies=bool(settings.start_from))
         log, rows = in_standard_order(replace(log, loads=long_stretches(log))), len(log.states)
@@ -89,8 +97,8 @@ class LogSource(Source):
         }
         if settings.steady_action and self._code.cost is None:
             self._known["steady_action"] = self._steady_action(used)
-        data = delay_transitions(used, history, some(usable_rows(used, history), _MAX_ROWS))
-        return data, self._starts(log if len(log.lengths) >= _MANY_EPISODES else used, history)
+        self._data = delay_transitions(used, history, some(usable_rows(used, history), _MAX_ROWS))
+        self.starts = self._starts(log if len(log.lengths) >= _MANY_EPISODES else used, history)
 
     def _starts(self, log: Log, history: int) -> Array:
         rows = usable_rows(log, history)
@@ -151,13 +159,13 @@ class LogSource(Source):
         target = (goal.target - units.centre[:n]) / units.scale[:n]
         return units.undo(predictor.nearest_rest(target, goal.state_weights * units.scale[:n] ** 2, limits))[n:]
 
-    def task(self, data: Transitions, starts: Array) -> Task:
+    def task(self) -> Task:
         steady = self._known.get("steady_action")
         target = self._goal.delayed_target(
             self._known["history"], self._known["idle_action"] if steady is None else steady
         )
-        cost = self._goal.cost(data, target, steady)
-        return Task(cost, starts, self.low, self.high, self.episode_steps, target=target)
+        cost = self._goal.cost(self._data, target, steady)
+        return Task(cost, self.starts, self.low, self.high, self.episode_steps, target=target)
 
     def stored(self, model: Model) -> Model:
         return Model.from_state(whole) if (whole := self._known.get("whole")) else model
@@ -192,11 +200,11 @@ class LogSource(Source):
             else None
         )
 
-    def review(self, world: World, act: Act) -> None:
+    def review(self, env: ModelEnv, act: Act) -> None:
         """Warn where the controller, in the model, goes beyond the logs, or comes to rest away from its target."""
         known, goal = self._known, self._goal
-        tape = world.roll(act, world.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
-        x, u = world.states.undo(tape.states.swapaxes(1, 2)), world.actions.undo(tape.actions.swapaxes(1, 2))
+        tape = env.roll(act, env.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
+        x, u = env.states.undo(tape.states.swapaxes(1, 2)), env.actions.undo(tape.actions.swapaxes(1, 2))
         for role, paths in (("state", x[..., : len(known["state_names"])]), ("action", u)):
             low, high = known[f"{role}s"]
             shares = ((paths < low) | (paths > high)).any(axis=0).mean(axis=0)
@@ -210,16 +218,16 @@ class LogSource(Source):
             outside = (goal.target < known["states"][0]) | (goal.target > known["states"][1])
             if (outside & (goal.state_weights > 0)).any():
                 warn(f"the target {goal.target.tolist()} lies outside the region that the logs cover.")
-        self._find_rest(world, act)
+        self._find_rest(env, act)
 
-    def _find_rest(self, world: World, act: Act) -> None:
+    def _find_rest(self, env: ModelEnv, act: Act) -> None:
         known, goal, n = self._known, self._goal, len(self._known["state_names"])
-        z, a = world.rest[: world.n, None].astype(world.dtype), np.zeros((world.m, 1), world.dtype)
+        z, a = env.rest[: env.n, None].astype(env.dtype), np.zeros((env.m, 1), env.dtype)
         for step in range(_RESTING_STEPS):
             act(z, a, step)
-            change = world.increment(np.vstack([z, a]).T).T
-            z = (z + change).clip(-_ASTRAY, _ASTRAY).astype(world.dtype)
-        x, u = world.states.undo(z[:, 0])[:n], world.actions.undo(a[:, 0])
+            change = env.increment(np.vstack([z, a]).T).T
+            z = (z + change).clip(-_ASTRAY, _ASTRAY).astype(env.dtype)
+        x, u = env.states.undo(z[:, 0])[:n], env.actions.undo(a[:, 0])
         at_rest = np.abs(change).max() < _STILL and np.abs(z).max() < _ASTRAY
         names = known["state_names"] + known["action_names"]
         known["rests_at"] = dict(zip(names, np.r_[x, u].tolist(), strict=True)) if at_rest else None
@@ -241,9 +249,5 @@ class LogSource(Source):
         logs = {**rows, "history": known["history"], "steps": self.episode_steps, **known.get("findings", {})}
         return {"logs": logs, "rests_at": known.get("rests_at")}
 
-    def state(self) -> State:
-        return self._known
-
-    def restore(self, state: State) -> None:
-        self._known = state
-        self._read_goal(state["state_names"], state["action_names"])
+    def after_restore(self) -> None:
+        self._read_goal(self._known["state_names"], self._known["action_names"])

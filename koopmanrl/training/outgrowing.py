@@ -5,8 +5,8 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.transitions import Transitions
+from koopmanrl.imagination.model_env import Act, ModelEnv
 from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.learning.world import Act, World
 from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.quadratic import QuadraticCost
 
@@ -42,14 +42,14 @@ def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | 
     return None
 
 
-def stays_far_from_the_goal(world: World, act: Act) -> bool:
+def stays_far_from_the_goal(env: ModelEnv, act: Act) -> bool:
     """Whether imagined episodes end about as far from the cheapest state as they began."""
-    cost, task = world.task.cost, world.task
+    cost, task = env.task.cost, env.task
     if task.termination or not (cost.exact and isinstance(cost, QuadraticCost)):
         return False
-    z = np.ascontiguousarray(world.starts[:, :_PATHS])
-    ends = world.roll(act, z, min(task.episode_steps, _STEPS), stream(0, "goal")).states[-1]
-    u = np.tile(world.actions.undo(world.rest[world.n :]), (z.shape[1], 1))
-    first, last = (world.states.undo(each.T) for each in (z, ends))
+    z = np.ascontiguousarray(env.starts[:, :_PATHS])
+    ends = env.roll(act, z, min(task.episode_steps, _STEPS), stream(0, "goal")).states[-1]
+    u = np.tile(env.actions.undo(env.rest[env.n :]), (z.shape[1], 1))
+    first, last = (env.states.undo(each.T) for each in (z, ends))
     least = cost(cost.cheapest_state(first, u), u[0])
     return bool(cost(last, u).mean() - least > _FAR * (cost(first, u).mean() - least) > 0)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from koopmanrl.agents.settings import ImaginationSettings
 from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.imagination.model_env import Act, ModelEnv
 from koopmanrl.koopman_tensor import Dictionary, Gaussians, Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
 from koopmanrl.koopman_tensor.dictionaries.centres import k_means, spacing
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
-from koopmanrl.learning.settings import ImaginationSettings
-from koopmanrl.learning.world import Act, World
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Value
 
@@ -27,11 +27,11 @@ _OUTLYING = np.array([[30.0], [2.0]])
 
 
 class ScaledValue:
-    """A `Value` over the world's units of state and cost, evaluated batch last."""
+    """A `Value` over the env's units of state and cost, evaluated batch last."""
 
-    def __init__(self, world: World, value: Value) -> None:
-        self.value, self._lift = value, value.dictionary.batch_last(world.states, world.dtype)
-        self.weights = (value.weights / world.objective.scale).astype(world.dtype)
+    def __init__(self, env: ModelEnv, value: Value) -> None:
+        self.value, self._lift = value, value.dictionary.batch_last(env.states, env.dtype)
+        self.weights = (value.weights / env.objective.scale).astype(env.dtype)
 
     def __call__(self, z: Array) -> Array:
         return np.asarray(self.weights @ self._lift(z))
@@ -42,22 +42,22 @@ class ScaledValue:
         return self.weights @ features, gradient
 
 
-def quadratic_value(world: World, regulator: Regulator | None) -> Value:
+def quadratic_value(env: ModelEnv, regulator: Regulator | None) -> Value:
     """The regulator's cost-to-go, or zero."""
-    n, dictionary = world.n, Monomials(2, **vars(world.states))
+    n, dictionary = env.n, Monomials(2, **vars(env.states))
     form, shift = np.zeros((n + 1, n + 1)), np.eye(n + 1)
     if regulator is not None:
         form[0, 1:] = form[1:, 0] = regulator.slope / 2
-        form[1:, 1:], shift[1:, 0] = regulator.curvature, -world.rest[:n]
-    return Value(dictionary, monomial_coefficients(shift.T @ form @ shift) * world.objective.scale)
+        form[1:, 1:], shift[1:, 0] = regulator.curvature, -env.rest[:n]
+    return Value(dictionary, monomial_coefficients(shift.T @ form @ shift) * env.objective.scale)
 
 
-def value_dictionary(settings: ImaginationSettings, world: World, z: Array, rng: np.random.Generator) -> Dictionary:
+def value_dictionary(settings: ImaginationSettings, env: ModelEnv, z: Array, rng: np.random.Generator) -> Dictionary:
     """Quadratics, and Gaussians where the states z (n, batch) are."""
-    units, points = vars(world.states), z.T.astype(np.float64)
+    units, points = vars(env.states), z.T.astype(np.float64)
     # States that have come to rest would draw most of the centres to one spot, so each small cell counts once.
     points = points[np.unique(np.round(_CELLS * points), axis=0, return_index=True)[1]]
-    count = min(settings.local_features, _CELLS**world.n, len(points) // _STATES_PER_CENTRE)
+    count = min(settings.local_features, _CELLS**env.n, len(points) // _STATES_PER_CENTRE)
     if count < 2:
         return Monomials(2, **units)
     centres = k_means(points, count, rng)
@@ -74,8 +74,8 @@ def value_weights(design: Array, moments: Array, n: int, damping: float) -> Arra
     return ridge_solve(gram, moments, 1e-10, penalty)
 
 
-def return_steps(settings: ImaginationSettings, world: World) -> int:
-    return settings.return_steps or int(np.clip(_RETURN_SHARE * world.task.episode_steps, *_RETURN_STEPS))
+def return_steps(settings: ImaginationSettings, env: ModelEnv) -> int:
+    return settings.return_steps or int(np.clip(_RETURN_SHARE * env.task.episode_steps, *_RETURN_STEPS))
 
 
 def _twins(z: Array, rng: np.random.Generator) -> Array:
@@ -88,7 +88,7 @@ def _twins(z: Array, rng: np.random.Generator) -> Array:
 
 def refit_value(
     settings: ImaginationSettings,
-    world: World,
+    env: ModelEnv,
     act: Act,
     old: Value,
     dictionary: Dictionary,
@@ -101,21 +101,21 @@ def refit_value(
     A policy depends on the value's slope, which a fit to the returns themselves gets only roughly. So every start
     becomes twins that meet the same noise, and the differences between twins are fitted too.
     """
-    steps = return_steps(settings, world)
-    tape = world.roll(act, _twins(starts, rng), steps, rng, copies=2)
-    before, objective = ScaledValue(world, old), world.objective
+    steps = return_steps(settings, env)
+    tape = env.roll(act, _twins(starts, rng), steps, rng, copies=2)
+    before, objective = ScaledValue(env, old), env.objective
     costs = objective.costs(tape.states[:-1], tape.actions)
-    returns = objective.returns(tape.states, costs, before(tape.states[-1]), world.discount)
+    returns = objective.returns(tape.states, costs, before(tape.states[-1]), env.discount)
 
     times = np.unique((_ROW_TIMES * steps).astype(int))
     first, second = (np.hstack(list(half)) for half in np.split(tape.states[times], 2, axis=2))
-    level = world.importance(first).astype(np.float64)
+    level = env.importance(first).astype(np.float64)
     slope = settings.slope_weight * level / np.maximum(np.linalg.norm(first - second, axis=0), _GAPS[0])
 
     def rows(one: Array, other: Array) -> Array:
         return np.concatenate([one * level, (one - other) * slope], axis=-1)
 
-    lift = dictionary.batch_last(world.states, world.dtype)
+    lift = dictionary.batch_last(env.states, env.dtype)
     design, known = rows(lift(first), lift(second)), rows(before(first), before(second))
     targets = rows(*(half.ravel() for half in np.split(returns[times], 2, axis=1)))
     fitted = known
@@ -124,6 +124,6 @@ def refit_value(
         trust = np.minimum(1, _OUTLYING * np.median(residual, axis=1, keepdims=True) / residual).ravel()
         moments = design @ (np.array([targets, known]) * trust).T
         # The old value is fitted too, since its features may have been others.
-        new, kept = value_weights(design * np.sqrt(trust), moments, world.n, _DAMPING).T
+        new, kept = value_weights(design * np.sqrt(trust), moments, env.n, _DAMPING).T
         fitted = new @ design
     return Value(dictionary, (step * new + (1 - step) * kept) * objective.scale), tape.states

@@ -4,26 +4,34 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
-from koopmanrl.core.storage import State
 from koopmanrl.data.episode import EpisodeStream
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.learning.learner import Episode, Learner, Report
 from koopmanrl.policies.base import Value
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.sac.model import SacModel, ValueKind
 from koopmanrl.sac.replay import Replay
 from koopmanrl.sac.settings import SacSettings
 from koopmanrl.sac.update import FastUpdate
+from koopmanrl.training.learner import Episode, Learner, Report
 
 _STEPS_AT_A_TIME = 50
 _NAMES = {"vf_loss": "the value loss", "qf_loss": "the critics' loss", "actor_loss": "the actor's loss"}
 
 
+@checkpointed
 class SacLearner(Learner):
+    _model: SacModel
+    _replay: Replay
+    _episodes: EpisodeStream
+    _rng: np.random.Generator
+
     def __init__(
         self, settings: SacSettings, simulator: Simulator, kind: ValueKind, features: int | None = None
     ) -> None:
@@ -40,13 +48,13 @@ class SacLearner(Learner):
         actions = Standardiser.of_box(simulator.low, simulator.high)
         self._model = SacModel(settings, kind, n, actions, features or n, stream(settings.seed, "networks"))
         self._replay = Replay(min(settings.buffer_size, self.total), n, m, features or n, settings.dtype)
-        self._actor = self._policy_over(self._model.groups["actor"].values, None)
+        self._episodes = EpisodeStream(simulator, settings.seed)
         self._rng = stream(settings.seed, "training")
 
-    # Both are made on first use: after any identification, which resets the environment, and after `restore`.
+    # Both work on the model's own arrays, so they are made after any `restore`.
     @cached_property
-    def _episodes(self) -> EpisodeStream:
-        return EpisodeStream(self._simulator, self._settings.seed)
+    def _actor(self) -> GaussianPolicy:
+        return self._policy_over(self._model.groups["actor"].values, None)
 
     @cached_property
     def _update(self) -> Any:
@@ -98,14 +106,3 @@ class SacLearner(Learner):
 
     def policy(self) -> GaussianPolicy:
         return self._policy_over(self._model.groups["actor"].values.copy(), self._value())
-
-    def state(self) -> State:
-        parts = {"model": self._model.state(), "replay": self._replay.state(), "episodes": self._episodes.state()}
-        return super().state() | parts | {"rng": self._rng.bit_generator.state}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._model.restore(state["model"])
-        self._replay.restore(state["replay"])
-        self._episodes.restore(state["episodes"])
-        self._rng.bit_generator.state = state["rng"]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import DivergedError, warn
 from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.core.settings import AgentSettings
@@ -14,11 +15,12 @@ from koopmanrl.data.offer import UnpricedState
 from koopmanrl.data.screening import BadReadings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.learning.heritage import Heritage, adopted
-from koopmanrl.learning.learner import Learner, Report
+from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.policies.kinds import StoredPolicy
+from koopmanrl.training.learner import Learner, Report
+from koopmanrl.training.warm_start import WarmStart, adopted
 
 # Kept back for episodes of the earlier policy and the new one from the same starts: this share of the budget, within
 # so many episodes in all, but never more than half.
@@ -26,40 +28,49 @@ _PLAYOFF_SHARE, _FEWEST_EPISODES, _MOST_EPISODES = 0.25, 4, 60
 _LONE_MARGIN = 0.1  # of a typical episode's cost: the lead that is needed where one episode must decide
 
 
-class Successor(Learner):
+@checkpointed
+class Continuation(Learner):
+    _inner: Learner
+    _outcome: State
+    _chosen: StoredPolicy | None
+
     def __init__(
         self,
         settings: AgentSettings,
         simulator: Simulator | None,
-        heritage: Heritage,
-        build: Callable[[Any, Heritage], Learner],
+        warm_start: WarmStart,
+        build: Callable[[Any, WarmStart], Learner],
     ) -> None:
         # Under the earlier run's seed, it would meet the very same starts and noise again.
-        self._seed = draw_seed(stream(settings.seed, "successor", len(heritage.data or ())))
+        self._seed = draw_seed(stream(settings.seed, "successor", len(warm_start.data or ())))
         changes: dict[str, Any] = {"seed": self._seed}
         self._simulator, self._episodes = simulator, 0
         if simulator:
-            heritage = adopted(heritage, simulator, settings.total_timesteps, stream(self._seed, "pricing"))
-        heritage = replace(heritage, same_cost=heritage.same_cost and heritage.same_goal)
-        if simulator and heritage.same_cost:
+            warm_start = adopted(warm_start, simulator, settings.total_timesteps, stream(self._seed, "pricing"))
+        warm_start = replace(warm_start, same_cost=warm_start.same_cost and warm_start.same_goal)
+        if simulator and warm_start.same_cost:
             affordable = settings.total_timesteps / simulator.episode_steps
             episodes = int(min(np.clip(_PLAYOFF_SHARE * affordable, _FEWEST_EPISODES, _MOST_EPISODES), affordable / 2))
             self._episodes = episodes if episodes > 1 else 0
             changes["total_timesteps"] = settings.total_timesteps - self._episodes * simulator.episode_steps
-        if heritage.data:
+        if warm_start.data:
             changes["num_starts"] = 0
-        self._heritage, self._inner = heritage, build(replace(settings, **changes), heritage)
-        self._outcome: State = {
-            "kept": "earlier" if heritage.same_cost else "new",
+        self._warm_start, self._inner = warm_start, build(replace(settings, **changes), warm_start)
+        self._outcome = {
+            "kept": "earlier" if warm_start.same_cost else "new",
             "compared": None,
             "playoff_steps": 0,
         }
-        self._chosen = heritage.policy if heritage.same_cost else None  # in place of the inner learner's own
+        self._chosen = warm_start.policy if warm_start.same_cost else None  # in place of the inner learner's own
         self._follow()
 
     def _follow(self) -> None:
-        self.follow(self._inner)
-        self.env_steps += self._outcome["playoff_steps"]
+        inner = self._inner
+        self.done, self.total, self.unit = inner.done, inner.total, inner.unit
+        self.env_steps = inner.env_steps + self._outcome["playoff_steps"]
+
+    def after_restore(self) -> None:
+        self._follow()
 
     def advance(self) -> Report:
         report = self._inner.advance()
@@ -69,12 +80,13 @@ class Successor(Learner):
         return report
 
     def _choose(self) -> None:
-        inner, earlier = self._inner, self._heritage.policy
-        if (predicted := inner.predicted_cost(earlier)) is not None:
-            self._decide("in the model", inner.policy(), predicted, inner.predicted_cost(inner.policy()) or 0.0)
+        inner, earlier = self._inner, self._warm_start.policy
+        own = inner.predicted_cost(inner.policy())
+        if own is not None and (predicted := inner.predicted_cost(earlier)) is not None:
+            self._decide("in the model", inner.policy(), predicted, own)
         elif self._episodes:
             self._play_off(inner.policy())
-        elif self._simulator and self._heritage.same_cost:
+        elif self._simulator and self._warm_start.same_cost:
             warn(
                 "these steps are too few to show that a new policy is better, so the earlier one is kept. A later run "
                 f"can start from them. A comparison needs a total_timesteps of {4 * self._simulator.episode_steps:,}."
@@ -86,7 +98,7 @@ class Successor(Learner):
         """The new policy must lead by about a standard error."""
         from scipy.special import ndtr, stdtrit
 
-        policies = [self._heritage.policy, new]
+        policies = [self._warm_start.policy, new]
         count = self._episodes // len(policies)
         played = np.array([[self._episode(policy, number) for number in range(count)] for policy in policies])
         costs, self._outcome["playoff_steps"] = played[..., 0], int(played[..., 1].sum())
@@ -101,7 +113,7 @@ class Successor(Learner):
 
     def _decide(self, how: str, new: Policy, earlier_cost: float, new_cost: float, margin: float = 0.0) -> None:
         better = new_cost + margin < earlier_cost
-        self._chosen = new if better else self._heritage.policy
+        self._chosen = new if better else self._warm_start.policy
         self._outcome |= {"kept": "new" if better else "earlier", "compared": how}
         for name, cost in (("earlier_cost", earlier_cost), ("new_cost", new_cost)):
             self._outcome[name] = float(cost) if np.isfinite(cost) else None
@@ -123,7 +135,10 @@ class Successor(Learner):
         return self._chosen or self._inner.policy()
 
     def runners_up(self) -> list[Policy]:
-        return [self._inner.policy(), *self._inner.runners_up(), self._heritage.policy]
+        return [self._inner.policy(), *self._inner.runners_up(), self._warm_start.policy]
+
+    def fitted_tensor(self) -> KoopmanTensor | None:
+        return self._inner.fitted_tensor()
 
     def model(self) -> Model | None:
         return self._inner.model()
@@ -138,11 +153,3 @@ class Successor(Learner):
             facts["predicted_cost"] = outcome["earlier_cost"] if in_the_model else None
             facts |= {"rests_at": None} if "logs" in facts else {"trial": None} if facts.get("by_trials") else {}
         return facts | {"start": {"steps": self._simulator.inherited if self._simulator else None, **outcome}}
-
-    def state(self) -> State:
-        return self._inner.state() | {"succession": self._outcome, "chosen": self._chosen and self._chosen.to_state()}
-
-    def restore(self, state: State) -> None:
-        self._inner.restore(state)
-        self._outcome, self._chosen = state["succession"], state["chosen"] and policy_from_state(state["chosen"])
-        self._follow()

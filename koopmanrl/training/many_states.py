@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from koopmanrl.agents.settings import RoundSettings
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import stream
-from koopmanrl.core.storage import State
 from koopmanrl.data.exploration import coloured
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.learning.learner import Episode, Learner, Report
-from koopmanrl.learning.settings import RoundSettings
-from koopmanrl.learning.sources import Outgrown
 from koopmanrl.models.directions import Directions
 from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.local import linear_law, linear_step, nearness
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.tasks.diagonal import diagonal_cost
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.tasks.quadratic import QuadraticCost
+from koopmanrl.training.learner import Episode, Report
+from koopmanrl.training.loop import Method, Shortfall
 from koopmanrl.training.replay import Replay
 
 ROWS_PER_VARIABLE = 6  # of the first round
@@ -39,31 +38,71 @@ _LEAST_CURVATURE = 1e-8  # of the largest
 _CONCAVE = 0.01  # a cost with so much negative curvature, beside its largest, has no least point
 
 
-class RegulatorLearner(Learner):
+@checkpointed
+class ManyStates(Method):
     """Each round's regulator is tried without noise, always from the same starts, unless the model is accurate."""
 
-    unit = "rounds"
+    tensor: KoopmanTensor | None
+    _trial: dict[str, Any] | None = None  # of the best that was tried
 
     def __init__(self, settings: RoundSettings, replay: Replay) -> None:
-        self._settings, self._replay, self._simulator = settings, replay, replay.simulator
+        super().__init__(settings.num_rounds)
+        self._settings = settings
+        self._replay = replay
+        self._simulator = replay.simulator
         self._actions = Standardiser.of_box(self._simulator.low, self._simulator.high)
-        self.total = settings.num_rounds
-        self._best: Policy | None = None
-        self._trial: dict[str, Any] | None = None  # of the best that was tried
-        self._facts: dict[str, Any] = {}
 
-    def advance(self) -> Report:
-        replay, simulator = self._replay, self._simulator
-        rng, fitted = stream(self._settings.seed, "round", self.done), replay.rows
+    def generator(self) -> np.random.Generator:
+        return stream(self._settings.seed, "round", self.done)
+
+    def collect(self, rng: np.random.Generator) -> list[Episode]:
+        """Later steps come from each new regulator, as it is evaluated."""
         if self.done == 0:
-            first = ROWS_PER_VARIABLE * (simulator.state_size + simulator.action_size)
-            replay.collect_random(max(first, round(_FIRST_SHARE * replay.budget)), _FIRST_PATHS, rng)
-            fitted = replay.rows
-        if replay.data.terminated.any():
-            raise Outgrown("episodes terminate")
-        policy, cost, directions = self._solve(replay.data)
-        assert self.tensor is not None
+            first = ROWS_PER_VARIABLE * (self._simulator.state_size + self._simulator.action_size)
+            self._replay.collect_random(max(first, round(_FIRST_SHARE * self._replay.budget)), _FIRST_PATHS, rng)
+        return []
 
+    def fit(self, rng: np.random.Generator) -> Shortfall:
+        data = self._replay.data
+        if data.terminated.any():
+            return "episodes terminate"
+        directions = self._directions = Directions.leading(data, _LOST)
+        if (fitted := self._fit_cost(data, directions)) is None:
+            return "the cost is not quadratic"
+        self._cost, form = fitted
+        # The coordinates are measured from the cheapest state, in one unit, so that weak directions stay weak.
+        y = directions(data.x)
+        count = y.shape[1]
+        centre = -np.linalg.lstsq(form[1 : 1 + count, 1 : 1 + count], form[1 : 1 + count, 0], _LEAST_CURVATURE)[0]
+        units = self._units = Standardiser(centre, np.full(count, np.linalg.norm(root_mean_square(y - centre)) or 1.0))
+        change = np.diag([1.0, *units.scale, *np.ones(self._simulator.action_size)])
+        change[1 : 1 + count, 0] = centre
+        form = change.T @ form @ change
+        curvatures, vectors = np.linalg.eigh(form[1:, 1:])
+        if curvatures.min() < -_CONCAVE * curvatures.max():
+            return "the cost is not a bowl around one goal"
+        form[1:, 1:] = vectors * np.maximum(curvatures, _LEAST_CURVATURE * curvatures.max()) @ vectors.T
+        self._form = form / curvatures.max()
+
+        e, a = units(y), self._actions(data.u)
+        self._step = linear_step(e, a, units(directions(data.x_next)), nearness(e, 0 * a, _NEAR_SHARE), _WARINESS)
+        self.tensor = directions.tensor(_tensor(self._step, units, self._actions))
+        return None
+
+    def improve(self, rng: np.random.Generator) -> Shortfall:
+        if (feedback := linear_law(self._step, self._form)) is None:
+            return "the linear model has no regulator"
+        simulator, directions = self._simulator, self._directions
+        assert directions.matrix is not None
+        gain = -self._actions.scale[:, None] * (feedback[:, 1:] / self._units.scale) @ directions.matrix
+        equilibrium = (directions.undo(self._units.centre), self._actions.undo(feedback[:, 0]))
+        self._latest = LinearPolicy(simulator.state_size, simulator.low, simulator.high, None, gain, *equilibrium)
+        return None
+
+    def evaluate(self, rng: np.random.Generator) -> Report:
+        replay, simulator, policy, cost = self._replay, self._simulator, self._latest, self._cost
+        assert self.tensor is not None
+        fitted = replay.rows
         share = replay.left // (self.total - self.done)
         trials = max(1, int(_TRIAL_SHARE * replay.budget / self.total) // simulator.episode_steps)
         self._explore(policy, min(share, _PATHS), rng)
@@ -72,24 +111,23 @@ class RegulatorLearner(Learner):
         error = float(root_mean_square((self.tensor.predict(new.x, new.u) - new.x_next).ravel()) / step)
         accurate, episodes = max(error, cost.error) < ACCURATE, []
         if accurate or replay.left < trials * simulator.episode_steps:
-            if accurate or self._best is None:
-                self._best = policy
+            if accurate or self.policy is None:
+                self.policy = policy
         else:
             episodes = self._try(policy, trials)
         if not accurate and self.done < self.total - 1:
             self._explore(policy, min(fitted + share - replay.rows, replay.left), rng)
 
         self.done = self.total if (accurate and self.done > 0) or not replay.left else self.done + 1
-        self.env_steps = replay.spent
         about = {"dictionary": "Monomials(1) plus Monomials(1) of the action", "relative_error": error}
         source = OFFERED if offered_function(simulator, replay.data) else "rewards"
-        self._facts = {
-            "rounds": self._facts.get("rounds", 0) + 1,
-            "model": about | {"noisy": simulator.draws_noise, **directions.describe()},
+        self.facts = {
+            "rounds": self.facts.get("rounds", 0) + 1,
+            "model": about | {"noisy": simulator.draws_noise, **self._directions.describe()},
             "cost": replace(cost, source=source).describe(),
             "trial": None if accurate else self._trial,
         }
-        return Report(self.env_steps, episodes, {"model_error": error})
+        return Report(replay.spent, episodes, {"model_error": error})
 
     def _explore(self, policy: Policy, steps: int, rng: np.random.Generator) -> None:
         until = self._replay.rows + steps
@@ -110,37 +148,12 @@ class RegulatorLearner(Learner):
                 costs.append(float(replay.data[used:].cost.mean()) * episode.length)
         if episodes and (cost := sum(costs) / len(costs)) <= (self._trial["cost"] if self._trial else np.inf):
             about = {"kind": "linear", "episodes": len(costs), "episode_steps": episodes[-1].length}
-            self._best = policy
+            self.policy = policy
             self._trial = {"cost": cost, **about, "at_step": replay.spent}
-        self._best = self._best or policy
+        self.policy = self.policy or policy
         return episodes
 
-    def _solve(self, data: Transitions) -> tuple[Policy, QuadraticCost, Directions]:
-        directions, simulator = Directions.leading(data, _LOST), self._simulator
-        assert directions.matrix is not None
-        cost, form = self._cost(data, directions)
-        # The coordinates are measured from the cheapest state, in one unit, so that weak directions stay weak.
-        y, count = directions(data.x), len(directions.matrix)
-        centre = -np.linalg.lstsq(form[1 : 1 + count, 1 : 1 + count], form[1 : 1 + count, 0], _LEAST_CURVATURE)[0]
-        units = Standardiser(centre, np.full(count, np.linalg.norm(root_mean_square(y - centre)) or 1.0))
-        change = np.diag([1.0, *units.scale, *np.ones(simulator.action_size)])
-        change[1 : 1 + count, 0] = centre
-        form = change.T @ form @ change
-        curvatures, vectors = np.linalg.eigh(form[1:, 1:])
-        if curvatures.min() < -_CONCAVE * curvatures.max():
-            raise Outgrown("the cost is not a bowl around one goal")
-        form[1:, 1:] = vectors * np.maximum(curvatures, _LEAST_CURVATURE * curvatures.max()) @ vectors.T
-
-        e, a = units(y), self._actions(data.u)
-        step = linear_step(e, a, units(directions(data.x_next)), nearness(e, 0 * a, _NEAR_SHARE), _WARINESS)
-        self.tensor = directions.tensor(_tensor(step, units, self._actions))
-        if (law := linear_law(step, form / curvatures.max())) is None:
-            raise Outgrown("the linear model has no regulator")
-        gain = -self._actions.scale[:, None] * (law[:, 1:] / units.scale) @ directions.matrix
-        rest = (directions.undo(centre), self._actions.undo(law[:, 0]))
-        return LinearPolicy(simulator.state_size, simulator.low, simulator.high, None, gain, *rest), cost, directions
-
-    def _cost(self, data: Transitions, directions: Directions) -> tuple[QuadraticCost, Array]:
+    def _fit_cost(self, data: Transitions, directions: Directions) -> tuple[QuadraticCost, Array] | None:
         """The cost, and its matrix for (1, coordinates, a)."""
         assert directions.back is not None and directions.centre is not None
         (count, n), m = directions.back.shape, data.u.shape[1]
@@ -155,23 +168,7 @@ class RegulatorLearner(Learner):
             full = QuadraticCost.fit(directions(data.x), data.u, data.cost)
             if full and full.error < ACCURATE:
                 return full, full.matrix_in(Standardiser(np.zeros(count), np.ones(count)), self._actions)
-        raise Outgrown("the cost is not quadratic")
-
-    def policy(self) -> Policy:
-        assert self._best is not None
-        return self._best
-
-    def facts(self) -> dict[str, Any]:
-        return self._facts
-
-    def state(self) -> State:
-        return super().state() | {"best": self.policy().to_state(), "trial": self._trial, "facts": self._facts}
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._best = policy_from_state(state["best"] if "best" in state else state["contest"]["champion"])  # format 2
-        self._trial = state.get("trial", state["facts"]["trial"])
-        self._facts = state["facts"]
+        return None
 
 
 def _tensor(step: Array, states: Standardiser, actions: Standardiser) -> KoopmanTensor:

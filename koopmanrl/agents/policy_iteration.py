@@ -1,0 +1,88 @@
+"""What SAKC and SKVI share on fixed features: iterate on imagined rollouts, and keep what the model rates best."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from koopmanrl.agents.base import Agent, Improvement, Round
+from koopmanrl.agents.settings import RoundSettings
+from koopmanrl.agents.value_fit import return_steps
+from koopmanrl.core.arrays import Array, require_finite
+from koopmanrl.core.checkpoint import checkpointed
+from koopmanrl.imagination.evaluation import expected_cost
+from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.imagination.start_states import StartStates
+from koopmanrl.models.resting import Regulator
+from koopmanrl.policies.base import Policy
+from koopmanrl.policies.kinds import StoredPolicy
+
+_COOLING = 0.01  # the last temperature over the first
+_RESTLESS = 30  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
+
+
+def annealed(alpha: float, progress: float) -> float:
+    return float(alpha * _COOLING**progress)
+
+
+@checkpointed
+class PolicyIteration(Agent):
+    """Learning goes on from the latest iterate, whether or not that is the best."""
+
+    latest: StoredPolicy
+    starts: StartStates
+
+    iterates = True
+
+    def __init__(self, settings: RoundSettings, gamma: float | None, dtype: str = "float32") -> None:
+        self.settings = settings
+        self.dtype = dtype
+        self._gamma = gamma
+
+    @abstractmethod
+    def initial(self, env: ModelEnv, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
+        """The policy of the model's own regulator or, without one, a policy that has learnt nothing."""
+
+    @abstractmethod
+    def iterate(self, env: ModelEnv, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
+        """Advance `latest` by an iteration for each point of `schedule`, which runs from 0 to 1 over all rounds."""
+
+    def go_on_from(self, policy: Policy) -> None:
+        self.latest = policy
+
+    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Improvement:
+        settings = self.settings
+
+        @cache
+        def cost(policy: Policy, discount: float = self._gamma or 1.0) -> float:
+            return expected_cost(env, self.in_model(env, policy), env.starts, discount)
+
+        best = policy if policy and not round_.new_model else self._best_start(env, policy, cost, round_)
+        before = cost(best)
+        schedule = (round_.number + np.arange(settings.round_iterations) / settings.round_iterations) / round_.most
+        losses = self.iterate(env, round_.rng, schedule)
+        if cost(self.latest) < before or not settings.keep_best:
+            best = self.latest
+        require_finite("the cost that the model predicts", cost(best))
+
+        change = max(before - cost(best), abs(cost(self.latest) - before) / _RESTLESS)
+        predicted = {"predicted_cost": cost(best, 1.0) if self._gamma else cost(best)}
+        return Improvement(best, change <= settings.tolerance * abs(before), losses | predicted, predicted)
+
+    def _best_start(
+        self, env: ModelEnv, policy: Policy | None, cost: Callable[[Policy], float], round_: Round
+    ) -> Policy:
+        """In a new model, its regulator may be better than all that was learnt in the old one."""
+        first, rng = round_.number == 0, round_.rng
+        if first:
+            self.starts = StartStates(env.starts)
+        candidates = [policy or self.initial(env, None, rng)]
+        if self.settings.linear_start and env.regulator:
+            candidates.append(self.initial(env, env.regulator, rng))
+        best = min(candidates, key=cost)
+        if first or best is not policy:
+            self.go_on_from(best)
+            paths = env.roll(self.in_model(env, best), env.starts, return_steps(self.settings, env), rng)
+            self.starts.follow(paths.states, rng)
+        return best

@@ -1,0 +1,60 @@
+"""The method that a run begins with: fixed features, unless the states are many or the user asks otherwise."""
+
+from collections.abc import Callable
+from functools import partial
+
+from koopmanrl.agents.base import Agent
+from koopmanrl.agents.settings import LogControlSettings, RoundSettings
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.training.fixed_features import FixedFeatures
+from koopmanrl.training.identification import is_small
+from koopmanrl.training.log_source import LogSource
+from koopmanrl.training.loop import Method, TrainingLoop
+from koopmanrl.training.many_states import ROWS_PER_VARIABLE, ManyStates
+from koopmanrl.training.replay import Replay
+from koopmanrl.training.simulator_source import SimulatorSource
+from koopmanrl.training.user_code import UserCode
+
+MOST_STATES, MOST_ACTIONS = 512, 32
+
+
+def loop_on_logs(settings: LogControlSettings, code: UserCode, agent: Agent, gamma: float | None) -> TrainingLoop:
+    return TrainingLoop(FixedFeatures(settings, LogSource(settings, code), agent, gamma), None)
+
+
+def loop_on_simulator(
+    settings: RoundSettings,
+    simulator: Simulator,
+    code: UserCode,
+    agent: Agent,
+    gamma: float | None,
+    online: Callable[[Replay], Method] | None = None,
+) -> TrainingLoop:
+    """An agent without an `online` method needs `trials` to be false."""
+    earlier = code.warm_start
+    replay = Replay(simulator, settings.total_timesteps, earlier.data if earlier else None)
+    fallback = online and partial(online, replay)
+    reason = "as asked" if settings.trials else earlier and earlier.by_trials
+    if settings.trials is False or (is_small(simulator.state_size, simulator.action_size) and not reason):
+        method = FixedFeatures(settings, SimulatorSource(settings, replay, code), agent, gamma)
+        return TrainingLoop(method, replay, fallback)
+    _check_size(settings, simulator)
+    assert fallback is not None
+    if reason or code.state_dictionary is not None or settings.state_order is not None:
+        return TrainingLoop(fallback(), replay, fallback, reason or "as asked")
+    return TrainingLoop(ManyStates(settings, replay), replay, fallback)
+
+
+def _check_size(settings: RoundSettings, simulator: Simulator) -> None:
+    n, m = simulator.state_size, simulator.action_size
+    if n > MOST_STATES or m > MOST_ACTIONS:
+        raise InputError(
+            f"the limit is {MOST_STATES} states and {MOST_ACTIONS} actions, and this environment has {n:,} and {m:,}. "
+            "Keep fewer, with gymnasium.wrappers.TransformObservation or TransformAction: a field on a coarser grid."
+        )
+    if settings.total_timesteps + simulator.inherited < (least := 2 * ROWS_PER_VARIABLE * (n + m)):
+        raise InputError(
+            f"{settings.total_timesteps:,} steps are too few for {n} states and {m} actions: "
+            f"raise total_timesteps to at least {least}."
+        )
