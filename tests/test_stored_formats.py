@@ -10,6 +10,7 @@ import pytest
 import koopmanrl
 from koopmanrl.core.storage import FORMAT_VERSION
 from koopmanrl.environments import LinearSystem
+from koopmanrl.runs.checkpoints import stored_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RUNS = FIXTURES / "format_1" / "runs"
@@ -33,6 +34,15 @@ def test_a_stored_run_acts_and_resumes(name, cli):
     logged = (folder / "returns.csv").read_text()
     assert cli("resume", folder)[0] == 0 and (folder / "returns.csv").read_text().startswith(logged)
     assert json.loads((folder / "summary.json").read_text())["status"] == "finished"
+
+
+def test_a_migrated_checkpoint_keeps_the_optimiser_and_the_starts():
+    rounds, trials = (
+        stored_checkpoint(FIXTURES / name / "checkpoint.safetensors")["training"]["learner"]
+        for name in ("format_1/runs/sakc_default", "format_2/runs/sakc_trials")
+    )
+    assert rounds["method"]["agent"]["adam"]["steps"] > 0
+    assert len(trials["method"]["source"]["starts"]) > trials["replay"]["parts"][0]["first"].sum()
 
 
 def test_a_stored_tensor_predicts():

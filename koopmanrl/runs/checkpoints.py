@@ -39,33 +39,32 @@ def _checkpoint(saved: State) -> State:
         episode.update(zip(("length", "return", "reward", "blind"), episode.get("progress", ()), strict=False))
     old.setdefault("done", 1)  # a design from logs is made in one piece
     old.setdefault("policy", old.get("best") or training["policy"])
-    learner = _loop(old, on_logs) if "data" in old or "experience" in old else old
+    learner = _loop(old, saved["config"]) if "data" in old or "experience" in old else old
     if "succession" in old:
         learner = {"inner": learner, "outcome": old["succession"], "chosen": old["chosen"]}
     return saved | {"training": training | {"learner": learner}}
 
 
-def _loop(old: State, on_logs: bool) -> State:
+def _loop(old: State, config: State) -> State:
     """From the one flat tree that each learner had. Of a run by trials, only the steps and the policy carry over."""
     method: State = {
         name: old[name] for name in ("done", "facts", "tensor", "units", "accurate", "policy") if name in old
     }
     if seen := old.get("experience"):
-        method["trial"] = old["facts"]["trial"]
+        method |= {"trial": old["facts"]["trial"], "source": {"starts": seen["starts"]}}
+        extra_resets = len(seen["starts"])
         if not old["by_trials"]:
             method["policy"] = old["contest"]["champion"]
     else:
         seen = old
-        source = {"known": old["source"], "data": old["data"]} if on_logs else old["source"]
-        agent = {"latest": old["latest"], "starts": old["pool"]} if "pool" in old else {}
+        source = {"known": old["source"], "data": old["data"]} if config.get("data") else old["source"]
+        agent = {"latest": old["latest"], "starts": old["pool"], "adam": old.get("adam")} if "pool" in old else {}
         method |= {"source": source | {"starts": old["starts"]}, "agent": agent, "model": _model(old)}
-    extra_resets = max(0, len(seen["starts"]) - int(seen["data"]["first"].sum()))
+        extra_resets = 0 if "succession" in old else max(0, len(old["starts"]) - config["num_paths"])
     return {
         "done": old["done"],
         "env_steps": old["env_steps"],
-        "replay": None
-        if on_logs
-        else {"parts": [seen["data"]], "extra_resets": old["facts"].get("extra_resets", extra_resets)},
+        "replay": None if config.get("data") else {"parts": [seen["data"]], "extra_resets": extra_resets},
         "method": method,
         "online_because": old.get("by_trials"),
     }

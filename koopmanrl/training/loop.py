@@ -100,6 +100,7 @@ class TrainingLoop(Learner):
             self._go_online(shortfall)
             assert self.replay is not None
             self.replay.price()
+            self.done = self.replay.spent
             return self.advance()
         report = method.evaluate(rng)
         report.episodes[:0] = episodes

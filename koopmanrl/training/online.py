@@ -34,9 +34,7 @@ from koopmanrl.training.user_code import UserCode
 
 _LOST_VARIANCE, _MOST_COMPONENTS = 1e-4, 48  # of the principal components of many states
 _RECENT_EPISODES, _RECENT_ROUNDS = 3, 5  # that the summary reports
-
-
-_LEARNT = ("directions", "first_repeat", "agent", "dynamics", "reward_model", "states", "learnt_rows")
+_LEARNT = ("directions", "first_repeat", "agent", "dynamics", "reward_model", "states", "learnt_rows")  # to inherit
 
 
 @checkpointed
