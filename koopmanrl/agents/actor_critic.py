@@ -35,7 +35,7 @@ class Hyperparameters:
     weight_decay: float = 0.01
     critic_updates: int = 2  # for each of the actor
     target_rate: float = 0.1  # at which the critics' target follows, for each update of the actor
-    averaging_rate: float = 0.005  # at which the delivered policy follows the actor
+    averaged_share: float = 0.1  # of the updates so far, over which the delivered policy averages the actor
     first_temperature: float = 0.01
     temperature_lr: float = 0.005  # of its logarithm
     entropy: float = -0.5  # that the temperature aims at, for each action
@@ -56,7 +56,7 @@ _SWITCHED_OFF: dict[str, tuple[str, Any]] = {
     "twin_critics": ("critics", 1),
     "normalisation": ("normalised", False),
     "soap": ("preconditioned", False),
-    "averaging": ("averaging_rate", 1.0),
+    "averaging": ("averaged_share", 0.0),
 }
 
 
@@ -146,7 +146,7 @@ class ActorCritic:
             self._cooling *= float(np.exp(hyper.temperature_lr * np.clip(hyper.entropy - entropy, -1, 1)))
             self.critic.network.update_average(hyper.target_rate)
             self._updates += 1
-            self.actor.update_average(max(hyper.averaging_rate, min(1, 20 / self._updates)))  # no lag in a short run
+            self.actor.update_average(1 / max(1, hyper.averaged_share * self._updates))
         require_finite("the policy or its value", *self.actor.weights, *self.critic.network.weights)
 
     def _update_critic(self, batch: Decisions, discount: float, rate: float, rng: np.random.Generator) -> float:

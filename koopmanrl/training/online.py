@@ -76,7 +76,8 @@ class Online(Method):
 
     @property
     def _repeat(self) -> int:
-        return self._first_repeat if self._replay.progress <= SCHEDULE.holding_share else 1
+        holding = self._replay.progress <= SCHEDULE.holding_share or self._replay.data.terminated.any()
+        return self._first_repeat if holding else 1
 
     def _begin(self, rng: np.random.Generator) -> list[Episode]:
         replay, simulator, earlier = self._replay, self._simulator, self._code.warm_start

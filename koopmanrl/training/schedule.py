@@ -19,7 +19,9 @@ class Schedule:
     # anything there. Random paths have the first: in longer ones a body spends most of its time fallen over.
     short_paths: tuple[int, int] = (100, 650)
     cut_share: float = 0.8  # of the steps. The others are whole episodes.
-    holding_share: float = 0.9  # of the run. Then the agent acts at every step, as the delivered policy will.
+    # After this share of the run the agent acts at every step, as the delivered policy will. Not so where episodes
+    # terminate: a body that can fall loses more in relearning than it gains.
+    holding_share: float = 0.9
     noise_memory: float = 0.4  # the correlation of the exploration noise from one decision to the next
     goals: int = 3  # terminations to see before the rewards count, in the first half of the run
     novelty_weight: float = 0.5  # beside the rewards. It falls in a line, to zero...
