@@ -15,13 +15,13 @@ class Critic:
     """Its gradient is derived by hand."""
 
     def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
-        self._world, self._parameters = env, parameters
+        self._env, self._parameters = env, parameters
         self._actor = Actor(env, policy, parameters.values, steps, batch)
         self.tape = Tape(env.dynamics, steps, batch, keep=True)
 
     def __call__(self, value: ScaledValue, z: Array, weight: Array, noise: Array, alpha: float) -> float:
         """Fill the gradient of Σ weight·Q from the states z (n, batch), under the tape's noise. Returns that loss."""
-        env, actor, tape, objective = self._world, self._actor, self.tape, self._world.objective
+        env, actor, tape, objective = self._env, self._actor, self.tape, self._env.objective
         steps, n, discount = len(tape.actions), env.n, env.discount
         actor.begin(noise)
         tape.states[0] = z

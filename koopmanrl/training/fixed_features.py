@@ -84,8 +84,9 @@ class FixedFeatures(Method):
                 return shortfall
             data = source.relevant(task)
             self.units = self.units or state_units(task, data, self._settings.scale_states)
-            if self._new_data or self._model is None:
+            if self._new_data:
                 self._model = source.fit(data, self.units, self._model)
+            assert self._model is not None
             self.tensor = self._model.tensor
             gamma = self._gamma or max(self._discount(1), _REGULATOR_DISCOUNT)
             self.env = ModelEnv(self._model, task, data, self.units, gamma, self.agent.dtype)

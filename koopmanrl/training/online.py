@@ -163,7 +163,7 @@ class Online(Method):
             self._tensor_rows = replay.rows
         self._rounds += 1
         self.done = min(replay.spent, self.total)
-        self._describe(self._imagined, self._data, self._held_out)
+        self._describe()
         losses = {"model_error": self.facts["model"]["relative_error"], "model_trust": self._agent.trust}
         return Report(replay.spent, [], losses | {"alpha": self._agent.temperature})
 
@@ -189,8 +189,9 @@ class Online(Method):
             self._agent.weigh_model(real, forecast, self._repeat**0.5 * float(np.median(errors)), self._discount)
         return errors
 
-    def _describe(self, env: BranchedRollouts, data: ScaledTransitions, held_out: Array | None) -> None:
-        errors = env.state_errors(data.step_size) if held_out is None else held_out
+    def _describe(self) -> None:
+        held_out = self._held_out
+        errors = self._imagined.state_errors(self._data.step_size) if held_out is None else held_out
         self._median_errors = [*self._median_errors, float(np.median(errors))][-_RECENT_ROUNDS:]
         model = {
             "dictionary": self._dynamics.description,
@@ -206,7 +207,7 @@ class Online(Method):
         self.facts = {
             "rounds": self._rounds,
             "model": model | self._directions.describe(),
-            "cost": {"source": source, "form": "learnt", "relative_error": env.reward_error},
+            "cost": {"source": source, "form": "learnt", "relative_error": self._imagined.reward_error},
             "found_goal": not shows_no_goal(self._replay.data),
             "trial": _described(self._recent) if self._recent else None,
         }

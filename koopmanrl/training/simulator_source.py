@@ -54,9 +54,9 @@ class SimulatorSource(Source):
         self._replay = replay
         self._simulator = simulator
         self._dictionary = dictionary
-        self._steps = min(settings.num_steps_per_path, settings.total_timesteps)
-        self._paths = min(settings.num_paths, settings.total_timesteps // self._steps)
-        transitions = self._paths * self._steps + simulator.inherited
+        self._path_steps = min(settings.num_steps_per_path, settings.total_timesteps)
+        self._paths = min(settings.num_paths, settings.total_timesteps // self._path_steps)
+        transitions = self._paths * self._path_steps + simulator.inherited
         try:
             check_identification(settings, simulator.state_size, simulator.action_size, transitions, dictionary)
         except InputError as error:
@@ -84,13 +84,12 @@ class SimulatorSource(Source):
                 self.collect(earlier.policy, 0, earlier.learner.get("accurate", False))
             return
         left = replay.left - len(simulator.probe or ())
-        if paths := max(0, min(self._paths, left // self._steps)):
-            replay.add(simulator.random_paths(paths, self._steps, stream(settings.seed, "identification")))
+        if paths := max(0, min(self._paths, left // self._path_steps)):
+            replay.add(simulator.random_paths(paths, self._path_steps, stream(settings.seed, "identification")))
         if simulator.probe:
             replay.add(simulator.probe)
-        usual = (
-            MOST_STARTS if simulator.system else min(settings.total_timesteps // 10, _STARTS)
-        )  # a benchmark's are free
+        # A benchmark's resets cost nothing.
+        usual = MOST_STARTS if simulator.system else min(settings.total_timesteps // 10, _STARTS)
         replay.extra_resets = usual if settings.num_starts is None else settings.num_starts
         self.starts = np.vstack([replay.starts, simulator.starts(replay.extra_resets, stream(settings.seed, "starts"))])
 
@@ -101,7 +100,7 @@ class SimulatorSource(Source):
         if budget == 0:
             return
         if not settings.on_policy_data:
-            steps = min(self._steps, budget)
+            steps = min(self._path_steps, budget)
             return self._replay.add(simulator.random_paths(budget // steps, steps, rng))
         paths = math.ceil(budget / min(self.episode_steps, _LONGEST_PATH))
         amplitude, controller = np.zeros((1, 1)), policy.controller()
