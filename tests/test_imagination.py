@@ -70,7 +70,7 @@ def test_the_policy_in_the_model_is_the_policy_that_the_user_gets(agent, env_id)
     rng = np.random.default_rng(0)
     learner.agent.go_on_from(learner.agent.initial(env, env.regulator, rng))
     learner.agent.iterate(env, rng, np.zeros(1))
-    tape = env.roll(learner.agent.in_model(env, learner.agent.latest), env.starts, 1, rng)
+    tape = env.dynamics.rollout(learner.agent.in_model(env, learner.agent.latest), env.starts, 1, rng)
     x, u = env.states.undo(tape.states[0].T), env.actions.undo(tape.actions[0].T)
     assert np.abs(env.actions(learner.agent.latest.act(x)) - tape.actions[0].T).max() < 5e-3
     assert np.abs(env.states(env.model.tensor.predict(x, u)) - tape.states[1].T).max() < 1e-4
@@ -228,7 +228,7 @@ def test_rows_far_beyond_the_starts_are_left_out_unless_the_starts_say_nothing()
 
 def test_imagined_states_stay_on_the_circle():
     _, env = first_model("skvi", "Pendulum-v1")
-    tape = env.roll(lambda z, a, t: a.fill(0), env.starts, 200, np.random.default_rng(0))
+    tape = env.dynamics.rollout(lambda z, a, t: a.fill(0), env.starts, 200, np.random.default_rng(0))
     cos, sin, _ = env.states.undo(tape.states[-1].T).T
     assert np.abs(np.hypot(cos, sin) - 1).max() < 0.01
 

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array
-from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.core.storage import State
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.base import Policy
+
+REGULATOR_DISCOUNT = 0.9999  # nearly none: without any, the cost of an equilibrium would add up without end
 
 
 class Round(NamedTuple):
@@ -19,29 +21,38 @@ class Round(NamedTuple):
     rng: np.random.Generator
 
 
-class Improvement(NamedTuple):
-    policy: Policy
-    settled: bool = False  # whether more rounds in the same model would gain nothing
-    losses: dict[str, float] = {}  # noqa: RUF012
-    facts: dict[str, Any] = {}  # noqa: RUF012  (for the run's summary)
-
-
-@checkpointed
 class Agent(ABC):
+    """A way to improve a policy in a model. A subclass must give `improve`.
+
+    `koopmanrl.train` takes one in place of an algorithm's name. It then collects the data and fits the model and the
+    cost, round by round.
+    """
+
     iterates = False  # whether it gains from more rounds once the model is final
+    settled = False  # whether its last round gained so little that another, in the same model, would gain nothing
     dtype = "float64"  # of imagined rollouts
+    gamma: float | None = None  # the discount, where the user or the agent fixes one
 
     @abstractmethod
-    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Improvement:
-        """`policy` is the result of the round before, or that of the run which this one starts from."""
+    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy | None:
+        """A policy for this round's imagined environment, or None if it has none.
+
+        `policy` is the result of the round before or of the run that this one starts from, and at first None. To make
+        a run repeat, draw all random numbers from `round_.rng`.
+        """
 
     def in_model(self, env: ModelEnv, policy: Policy) -> Act:
         """The deterministic policy, as imagined rollouts call it. An agent may know a quicker way for its own."""
-        return acting(env, policy)
+        return env.acting(policy)
 
+    def losses(self) -> dict[str, float]:
+        """Of the last round, for the log."""
+        return {}
 
-def acting(env: ModelEnv, policy: Policy) -> Act:
-    def act(z: Array, a: Array, _: int) -> None:
-        a[:] = env.actions(policy.action(env.states.undo(z.T), None)).T
+    def facts(self) -> dict[str, Any]:
+        """Of the last round, for the summary."""
+        return {}
 
-    return act
+    def to_state(self) -> State | None:
+        """Nothing is carried from round to round but the policy, unless a subclass is `@checkpointed`."""
+        return None

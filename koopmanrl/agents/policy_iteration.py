@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from koopmanrl.agents.base import Agent, Improvement, Round
+from koopmanrl.agents.base import Agent, Round
 from koopmanrl.agents.settings import RoundSettings
 from koopmanrl.agents.value_fit import return_steps
 from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.imagination.evaluation import expected_cost
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import StartStates
 from koopmanrl.models.resting import Regulator
@@ -38,7 +38,7 @@ class PolicyIteration(Agent):
     def __init__(self, settings: RoundSettings, gamma: float | None, dtype: str = "float32") -> None:
         self.settings = settings
         self.dtype = dtype
-        self._gamma = gamma
+        self.gamma = gamma
 
     @abstractmethod
     def initial(self, env: ModelEnv, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
@@ -51,24 +51,31 @@ class PolicyIteration(Agent):
     def go_on_from(self, policy: Policy) -> None:
         self.latest = policy
 
-    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Improvement:
+    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy:
         settings = self.settings
 
         @cache
-        def cost(policy: Policy, discount: float = self._gamma or 1.0) -> float:
-            return expected_cost(env, self.in_model(env, policy), env.starts, discount)
+        def cost(policy: Policy, discount: float = self.gamma or 1.0) -> float:
+            return env.expected_cost(self.in_model(env, policy), discount)
 
         best = policy if policy and not round_.new_model else self._best_start(env, policy, cost, round_)
         before = cost(best)
         schedule = (round_.number + np.arange(settings.round_iterations) / settings.round_iterations) / round_.most
-        losses = self.iterate(env, round_.rng, schedule)
+        self._losses = self.iterate(env, round_.rng, schedule)
         if cost(self.latest) < before or not settings.keep_best:
             best = self.latest
         require_finite("the cost that the model predicts", cost(best))
 
         change = max(before - cost(best), abs(cost(self.latest) - before) / _RESTLESS)
-        predicted = {"predicted_cost": cost(best, 1.0) if self._gamma else cost(best)}
-        return Improvement(best, change <= settings.tolerance * abs(before), losses | predicted, predicted)
+        self.settled = change <= settings.tolerance * abs(before)
+        self._predicted_cost = cost(best, 1.0) if self.gamma else cost(best)
+        return best
+
+    def losses(self) -> dict[str, float]:
+        return self._losses | {"predicted_cost": self._predicted_cost}
+
+    def facts(self) -> dict[str, Any]:
+        return {"predicted_cost": self._predicted_cost}
 
     def _best_start(
         self, env: ModelEnv, policy: Policy | None, cost: Callable[[Policy], float], round_: Round
@@ -83,6 +90,6 @@ class PolicyIteration(Agent):
         best = min(candidates, key=cost)
         if first or best is not policy:
             self.go_on_from(best)
-            paths = env.roll(self.in_model(env, best), env.starts, return_steps(self.settings, env), rng)
+            paths = env.dynamics.rollout(self.in_model(env, best), env.starts, return_steps(self.settings, env), rng)
             self.starts.follow(paths.states, rng)
         return best

@@ -4,7 +4,8 @@ import numpy as np
 
 from koopmanrl.agents.settings import ImaginationSettings
 from koopmanrl.core.arrays import Array, require_finite
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.koopman_tensor import Dictionary, Gaussians, Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
 from koopmanrl.koopman_tensor.dictionaries.centres import k_means, spacing
@@ -102,7 +103,7 @@ def refit_value(
     becomes twins that meet the same noise, and the differences between twins are fitted too.
     """
     steps = return_steps(settings, env)
-    tape = env.roll(act, _twins(starts, rng), steps, rng, copies=2)
+    tape = env.dynamics.rollout(act, _twins(starts, rng), steps, rng, copies=2)
     before, objective = ScaledValue(env, old), env.objective
     costs = objective.costs(tape.states[:-1], tape.actions)
     returns = objective.returns(tape.states, costs, before(tape.states[-1]), env.discount)

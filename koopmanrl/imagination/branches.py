@@ -8,7 +8,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.decisions import Decisions
 from koopmanrl.data.transitions import ScaledTransitions
-from koopmanrl.models.learnt import Dynamics
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.tasks.reward_model import RewardModel
 
 _BEYOND = 0.3  # standard deviations by which an imagined state may lie outside the range of the real ones
@@ -23,7 +23,7 @@ class BranchedRollouts:
 
     def __init__(
         self,
-        dynamics: Dynamics,
+        dynamics: DynamicsModel,
         reward_model: RewardModel,
         data: ScaledTransitions,
         rewards: Array,

@@ -1,43 +1,95 @@
 """A model's step as rollouts want it: in scaled units, batch last, with its noise, and with a backward pass."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.compiled import kernel
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.model import Model
+from koopmanrl.models.region import require_defined
 
-_NO_VARIANCE = 1e-30  # in place of zero, whose root has no slope
+_NO_VARIANCE = 1e-30  # in place of zero, whose root has no gradient
+
+# Writes the actions (m, batch) for the states (n, batch) at a step of a rollout.
+Act = Callable[[Array, Array, int], None]
 
 
 class Tape:
-    """Room for `steps` imagined steps, and for what their backward pass needs."""
+    """Room for imagined steps (steps, rows, batch), and for what their backward pass needs."""
 
-    def __init__(self, dynamics: "Dynamics", steps: int, batch: int, keep: bool, backward: bool = True) -> None:
-        """With `keep`, every step's features stay; and unless `backward` is off, all that its gradient needs."""
-
-        def room(count: int, rows: int) -> Array:
-            return np.zeros((count, rows, batch), dynamics.dtype)
-
-        self.states, self.actions = room(steps + 1, dynamics.n), room(steps, dynamics.m)
-        self.noise = room(steps, dynamics.n if dynamics.noisy else 0)
-        slots = steps if keep else 1
-        self.phi, self.psi = room(slots, dynamics.phi.size), room(slots, dynamics.psi.size)
-        self.heads = room(slots, len(dynamics.matrix))
-        self.lifts = [dynamics.phi.twin() if keep and backward else dynamics.phi for _ in range(slots)]
+    def __init__(self, dynamics: "Dynamics", steps: int, batch: int) -> None:
+        self.states = np.zeros((steps + 1, dynamics.n, batch), dynamics.dtype)
+        self.actions = np.zeros((steps, dynamics.m, batch), dynamics.dtype)
+        self.noise = np.zeros((steps, dynamics.n * dynamics.noisy, batch), dynamics.dtype)
+        self.scratch: list[Any] = []  # the dynamics' own, for each step or for all
 
 
 class Dynamics:
-    """z′ = clamp(z + Σ_k ψ_k(a)·Θ_k·φ(z) + √variance(z)·ε), where ε is a resampled residual."""
+    """z′ = clamp(f(z, a)), for any model f. `limits` (2, n) are in the scaled units."""
+
+    noisy = False
 
     def __init__(
-        self, model: Model, states: Standardiser, actions: Standardiser, limits: Array, dtype: np.dtype
+        self, model: DynamicsModel, states: Standardiser, actions: Standardiser, limits: Array, dtype: np.dtype
     ) -> None:
-        """`limits` (2, n) are in the scaled units."""
+        self.n = len(states.scale)
+        self.m = len(actions.scale)
+        self.dtype = dtype
+        self.limits = np.ascontiguousarray(limits, dtype)
+        self._model = model
+        self._states = states
+        self._actions = actions
+
+    def rollout(self, act: Act, z: Array, steps: int, rng: np.random.Generator, copies: int = 1) -> Tape:
+        """Imagine `steps` steps from z (n, batch). The batch's `copies` equal parts meet the same noise."""
+        tape = self.tape(steps, z.shape[1])
+        tape.states[0] = z
+        self.draw_noise(tape, rng, copies)
+        for t in range(steps):
+            act(tape.states[t], tape.actions[t], t)
+            self.step(tape, t)
+        return tape
+
+    def tape(self, steps: int, batch: int, backward: bool = False) -> Tape:
+        return Tape(self, steps, batch)
+
+    def draw_noise(self, tape: Tape, rng: np.random.Generator, copies: int = 1) -> None:
+        """Fill the tape's noise. Each of the `copies` equal parts of the batch gets the same."""
+
+    def step(self, tape: Tape, t: int) -> None:
+        """Fill the state t + 1 from the state and the action t."""
+        x_next = self._model.step(self._states.undo(tape.states[t].T), self._actions.undo(tape.actions[t].T))
+        tape.states[t + 1] = self._states(x_next).clip(*self.limits).T
+
+    def backward(self, tape: Tape, t: int, d_z: Array, d_a: Array) -> None:
+        """Turn `d_z` from the gradient at the state t + 1 into that at the state t, and add the action's to `d_a`."""
+        z_next = tape.states[t + 1].T
+        cotangent = d_z.T * ((z_next > self.limits[0]) & (z_next < self.limits[1])) / self._states.scale
+        x = self._states.undo(tape.states[t].T)
+        d_x, d_u = self._model.step_vjp(x, self._actions.undo(tape.actions[t].T), cotangent)
+        d_z[:] = (d_x * self._states.scale).T
+        d_a += (d_u * self._actions.scale).T
+
+
+class TensorDynamics(Dynamics):
+    """The same for a tensor, but quicker and with its noise: z′ = clamp(z + Σ_k ψ_k(a)·Θ_k·φ(z) + √variance(z)·ε).
+
+    ε is a resampled residual.
+    """
+
+    def __init__(
+        self, model: DynamicsModel, states: Standardiser, actions: Standardiser, limits: Array, dtype: np.dtype
+    ) -> None:
+        assert isinstance(model, Model)
+        super().__init__(model, states, actions, limits, dtype)
         tensor, noise = model.tensor, model.noise
-        self.n, self.m, self.dtype, self.noisy = len(states.scale), len(actions.scale), dtype, noise is not None
+        require_defined(tensor.state_dictionary, states.undo(limits))
+        self.noisy = noise is not None
         self.phi = tensor.state_dictionary.batch_last(states, dtype)
         self.psi = tensor.action_dictionary.batch_last(actions, dtype)
-        self.limits = np.ascontiguousarray(limits, dtype)
         # Blocks of n rows: Θ for each action feature, and then the variance.
         blocks = model.readout.transpose(1, 2, 0).copy()
         blocks[0] -= tensor.decoder
@@ -52,26 +104,31 @@ class Dynamics:
             self._samples = np.pad(noise.samples, ((0, 0), (0, self.n - measured))).astype(dtype)
         self.matrix = blocks.reshape(-1, self.phi.size).astype(dtype)
 
+    def tape(self, steps: int, batch: int, backward: bool = False) -> Tape:
+        tape = Tape(self, steps, batch)
+        for _ in range(steps if backward else 1):
+            room = (np.zeros((rows, batch), self.dtype) for rows in (self.phi.size, self.psi.size, len(self.matrix)))
+            tape.scratch.append((self.phi.twin() if backward else self.phi, *room))
+        return tape
+
     def draw_noise(self, tape: Tape, rng: np.random.Generator, copies: int = 1) -> None:
-        """Fill the tape's noise. Each of the `copies` equal parts of the batch gets the same."""
         if self.noisy:
             steps, _, batch = tape.noise.shape
             picks = rng.integers(len(self._samples), size=(steps, batch // copies))
             tape.noise[:] = np.tile(self._samples.take(picks, axis=0).transpose(0, 2, 1), copies)
 
     def step(self, tape: Tape, t: int) -> None:
-        """Fill the state t + 1 from the state and the action t."""
-        slot, z = t % len(tape.phi), tape.states[t]
-        heads = np.matmul(self.matrix, tape.lifts[slot](z, tape.phi[slot]), out=tape.heads[slot])
-        psi = self.psi(tape.actions[t], tape.psi[slot])
-        _advance(z, heads, psi, tape.noise[t], self._floor, self.limits, tape.states[t + 1])
+        lift, phi, psi, heads = tape.scratch[t % len(tape.scratch)]
+        z = tape.states[t]
+        np.matmul(self.matrix, lift(z, phi), out=heads)
+        _advance(z, heads, self.psi(tape.actions[t], psi), tape.noise[t], self._floor, self.limits, tape.states[t + 1])
 
     def backward(self, tape: Tape, t: int, d_z: Array, d_a: Array) -> None:
-        """Turn `d_z` from the gradient at the state t + 1 into that at the state t, and add the action's to `d_a`."""
-        heads, psi = tape.heads[t], tape.psi[t]
-        d_heads, d_psi = np.empty_like(heads), np.zeros(psi.shape, self.dtype)
+        lift, phi, psi, heads = tape.scratch[t]
+        d_heads = np.empty_like(heads)
+        d_psi = np.zeros(psi.shape, self.dtype)
         _advance_backward(tape.states[t + 1], heads, psi, tape.noise[t], self._floor, self.limits, d_z, d_heads, d_psi)
-        tape.lifts[t].backward(tape.states[t], tape.phi[t], self.matrix.T @ d_heads, d_z)
+        lift.backward(tape.states[t], phi, self.matrix.T @ d_heads, d_z)
         self.psi.backward(tape.actions[t], psi, d_psi, d_a)
 
 

@@ -4,55 +4,59 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.seeds import stream
-from koopmanrl.imagination.dynamics import Tape
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act, Dynamics, Tape
+from koopmanrl.tasks.objective import Objective
 
 _CHUNK = 50  # steps that are imagined between looks at which paths have settled
-_MAX_CHUNKS, _NOISY_CHUNKS = 20, 8  # after so many, the rest of an episode is extrapolated
+# After so many chunks, the rest of an episode is extrapolated.
+_MAX_CHUNKS = 20
+_MAX_NOISY_CHUNKS = 8
 _SETTLED = 1e-4  # of the mean cost so far: a path whose future is known to within this is dropped
 
 
-def expected_cost(env: ModelEnv, act: Act, starts: Array, discount: float = 1.0) -> float:
-    """The mean cost of an imagined episode from every start (n, count), always under the same noise.
+def expected_cost(dynamics: Dynamics, objective: Objective, act: Act, z: Array, steps: int, discount: float) -> float:
+    """The mean cost of an imagined episode of so many steps from each state z (n, count), always under the same noise.
 
     A path is dropped once its cost per step has settled, and the rest of its episode is extrapolated.
     """
-    noise, noisy = stream(0, "judging"), env.dynamics.noisy
-    z, count, left = starts, starts.shape[1], env.task.episode_steps
-    alive, last_rate = np.ones(count), np.full(count, np.inf)
-    total, typical = 0.0, 0.0  # the mean over the starts of the cost so far, and of its size
-    chunks = _NOISY_CHUNKS if noisy else _MAX_CHUNKS
+    rng = stream(0, "judging")
+    count = z.shape[1]
+    left = steps
+    alive = np.ones(count)
+    last_rate = np.full(count, np.inf)
+    total = 0.0  # the mean over the starts of the cost so far
+    magnitude = 0.0  # and of its absolute values
+    chunks = _MAX_NOISY_CHUNKS if dynamics.noisy else _MAX_CHUNKS
     for chunk in range(chunks):
-        tape = env.roll(act, z, min(_CHUNK, left), noise)
-        costs, alive = _expected_costs(env, tape, alive)
+        tape = dynamics.rollout(act, z, min(_CHUNK, left), rng)
+        costs, alive = _expected_costs(objective, tape, alive)
         costs *= discount ** (chunk * _CHUNK + np.arange(len(costs)))[:, None]
         left -= len(costs)
         total += costs.sum() / count
-        typical += np.abs(costs).sum() / count
+        magnitude += np.abs(costs).sum() / count
 
         rate = costs.mean(axis=0)
         # A path that falls by a steady factor has a geometric tail; any other goes on at its present rate.
-        falling = (rate > 0) & (rate < last_rate) & (not noisy)
+        falling = (rate > 0) & (rate < last_rate) & (not dynamics.noisy)
         tail = _tail(rate, np.where(falling, rate / last_rate, discount**_CHUNK), left)
-        doubt = np.minimum(np.abs(rate - last_rate) * left, np.abs(tail) + np.abs(rate) * _CHUNK)
+        uncertainty = np.minimum(np.abs(rate - last_rate) * left, np.abs(tail) + np.abs(rate) * _CHUNK)
         over = np.full(len(rate), chunk == chunks - 1 or left == 0)
-        if chunk > 0 and not noisy:
-            over |= doubt < _SETTLED * typical
+        if chunk > 0 and not dynamics.noisy:
+            over |= uncertainty < _SETTLED * magnitude
         total += tail[over].sum() / count
 
         if over.all():
             break
-        z, alive, last_rate = np.ascontiguousarray(tape.states[-1][:, ~over]), alive[~over], rate[~over]
+        z = np.ascontiguousarray(tape.states[-1][:, ~over])
+        alive = alive[~over]
+        last_rate = rate[~over]
     if not np.isfinite(total):
         return np.inf
-
-    length = (discount ** np.arange(env.task.episode_steps)).sum() if discount < 1 else env.task.episode_steps
-    return float((total + env.objective.offset * length) * env.objective.scale)
+    return float((total + objective.offset * (discount ** np.arange(steps)).sum()) * objective.scale)
 
 
-def _expected_costs(env: ModelEnv, tape: Tape, alive: Array) -> tuple[Array, Array]:
+def _expected_costs(objective: Objective, tape: Tape, alive: Array) -> tuple[Array, Array]:
     """Those of the tape's steps, given the chance `alive` that each path has got this far; and that chance after it."""
-    objective = env.objective
     costs = objective.costs(tape.states[:-1], tape.actions).astype(np.float64)
     if not objective.terminates:
         return costs, alive

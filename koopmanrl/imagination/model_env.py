@@ -1,51 +1,89 @@
 """The imagined environment: a model and a task, in scaled units."""
 
-from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.imagination.dynamics import Dynamics, Tape
+from koopmanrl.imagination.dynamics import Act, Dynamics, TensorDynamics
+from koopmanrl.imagination.evaluation import expected_cost
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import require_defined, trusted_box, walls
-from koopmanrl.models.resting import cost_curvature, regulator, steady_state
+from koopmanrl.models.region import trusted_box, walls
+from koopmanrl.models.resting import Regulator, cost_curvature, regulator, steady_state
+from koopmanrl.policies.base import Policy
 from koopmanrl.tasks.cost import importance
 from koopmanrl.tasks.objective import Objective
 from koopmanrl.tasks.task import Task
 
-# Writes the actions (m, batch) for the states (n, batch) at a step of a rollout.
-Act = Callable[[Array, Array, int], None]
-
 
 class ModelEnv:
+    """What an agent improves its policy in: the `model`, and the `task` with its cost, starts and bounds.
+
+    `n` and `m` are the numbers of states and actions. Rollouts work in the units `states` and `actions`, batch last.
+    """
+
     def __init__(
-        self, model: Model, task: Task, data: Transitions, states: Standardiser, discount: float, dtype: str = "float32"
+        self,
+        model: DynamicsModel,
+        task: Task,
+        data: Transitions,
+        states: Standardiser,
+        discount: float,
+        dtype: str = "float32",
     ) -> None:
         """`data` shows where the model holds. The regulator keeps this `discount`, though a round may set another."""
         self.model = model
         self.task = task
         self.data = data
-        self.discount = discount
+        self.discount = self._regulator_discount = discount
         self.dtype = np.dtype(dtype)
-        self.states, self.actions = states, Standardiser.of_box(task.low, task.high)
-        self.n, self.m = len(states.scale), len(task.low)
-        self.starts = self.scaled(task.starts)
-
+        self.states = states
+        self.actions = Standardiser.of_box(task.low, task.high)
+        self.n = len(states.scale)
+        self.m = len(task.low)
+        self.starts = np.ascontiguousarray(states(task.starts).T, self.dtype)
         seen = states(np.vstack([data.x, data.x_next, task.starts, states.centre]))
-        trusted, stops = trusted_box(seen), states(walls(data.x_next))
-        limits = np.where(np.isfinite(stops), stops, trusted)
-        require_defined(model.tensor.state_dictionary, states.undo(limits))
-        self.dynamics = Dynamics(model, states, self.actions, limits, self.dtype)
+        self._seen = np.array([seen.min(axis=0), seen.max(axis=0)])
 
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        stops = self.states(walls(self.data.x_next))
+        limits = np.where(np.isfinite(stops), stops, trusted_box(self._seen))
+        kind = TensorDynamics if isinstance(self.model, Model) else Dynamics
+        return kind(self.model, self.states, self.actions, limits, self.dtype)
+
+    @cached_property
+    def rest(self) -> Array:
+        """The cheapest equilibrium (z, a)."""
         # A fitted cost may fall without end beyond the data.
-        low, high = trusted if task.cost.exact else (seen.min(axis=0), seen.max(axis=0))
-        ones = np.ones(self.m)
-        self.rest = steady_state(self.increment, self.price, np.r_[low, -ones], np.r_[high, ones])
-        require_finite("the model's resting point", self.rest)
-        typical = np.vstack([task.starts, data.thinned(len(task.starts)).x])
-        self.objective = Objective(task, states, self.rest, typical, self.dtype)
-        self.regulator = regulator(self.increment, self._scaled_price, self.rest, discount, task.cost.exact)
+        low, high = trusted_box(self._seen) if self.task.cost.exact else self._seen
+        point = steady_state(self.increment, self.price, np.r_[low, -np.ones(self.m)], np.r_[high, np.ones(self.m)])
+        require_finite("the model's equilibrium", point)
+        return point
+
+    @cached_property
+    def objective(self) -> Objective:
+        typical = np.vstack([self.task.starts, self.data.thinned(len(self.task.starts)).x])
+        return Objective(self.task, self.states, self.rest, typical, self.dtype)
+
+    @cached_property
+    def regulator(self) -> Regulator | None:
+        return regulator(self.increment, self._scaled_price, self.rest, self._regulator_discount, self.task.cost.exact)
+
+    def evaluate(self, policy: Policy) -> float:
+        """The mean cost of its imagined episodes, always from the same starts and under the same noise."""
+        return self.expected_cost(self.acting(policy))
+
+    def expected_cost(self, act: Act, discount: float = 1.0) -> float:
+        return expected_cost(self.dynamics, self.objective, act, self.starts, self.task.episode_steps, discount)
+
+    def acting(self, policy: Policy) -> Act:
+        def act(z: Array, a: Array, _: int) -> None:
+            a[:] = self.actions(policy.action(self.states.undo(z.T), None)).T
+
+        return act
 
     def cost_curvature(self) -> Array:
         """The quadratic form in (z, a) about the resting point that the regulator minimises."""
@@ -64,20 +102,6 @@ class ModelEnv:
         """The expected z′ − z in float64, for rows (z, a)."""
         x, u = self._unscaled(rows)
         return (self.model.step(x, u) - x) / self.states.scale
-
-    def scaled(self, x: Array) -> Array:
-        """Rows of states in their own units -> (n, batch)."""
-        return np.ascontiguousarray(self.states(x).T, self.dtype)
-
-    def roll(self, act: Act, z: Array, steps: int, rng: np.random.Generator, copies: int = 1) -> Tape:
-        """Imagine `steps` steps from z (n, batch). The batch's `copies` equal parts meet the same noise."""
-        tape = Tape(self.dynamics, steps, z.shape[1], keep=False)
-        tape.states[0] = z
-        self.dynamics.draw_noise(tape, rng, copies)
-        for t in range(steps):
-            act(tape.states[t], tape.actions[t], t)
-            self.dynamics.step(tape, t)
-        return tape
 
     def importance(self, z: Array) -> Array:
         """The weight in a fit of each state (n, batch)."""

@@ -1,17 +1,20 @@
 """From data to the model that suits it. `fit` and every controller get their model here."""
 
+import copy
 from dataclasses import replace
+from typing import overload
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, root_mean_square
-from koopmanrl.core.errors import warn
+from koopmanrl.core.arrays import Array, as_rows, root_mean_square
+from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.koopman_tensor.tensor import check_regressor
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.candidates import Candidate, final_law
 from koopmanrl.models.closed_loop import less_biased, with_forecasts
 from koopmanrl.models.constraints import held_to_constraints
@@ -23,6 +26,7 @@ from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Choice, Forecasts, Model
 from koopmanrl.models.noise import fit_noise
 from koopmanrl.models.readings import best_reading
+from koopmanrl.models.reduced import reduced_model
 from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
@@ -37,27 +41,57 @@ _OF_THE_FORM = ("history", "state_order", "action_order", "extra_features", "reg
 _DEFAULTS, _NO_HINTS = ModelSettings(), Hints()
 
 
+@overload
+def fit_model(
+    data: Log, settings: ModelSettings = ..., *, hints: Hints = ..., progress: Progress | None = ...
+) -> Model: ...
+@overload
+def fit_model(
+    data: Transitions, settings: ModelSettings = ..., previous: DynamicsModel | None = ..., hints: Hints = ...
+) -> DynamicsModel: ...
 def fit_model(
     data: Log | Transitions,
     settings: ModelSettings = _DEFAULTS,
-    previous: Model | None = None,
+    previous: DynamicsModel | None = None,
     hints: Hints = _NO_HINTS,
     progress: Progress | None = None,
-) -> Model:
-    """The simplest model whose held-out error over `settings.horizon` steps is about the least.
+) -> DynamicsModel:
+    """The simplest model whose held-out error over `settings.horizon` steps is about the least, unless hints name one.
 
-    `previous` is a model of the same system from fewer transitions, which may save the search. Dead time and loads
-    are looked for in a measured log alone.
+    `previous` is a model of the same system from fewer transitions, which may save the search. Dead time and
+    disturbances are looked for in a measured log alone.
     """
     check_regressor(settings.regressor or "ridge", settings.regressor_setting)
-    if isinstance(data, Transitions):
-        log = in_standard_order(as_log(data))
-        search, steps = Search(log, settings, hints), int((log.lengths - 1).sum())
-        if previous and previous.choice and (chosen := _still_suits(search, previous, steps)):
-            return _model(search, chosen, final_law(chosen, settings.lstsq_driver), previous.choice.steps, settings)
-        chosen = search.finish(search.best_forms(progress))
-        return _model(search, chosen, final_law(chosen, settings.lstsq_driver), steps, settings)
+    if isinstance(data, Log):
+        return _of_a_log(data, settings, hints, progress)
+    if hints.model is not None:
+        return _of_the_user(hints.model, data)
+    if hints.reduced:
+        assert hints.states and hints.actions
+        return reduced_model(data, hints.states.centre, hints.actions)
+    search = Search(in_standard_order(as_log(data)), settings, hints)
+    steps = len(data)
+    if isinstance(previous, Model) and previous.choice and (chosen := _still_suits(search, previous, steps)):
+        steps = previous.choice.steps
+    else:
+        chosen = search.finish(search.best_forms())
+    return _model(search, chosen, final_law(chosen, settings.lstsq_driver), steps, settings)
 
+
+def _of_the_user(model: DynamicsModel, data: Transitions) -> DynamicsModel:
+    name = type(model).__name__
+    fitted = model.fit(copy.deepcopy(data))
+    if not isinstance(fitted, DynamicsModel):
+        raise InputError(f"{name}.fit must return the fitted model, not {fitted!r}. End it with `return self`.")
+    if isinstance(fitted, Model) and (fitted.history, *fitted.sizes) != (1, data.x.shape[1], data.u.shape[1]):
+        raise InputError(
+            f"model must have a history of 1, and the environment's states and actions, unlike {fitted!r}."
+        )
+    as_rows(f"the result of {name}.step", fitted.step(data.x.copy(), data.u.copy()), *data.x.shape)
+    return fitted
+
+
+def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progress | None) -> Model:
     log = in_standard_order(replace(data, loads=long_stretches(data)) if data.loads is None else data)
     search, chosen, dead_time = best_reading(log, settings, hints, progress)
     chosen, law = _that_stays_near(search, chosen, settings.lstsq_driver)

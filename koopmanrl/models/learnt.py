@@ -1,23 +1,24 @@
 """A controlled tensor that follows a growing set of transitions, on a learnt dictionary or on a fixed one.
 
-Both read and predict scaled rows: z for a state and a for an action, in the units that the last `fit` was given.
+Both read and predict scaled rows: z for a state and a for an action, in the units that the last `update` was given.
 """
 
+from abc import abstractmethod
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
-from koopmanrl.data.transitions import ScaledTransitions
+from koopmanrl.data.transitions import ScaledTransitions, Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import SMOOTH, features_of, step_examples
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.koopman_tensor.tensor import as_tensor
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.fitting import fit_model
-from koopmanrl.models.model import Model
+from koopmanrl.models.model import StoredModel
 from koopmanrl.models.settings import Hints, ModelSettings
 from koopmanrl.networks.fitting import ROBUST_FLOOR, fit_network
 from koopmanrl.networks.network import Network
@@ -29,21 +30,18 @@ _PENALTY = 3e-3  # of the design's mean square
 _GROWTH = 1.2  # fixed features are fitted again once there are so many times the rows
 
 
-class Dynamics(Protocol):
-    @property
-    def description(self) -> str: ...
-
-    def fit(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
+class OnlineModel(DynamicsModel):
+    @abstractmethod
+    def update(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
         """The last rows are `new`. `rates` has a share of the learning rate for each gradient step."""
 
-    def step(self, z: Array, a: Array) -> Array: ...
-
-    def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
+    @abstractmethod
+    def tensor(self, data: ScaledTransitions) -> KoopmanTensor | None:
         """In the system's own units."""
 
 
 @checkpointed
-class LearntDynamics:
+class LearntDynamics(OnlineModel):
     """z′ = z + Σⱼ ψⱼ(a)·Kⱼ·φ(z), with ψ(a) = (1, a). The last layer of a network is K, and its features are φ."""
 
     _network: Network
@@ -55,7 +53,7 @@ class LearntDynamics:
         self._network = Network((n, *_HIDDEN, (1 + m) * n), SMOOTH, rng)
         self._step_size = np.zeros(n, np.float32)
 
-    def fit(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
+    def update(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
         examples, self._step_size = step_examples(data.x, data.u, data.x_next, new)
         fit_network(self._network, examples, _RATE * rates, _DECAY, rng)
 
@@ -89,34 +87,40 @@ class LearntDynamics:
 
 
 @checkpointed
-class FixedDynamics:
-    """The model that a user's orders, regressor or dictionary give."""
+class FixedDynamics(OnlineModel):
+    """A user's own model, or the one that their orders, regressor or dictionary give."""
 
-    _model: Model
-    _rows: int
     _units: list[Standardiser]  # of the states and of the actions
+    _sample: Transitions  # that it was fitted to
+    _model: StoredModel | None = None
+    _rows: int = 0
 
     def __init__(self, settings: ModelSettings, hints: Hints) -> None:
         self._settings = settings
         self._hints = hints
-        self._rows = 0
+
+    @property
+    def _fitted(self) -> DynamicsModel:
+        if self._model is None:  # no file holds a user's model
+            self._model = fit_model(self._sample, hints=self._hints)
+        return self._model
 
     @property
     def description(self) -> str:
-        return self._model.dictionaries
+        return self._fitted.description
 
-    def fit(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
+    def update(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
         self._units = [data.states, data.actions]
         if len(data) >= _GROWTH * self._rows:
             hints = replace(self._hints, states=data.states, actions=data.actions)
             rows = data.original[some(np.arange(len(data)), _ROWS)]
-            rows = replace(rows, first=np.ones(len(rows), bool)) if len(rows) < len(data) else rows
-            self._model = fit_model(rows, self._settings, self._model if self._rows else None, hints)
+            self._sample = replace(rows, first=np.ones(len(rows), bool)) if len(rows) < len(data) else rows
+            self._model = fit_model(self._sample, self._settings, self._model, hints)
             self._rows = len(data)
 
     def step(self, z: Array, a: Array) -> Array:
         states, actions = self._units
-        return states(self._model.step(states.undo(z), actions.undo(a))).astype(np.float32)
+        return states(self._fitted.step(states.undo(z), actions.undo(a))).astype(np.float32)
 
-    def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
-        return self._model.tensor
+    def tensor(self, data: ScaledTransitions) -> KoopmanTensor | None:
+        return getattr(self._fitted, "tensor", None)

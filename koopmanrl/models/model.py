@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +17,8 @@ from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_names, roll_out
 from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.models.base import DynamicsModel, Noise
 from koopmanrl.models.law import Form
-from koopmanrl.models.noise import Noise
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Forecasts:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(DynamicsModel):
     """A Koopman tensor on the delay state z = (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}).
 
     `history` is h, `variable_names` names z's coordinates, and `dt` is the log's time step, or None without stamps.
@@ -109,7 +110,7 @@ class Model:
         if len(z) < d:
             z = z if self.turns is None else nearest_turn(z, self.turns[1], self.turns[0])
             z = np.r_[np.tile(z, (self.prompt or self).history), np.tile(u, self.history - 1)]
-        return self.step_vjp(np.tile(z, (d, 1)), np.tile(u, (d, 1)), np.eye(d))
+        return super().linearize(z, u)
 
     def _heads(self, z: Array) -> Array:
         """What each action feature multiplies: (..., d) -> (..., |ψ|, d)."""
@@ -161,9 +162,9 @@ class Model:
         return self if log.periods is None else replace(self, turns=np.array([log.periods, log.states.mean(axis=0)]))
 
     @property
-    def dictionaries(self) -> str:
+    def description(self) -> str:
         if self.prompt:
-            return self.prompt.dictionaries
+            return self.prompt.description
         combined = "plus" if self.choice and not self.choice.form.products else "times"
         return f"{self.tensor.state_dictionary!r} {combined} {self.tensor.action_dictionary!r} of the action"
 
@@ -209,3 +210,6 @@ class Model:
     def __repr__(self) -> str:
         names = f"{', '.join(self.state_names)} from {', '.join(self.action_names)}"
         return f"<model of {names}: history {self.history}, {(self.prompt or self).tensor.state_dictionary!r}>"
+
+
+StoredModel = Annotated[DynamicsModel, Model.from_state]  # in a checkpoint, where a user's own is None

@@ -1,7 +1,5 @@
 """The noise that a model's residuals show, and the terms of the model that stand out from it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from koopmanrl.core.arrays import Array, root_mean_square
@@ -9,6 +7,7 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.models.base import Noise
 from koopmanrl.models.law import StepLaw
 
 _NOISY = 0.1  # residuals beyond this share of the steps are treated as noise
@@ -16,19 +15,6 @@ _VARIANCE_PENALTY = 1e-2  # squared residuals are wild, so their fit is drawn to
 _LEAST_VARIANCE = 0.05  # of the mean variance
 _SIGNIFICANT = 2.5  # standard errors
 _PRUNING_PENALTY = 1e-8  # so that dependent features have a covariance too
-
-
-@dataclass(frozen=True)
-class Noise:
-    """Of each measured state, in its own units. Its variance is a sum of the dictionary's first few monomials."""
-
-    coefficients: Array  # (monomials, n)
-    floor: Array  # (n,)
-    samples: Array  # (rows, n): residuals over their standard deviations
-
-    def deviations(self, features: Array) -> Array:
-        """(rows, |φ|) -> (rows, n)."""
-        return np.sqrt(np.maximum(features[:, : len(self.coefficients)] @ self.coefficients, self.floor))
 
 
 def fit_noise(phi: Dictionary, width: int, features: Array, steps: Array, residuals: Array) -> Noise | None:

@@ -33,7 +33,7 @@ def findings(model: Model) -> dict[str, Any]:
 
 def log_facts(model: Model, rows: int) -> dict[str, Any]:
     about = {
-        "dictionary": model.dictionaries,
+        "dictionary": model.description,
         "relative_error": model.error,
         "noisy": bool((model.prompt or model).noise),
     }

@@ -9,6 +9,7 @@ from koopmanrl.core.fields import setting
 
 if TYPE_CHECKING:
     from koopmanrl.koopman_tensor import Dictionary
+    from koopmanrl.models.base import DynamicsModel
 
 LINEAR = "allow only a model that is linear in the states and the actions"
 DEAD_TIME = "steps before each action begins to act (auto: found, unless a history is given)"
@@ -45,3 +46,5 @@ class Hints:
     longest_history: int | None = None
     one_dead_time: bool = False  # for all actions
     prune_terms: bool = False  # under noise, keep only the terms that stand out
+    reduced: bool = False  # a linear model of the principal components, near the centre of `states`
+    model: "DynamicsModel | None" = None  # the user's, in place of any tensor

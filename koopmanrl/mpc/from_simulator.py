@@ -1,16 +1,18 @@
 """A predictive controller for an environment's own cost, from rounds of gathering data and refitting."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from koopmanrl.agents.base import Agent, Improvement, Round
+from koopmanrl.agents.base import REGULATOR_DISCOUNT, Agent, Round
 from koopmanrl.agents.settings import RoundSettings, TensorSettings
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import fields_of
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.region import trusted_box
 from koopmanrl.mpc.estimation import steps_to_answer
@@ -27,7 +29,6 @@ from koopmanrl.training.learner import Learner
 from koopmanrl.training.log_goal import per_column
 from koopmanrl.training.user_code import UserCode
 
-_DISCOUNT = 0.9999  # of the regulator that prices the last state
 _HORIZONS = (12, 36, 108, 324)  # tried in turn, for as long as that gains...
 _GAIN = 0.003  # ...this share of the cost
 _STARTS, _STEPS = 6, 500  # of the episodes that are imagined for that
@@ -41,11 +42,13 @@ def mpc_loop(settings: MpcSettings, simulator: Simulator, code: UserCode) -> Lea
         raise InputError(f"mpc is for a few states and actions, not {n} and {m}. sakc and skvi take many.")
     shared = ("seed", "total_timesteps", "num_rounds", "num_starts", "eval_episodes", *fields_of(TensorSettings))
     rounds = RoundSettings(**{name: getattr(settings, name) for name in shared}, prune_terms=True)
-    return loop_on_simulator(rounds, simulator, code, Planner(settings, simulator), _DISCOUNT)
+    return loop_on_simulator(rounds, simulator, code, Planner(settings, simulator))
 
 
 class Planner(Agent):
-    """It designs a controller afresh in each round's model."""
+    """It designs a controller afresh in each round's model. The terminal cost is that of the model's regulator."""
+
+    gamma = REGULATOR_DISCOUNT
 
     def __init__(self, settings: MpcSettings, simulator: Simulator) -> None:
         n, m = simulator.state_size, simulator.action_size
@@ -60,9 +63,13 @@ class Planner(Agent):
         n, bounds = self._simulator.state_size, np.array([self._simulator.low, self._simulator.high])
         return scaled_limits(self._settings, self._names[:n], self._names[n:], bounds, units)
 
-    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Improvement:
+    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy:
         best = self._best(env, round_.last)
-        return Improvement(best, facts={"mpc": {"horizon": best.design.horizon, "moves": len(best.design.knots)}})
+        self._design = best.design
+        return best
+
+    def facts(self) -> dict[str, Any]:
+        return {"mpc": {"horizon": self._design.horizon, "moves": len(self._design.knots)}}
 
     def _best(self, env: ModelEnv, final: bool) -> PredictivePolicy:
         """The shortest horizon that is about as good as any, in the model."""
@@ -82,6 +89,7 @@ class Planner(Agent):
         n, m, regulator, simulator = env.n, env.m, env.regulator, self._simulator
         units, bounds = joint_units(env.states, env.actions), np.array([simulator.low, simulator.high])
         seen = env.states(trusted_box(np.vstack([env.data.x, env.data.x_next, env.task.starts])))
+        assert isinstance(env.model, Model)
         predictor = Predictor(
             replace(env.model, noise=None), np.zeros(m, int), units, np.hstack([seen, env.actions(bounds)])
         )

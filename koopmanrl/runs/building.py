@@ -29,14 +29,13 @@ def default_learner(
     from koopmanrl.training.choosing import loop_on_logs, loop_on_simulator
     from koopmanrl.training.online import Online
 
-    gamma = vars(settings)["gamma"]
     if simulator is not None:
         online = partial(Online, settings, code, hyper, gradient)
-        return loop_on_simulator(settings, required_simulator(settings, simulator), code, agent, gamma, online)
+        return loop_on_simulator(settings, required_simulator(settings, simulator), code, agent, online)
     require_no_environment(settings)
     if settings.trials:
         raise InputError("trials are real episodes, so they need an environment, and not data.")
-    return loop_on_logs(settings, code, agent, gamma)
+    return loop_on_logs(settings, code, agent)
 
 
 def required_simulator(settings: LogControlSettings, simulator: Simulator | None) -> Simulator:

@@ -51,14 +51,14 @@ def _loop(old: State, config: State) -> State:
         name: old[name] for name in ("done", "facts", "tensor", "units", "accurate", "policy") if name in old
     }
     if seen := old.get("experience"):
-        method |= {"trial": old["facts"]["trial"], "source": {"starts": seen["starts"]}}
+        method |= {"source": {"starts": seen["starts"]}}
         extra_resets = len(seen["starts"])
         if not old["by_trials"]:
             method["policy"] = old["contest"]["champion"]
     else:
         seen = old
         source = {"known": old["source"], "data": old["data"]} if config.get("data") else old["source"]
-        agent = {"latest": old["latest"], "starts": old["pool"], "adam": old.get("adam")} if "pool" in old else {}
+        agent = {"latest": old["latest"], "starts": old["pool"], "adam": old.get("adam")} if "pool" in old else None
         method |= {"source": source | {"starts": old["starts"]}, "agent": agent, "model": _model(old)}
         extra_resets = 0 if "succession" in old else max(0, len(old["starts"]) - config["num_paths"])
     return {

@@ -34,7 +34,7 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
             "The goal may be too far to find: add a reward for coming nearer, or raise total_timesteps."
         )
     # A regulator of many states is linear on purpose, and need hold only near its target.
-    if (model := summary.get("model")) and (summary.get("by_trials") or not summary.get("trial")):
+    if (model := summary.get("model")) and (summary.get("by_trials") or "directions" not in model):
         yield from _of_the_model(model, data, by_trials=bool(summary.get("by_trials")))
     evaluation = summary["evaluation"]
     if data is not None and limit is not None and not isinstance(policy, PredictivePolicy):  # that plans row by row

@@ -18,7 +18,7 @@ ONLINE, ROUNDS, REGULATOR = "online learning", "rounds on fixed features", "the 
 def method_of(facts: dict[str, Any]) -> str:
     if facts.get("by_trials"):
         return ONLINE
-    return REGULATOR if "trial" in facts else ROUNDS
+    return REGULATOR if "directions" in facts.get("model", ()) else ROUNDS
 
 
 def idle_settings(names: Iterable[str], settings: AgentSettings, method: str) -> list[str]:

@@ -4,7 +4,6 @@ import numpy as np
 
 from koopmanrl.agents.value_fit import ScaledValue
 from koopmanrl.core.arrays import Array
-from koopmanrl.imagination.dynamics import Tape
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.sac.adam import Parameters
@@ -17,7 +16,7 @@ class Critic:
     def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
         self._env, self._parameters = env, parameters
         self._actor = Actor(env, policy, parameters.values, steps, batch)
-        self.tape = Tape(env.dynamics, steps, batch, keep=True)
+        self.tape = env.dynamics.tape(steps, batch, backward=True)
 
     def __call__(self, value: ScaledValue, z: Array, weight: Array, noise: Array, alpha: float) -> float:
         """Fill the gradient of Σ weight·Q from the states z (n, batch), under the tape's noise. Returns that loss."""

@@ -6,7 +6,8 @@ from koopmanrl.agents.policy_iteration import PolicyIteration, annealed
 from koopmanrl.agents.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import POOL_SIZE
 from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Policy

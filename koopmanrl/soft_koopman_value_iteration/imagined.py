@@ -1,17 +1,18 @@
 """The default SKVI: policy iteration on imagined returns, with the policy taken from c(x, u) + β·wᵀKᵘφ(x)."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
-from koopmanrl.agents.base import Improvement, Round
+from koopmanrl.agents.base import Round
 from koopmanrl.agents.policy_iteration import PolicyIteration, annealed
 from koopmanrl.agents.value_fit import quadratic_value, refit_value, value_dictionary, value_weights
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
 from koopmanrl.core.linearising import differentiate
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import POOL_SIZE
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.models.resting import Regulator
@@ -85,19 +86,23 @@ class ImaginedSkvi(PolicyIteration):
     def __init__(self, settings: SkviSettings) -> None:
         super().__init__(settings, settings.gamma)
 
-    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Improvement:
-        result, cost = super().improve(env, policy, round_), env.task.cost
-        assert isinstance(result.policy, ValuePolicy)
-        if isinstance(cost, QuadraticCost):
-            return result
-        error = result.policy.cost.error
-        if round_.last and error > POOR_FIT >= cost.error:
-            warn(
-                "SKVI chooses its actions by a quadratic fit of what they cost, and that fit is off by "
-                f"{error:.0%} of its spread. SAKC needs no such fit."
-            )
-        fit = {"form": "as given, but a quadratic in the action when acting", "relative_error": error}
-        return result._replace(facts=result.facts | {"cost": cost.describe() | fit})
+    def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy:
+        policy = super().improve(env, policy, round_)
+        assert isinstance(policy, ValuePolicy)
+        cost = env.task.cost
+        self._cost_facts = cost.describe()
+        if not isinstance(cost, QuadraticCost):
+            error = policy.cost.error
+            self._cost_facts |= {"form": "as given, but a quadratic in the action when acting", "relative_error": error}
+            if round_.last and error > POOR_FIT >= cost.error:
+                warn(
+                    "SKVI chooses its actions by a quadratic fit of what they cost, and that fit is off by "
+                    f"{error:.0%} of its standard deviation. SAKC needs no such fit."
+                )
+        return policy
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"cost": self._cost_facts}
 
     def _policy_of(
         self, env: ModelEnv, value: Value, tensor: Array, cost: QuadraticCost, progress: float
@@ -150,7 +155,7 @@ class ImaginedSkvi(PolicyIteration):
         settings, z = self.settings, self.starts.draw(env, POOL_SIZE, rng)
         dictionary = value_dictionary(settings, env, z, rng)
         tensor = value_tensor(env, dictionary, z)
-        cost = stored_cost(env, z, env.roll(self.in_model(env, self.latest), z, 1, rng).actions[0], rng)
+        cost = stored_cost(env, z, env.dynamics.rollout(self.in_model(env, self.latest), z, 1, rng).actions[0], rng)
         for progress in schedule.tolist():
             step = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** progress
             starts = self.starts.draw(env, settings.batch_size // 2, rng)

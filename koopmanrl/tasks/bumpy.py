@@ -28,7 +28,7 @@ class BumpyCost(QuadraticCost):
     weights: Array
 
     @classmethod
-    def fit(cls, x: Array, u: Array, costs: Array) -> Self | None:
+    def fit(cls, x: Array, u: Array, costs: Array) -> Self | None:  # type: ignore[override]
         count = min(_MOST_GAUSSIANS, len(np.unique(x, axis=0)) // _STATES_PER_GAUSSIAN)
         if count < _FEWEST_GAUSSIANS:
             return None

@@ -1,23 +1,24 @@
-"""A quadratic cost of many states, in which each is priced by itself."""
+"""Quadratic costs of many states, for which a full quadratic would have too many unknowns."""
 
 import numpy as np
 import scipy.linalg
 
-from koopmanrl.core.arrays import Standardiser, root_mean_square
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import symmetric_form
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
-from koopmanrl.tasks.quadratic import QuadraticCost
+from koopmanrl.tasks.quadratic import QuadraticCost, form_in
 
 _PENALTY = 1e-11
 _HELD_OUT = 10  # one row in so many
 
 
 def diagonal_cost(data: Transitions, on_arrival: bool) -> QuadraticCost:
-    """Fitted to the costs of the states that steps leave, or of those that they arrive at. Its error is held out.
+    """Without products of different states, fitted to the states that steps leave or to those that they arrive at.
 
-    Either way the result prices the state that is left: over an episode that changes the first and the last step alone.
+    Either way the result is a cost of the state that is left: over an episode, that changes the first and the last step
+    alone. Its error is held out.
     """
     x = data.x_next if on_arrival else data.x
     n, m, units = x.shape[1], data.u.shape[1], Standardiser.of_spread(np.hstack([x, data.u]))
@@ -29,3 +30,15 @@ def diagonal_cost(data: Transitions, on_arrival: bool) -> QuadraticCost:
     matrix = scipy.linalg.block_diag(of_actions[0, 0], np.diag(weights[n : 2 * n]), of_actions[1:, 1:])
     matrix[0, 1:] = matrix[1:, 0] = np.r_[weights[:n] / 2, of_actions[0, 1:]]
     return QuadraticCost(units, matrix, error)
+
+
+def projected_cost(data: Transitions, centre: Array, projection: Array) -> QuadraticCost | None:
+    """A full quadratic in the action and in projection·(x − centre), if there are rows enough for it."""
+    m = data.u.shape[1]
+    if 2 * Monomials(2).size(len(projection) + m) >= len(data):
+        return None
+    fit = QuadraticCost.fit((data.x - centre) @ projection.T, data.u, data.cost)
+    change = scipy.linalg.block_diag(1, projection, np.eye(m))
+    matrix = form_in(fit.matrix, fit.units, Standardiser(np.zeros(len(change) - 1), np.ones(len(change) - 1)))
+    units = Standardiser(np.r_[centre, np.zeros(m)], np.ones(len(centre) + m))
+    return QuadraticCost(units, change.T @ matrix @ change, fit.error)

@@ -38,7 +38,7 @@ class QuadraticCost(Cost):
         return cls(Standardiser(centre, np.ones_like(centre)), np.diag([0.0, *state_weights, *action_weights]))
 
     @classmethod
-    def fit(cls, x: Array, u: Array, costs: Array) -> Self | None:
+    def fit(cls, x: Array, u: Array, costs: Array) -> Self:
         units, design = quadratic_design(x, u)
         coefficients, error = _least_squares(design, costs)
         return cls(units, symmetric_form(coefficients, len(units.scale)), error)
@@ -61,9 +61,10 @@ class QuadraticCost(Cost):
         return form_in(self.matrix, self.units, joint_units(states, actions))
 
     def cheapest_state(self, x: Array, u: Array) -> Array:
-        """Along directions that the cost does not see, the middle of the data."""
-        if not self.exact:
-            return super().cheapest_state(x, u)
+        return self.minimiser(x, u) if self.exact else super().cheapest_state(x, u)
+
+    def minimiser(self, x: Array, u: Array) -> Array:
+        """The state where the quadratic is least. Along directions that it does not see, the middle of the data."""
         data = Standardiser.of_spread(np.hstack([x, u]))
         matrix = form_in(self.matrix, self.units, data)
         curvatures, directions = np.linalg.eigh(matrix[1:, 1:])

@@ -1,26 +1,28 @@
 """The method that a run begins with: fixed features, unless the states are many or the user asks otherwise."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 from koopmanrl.agents.base import Agent
+from koopmanrl.agents.regulator import KoopmanLqr
 from koopmanrl.agents.settings import LogControlSettings, RoundSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.training.fixed_features import FixedFeatures
-from koopmanrl.training.identification import is_small
+from koopmanrl.training.identification import check_identification, is_small
 from koopmanrl.training.log_source import LogSource
 from koopmanrl.training.loop import Method, TrainingLoop
-from koopmanrl.training.many_states import ROWS_PER_VARIABLE, ManyStates
+from koopmanrl.training.many_states import ROWS_PER_VARIABLE, ManyStateSource
 from koopmanrl.training.replay import Replay
-from koopmanrl.training.simulator_source import SimulatorSource
+from koopmanrl.training.simulator_source import SimulatorSource, first_paths
 from koopmanrl.training.user_code import UserCode
 
 MOST_STATES, MOST_ACTIONS = 512, 32
 
 
-def loop_on_logs(settings: LogControlSettings, code: UserCode, agent: Agent, gamma: float | None) -> TrainingLoop:
-    return TrainingLoop(FixedFeatures(settings, LogSource(settings, code), agent, gamma), None)
+def loop_on_logs(settings: LogControlSettings, code: UserCode, agent: Agent) -> TrainingLoop:
+    return TrainingLoop(FixedFeatures(settings, LogSource(settings, code), agent), None)
 
 
 def loop_on_simulator(
@@ -28,7 +30,6 @@ def loop_on_simulator(
     simulator: Simulator,
     code: UserCode,
     agent: Agent,
-    gamma: float | None,
     online: Callable[[Replay], Method] | None = None,
 ) -> TrainingLoop:
     """An agent without an `online` method needs `trials` to be false."""
@@ -37,13 +38,26 @@ def loop_on_simulator(
     fallback = online and partial(online, replay)
     reason = "as asked" if settings.trials else earlier and earlier.by_trials
     if settings.trials is False or (is_small(simulator.state_size, simulator.action_size) and not reason):
-        method = FixedFeatures(settings, SimulatorSource(settings, replay, code), agent, gamma)
-        return TrainingLoop(method, replay, fallback)
+        if code.model is None:
+            _check_first_paths(settings, simulator, code)
+        return TrainingLoop(FixedFeatures(settings, SimulatorSource(settings, replay, code), agent), replay, fallback)
     _check_size(settings, simulator)
     assert fallback is not None
-    if reason or code.state_dictionary is not None or settings.state_order is not None:
+    if reason or code.model is not None or code.state_dictionary is not None or settings.state_order is not None:
         return TrainingLoop(fallback(), replay, fallback, reason or "as asked")
-    return TrainingLoop(ManyStates(settings, replay), replay, fallback)
+    return TrainingLoop(
+        FixedFeatures(settings, ManyStateSource(settings, replay, code), KoopmanLqr()), replay, fallback
+    )
+
+
+def _check_first_paths(settings: RoundSettings, simulator: Simulator, code: UserCode) -> None:
+    transitions = math.prod(first_paths(settings)) + simulator.inherited
+    try:
+        check_identification(settings, simulator.state_size, simulator.action_size, transitions, code.state_dictionary)
+    except InputError as error:
+        if transitions < settings.num_paths * settings.num_steps_per_path:
+            raise InputError(f"{error} The paths are capped by total_timesteps.") from None
+        raise
 
 
 def _check_size(settings: RoundSettings, simulator: Simulator) -> None:

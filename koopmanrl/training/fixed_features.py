@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from koopmanrl.agents.base import Agent, Round, acting
+from koopmanrl.agents.base import REGULATOR_DISCOUNT, Agent, Round
 from koopmanrl.agents.settings import RoundSettings
-from koopmanrl.core.arrays import Standardiser, root_mean_square
+from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.checkpoint import checkpointed, restore
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
-from koopmanrl.imagination.evaluation import expected_cost
+from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.units import state_units
 from koopmanrl.models.held_out import ACCURATE
-from koopmanrl.models.model import Model
+from koopmanrl.models.model import Model, StoredModel
 from koopmanrl.models.region import walls
 from koopmanrl.policies.base import Policy
 from koopmanrl.training.learner import Episode, Report
@@ -22,7 +23,6 @@ from koopmanrl.training.sources import Source
 # The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
 # and a long one less biased.
 _SHORTEST, _LONGEST, _LATENESS = 0.25, 8.0, 3
-_REGULATOR_DISCOUNT = 0.9999  # the least, where the discount is automatic
 
 
 @checkpointed
@@ -30,16 +30,15 @@ class FixedFeatures(Method):
     source: Source
     agent: Agent
     units: Standardiser | None = None  # of the states. Policies are written in them, so the first round's are kept.
-    _model: Model | None = None
+    _model: StoredModel | None = None
     _accurate: bool = False
 
-    def __init__(self, settings: RoundSettings, source: Source, agent: Agent, gamma: float | None) -> None:
+    def __init__(self, settings: RoundSettings, source: Source, agent: Agent) -> None:
         super().__init__(settings.num_rounds)
         self.source = source
         self.agent = agent
         self.env: ModelEnv | None = None
         self._settings = settings
-        self._gamma = gamma
 
     def generator(self) -> np.random.Generator:
         return stream(self._settings.seed, "round", self.done)
@@ -47,12 +46,15 @@ class FixedFeatures(Method):
     def collect(self, rng: np.random.Generator) -> list[Episode]:
         source = self.source
         if self.done == 0:
-            self._steps_before, self._surprise = 0, 0.0
+            self._new_data = True
+            self._surprise = 0.0
             source.begin()
             self._inherit()
         else:
-            self._steps_before, rows = source.steps, len(source.data)
+            steps = source.steps
+            rows = len(source.data)
             source.collect(self.delivered(), self.done, self._accurate)
+            self._new_data = source.steps > steps
             self._surprise = self._error_from(rows) if len(source.data) > rows else 0.0
         return []
 
@@ -71,68 +73,78 @@ class FixedFeatures(Method):
         seen, new = np.vstack([data.x_next[:row], self.source.starts]), data[row:]
         if (np.abs(new.x_next - (seen.max(axis=0) + seen.min(axis=0)) / 2) > np.ptp(seen, axis=0)).any():
             return np.inf
-        misses = self._model.step(new.x, new.u).clip(*walls(data.x_next)) - new.x_next
-        step = root_mean_square(data.x_next - data.x)
-        return float(root_mean_square((misses / np.where(step > 0, step, 1.0)).ravel()))
+        return _relative_error(self._model.step(new.x, new.u).clip(*walls(data.x_next)) - new.x_next, data)
 
     def fit(self, rng: np.random.Generator) -> Shortfall:
         source = self.source
-        self._new_data = self.done == 0 or source.steps > self._steps_before
         if self._new_data or self.env is None:
             task = source.task()
             if shortfall := source.vet_task(task):
                 return shortfall
             data = source.relevant(task)
             self.units = self.units or state_units(task, data, self._settings.scale_states)
-            if self._new_data:
+            if self._new_data or self._model is None:
                 self._model = source.fit(data, self.units, self._model)
-            assert self._model is not None
-            self.tensor = self._model.tensor
-            gamma = self._gamma or max(self._discount(1), _REGULATOR_DISCOUNT)
+            self.tensor = getattr(self._model, "tensor", None)
+            self._error = self._model.error
+            if self._error is None:
+                self._error = _relative_error(self._model.step(data.x, data.u) - data.x_next, data)
+            gamma = self.agent.gamma or max(self._discount(1), REGULATOR_DISCOUNT)
             self.env = ModelEnv(self._model, task, data, self.units, gamma, self.agent.dtype)
         return source.vet_model(self.env, self.done)
 
     def improve(self, rng: np.random.Generator) -> Shortfall:
-        env, source, number, final = self.env, self.source, self.done, self.total - 1
+        env, source, agent = self.env, self.source, self.agent
         assert env is not None
-        accurate = max(self._surprise, env.model.error or 0.0, env.task.cost.error) < ACCURATE
+        number = self.done
+        final = self.total - 1
+        accurate = max(self._surprise, self._error or 0.0, env.task.cost.error) < ACCURATE
         model_is_final = (accurate and self._accurate) or source.exhausted
-        last = number == final or (model_is_final and not self.agent.iterates)
+        last = number == final or (model_is_final and not agent.iterates)
         self._accurate = accurate
         env.discount = self._discount(1 if accurate or last else number / final)
 
         new_model = number == 0 or (self._new_data and not accurate)
-        self._result = self.agent.improve(env, self.policy, Round(number, self.total, last, new_model, rng))
-        self.policy = self._result.policy
-        converged = number > 0 and (accurate or not source.counted) and self._result.settled
+        policy = agent.improve(env, self.policy, Round(number, self.total, last, new_model, rng))
+        if policy is None:
+            return "the agent finds no policy in the model"
+        if not isinstance(policy, Policy):
+            raise InputError(f"{type(agent).__name__}.improve must return a koopmanrl.Policy, not {policy!r}.")
+        self.policy = policy
+        converged = number > 0 and (accurate or not source.counted) and agent.settled
         # Once it has converged, only the last round is left, whose small steps polish the policy.
         self._next = self.total if last else final if converged else number + 1
-        return source.vet_result(env, self.agent.in_model(env, self.policy)) if converged else None
+        return source.vet_result(env, agent.in_model(env, policy)) if converged else None
 
     def _discount(self, trust: float) -> float:
         """`trust` runs from 0 to 1."""
         episodes = _SHORTEST * (_LONGEST / _SHORTEST) ** trust**_LATENESS
-        return discount(self._gamma, episodes * self.source.episode_steps)
+        return discount(self.agent.gamma, episodes * self.source.episode_steps)
 
     def evaluate(self, rng: np.random.Generator) -> Report:
-        env, source, number, (policy, _, losses, facts) = self.env, self.source, self.done, self._result
-        assert env is not None
+        env, source, policy = self.env, self.source, self.policy
+        assert env is not None and policy is not None
+        step = source.steps if source.counted else self.done
         self.done = self._next
         if last := self.done == self.total:
             source.review(env, self.agent.in_model(env, policy))
-        model = env.model
-        about = {"dictionary": model.dictionaries, "relative_error": model.error, "noisy": source.noisy(model)}
-        ours = {"rounds": self.facts.get("rounds", 0) + 1, "model": about, "cost": env.task.cost.describe()}
-        self.facts = ours | facts | source.facts()
+        self.facts = {
+            "rounds": self.facts.get("rounds", 0) + 1,
+            "model": {"dictionary": env.model.description, "relative_error": self._error, **source.describe(env.model)},
+            "cost": env.task.cost.describe(),
+            **self.agent.facts(),
+            **source.facts(),
+        }
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
-        monitored = last or (source.steps > self._steps_before and not source.exhausted)
+        monitored = last or (self._new_data and not source.exhausted)
         episodes = source.monitor(policy, last) if monitored else []
-        return Report(
-            source.steps if source.counted else number, episodes, losses | {"model_error": model.error or 0.0}
-        )
+        return Report(step, episodes, self.agent.losses() | {"model_error": self._error or 0.0})
 
     def after_restore(self) -> None:
-        self.tensor = self._model.tensor if self._model else None
+        self.tensor = getattr(self._model, "tensor", None)
+        if self.done and self._model is None:  # no file holds a user's model
+            self._new_data = True
+            self.fit(self.generator())
 
     def delivered(self) -> Policy:
         return self.source.deliver(super().delivered())
@@ -141,8 +153,14 @@ class FixedFeatures(Method):
         return self.source.runners_up()
 
     def model(self) -> Model | None:
-        return self._model and self.source.stored(self._model)
+        return self.source.stored(self._model) if self._model else None
 
     def predicted_cost(self, policy: Policy) -> float | None:
         env, inner = self.env, self.source.received(policy)
-        return expected_cost(env, acting(env, inner), env.starts) if env and inner else None
+        return env.evaluate(inner) if env and inner else None
+
+
+def _relative_error(residuals: Array, data: Transitions) -> float:
+    """Their root mean square, with each state in units of its typical step in the data."""
+    step = root_mean_square(data.x_next - data.x)
+    return float(root_mean_square((residuals / np.where(step > 0, step, 1.0)).ravel()))

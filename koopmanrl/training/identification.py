@@ -12,6 +12,7 @@ from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.monomials import with_linear_part
 from koopmanrl.koopman_tensor.tensor import check_regressor, check_size
 from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.training.user_code import UserCode
 
 ONE_STEP_HINTS = Hints(enough=1e-3)  # a finer model would only slow the rollouts
 _MOST_VARIABLES = 26
@@ -21,6 +22,12 @@ _MAX_NUMBERS = 400_000_000  # 3.2 GB of float64
 def is_small(n: int, m: int) -> bool:
     """Whether a full quadratic of so many states and actions is within reach of the first round."""
     return n + m <= _MOST_VARIABLES
+
+
+def names_the_model(settings: TensorSettings, code: UserCode) -> bool:
+    """Whether the user has given a model, or said what its features or its penalty are."""
+    given = (code.model, code.state_dictionary, settings.state_order, settings.action_order, settings.regressor_setting)
+    return any(each is not None for each in given)
 
 
 def model_settings(settings: TensorSettings, **others: Any) -> ModelSettings:

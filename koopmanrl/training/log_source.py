@@ -19,7 +19,9 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import column_names
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.fitting import fit_model, least_error
 from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order
@@ -167,10 +169,11 @@ class LogSource(Source):
         cost = self._goal.cost(self._data, target, steady)
         return Task(cost, self.starts, self.low, self.high, self.episode_steps, target=target)
 
-    def stored(self, model: Model) -> Model:
+    def stored(self, model: DynamicsModel) -> Model:
+        assert isinstance(model, Model)
         return Model.from_state(whole) if (whole := self._known.get("whole")) else model
 
-    def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
+    def fit(self, data: Transitions, units: Standardiser, previous: DynamicsModel | None) -> Model:
         return self._model
 
     def deliver(self, policy: Policy) -> Policy:
@@ -203,7 +206,7 @@ class LogSource(Source):
     def review(self, env: ModelEnv, act: Act) -> None:
         """Warn where the controller, in the model, goes beyond the logs, or comes to rest away from its target."""
         known, goal = self._known, self._goal
-        tape = env.roll(act, env.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
+        tape = env.dynamics.rollout(act, env.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
         x, u = env.states.undo(tape.states.swapaxes(1, 2)), env.actions.undo(tape.actions.swapaxes(1, 2))
         for role, paths in (("state", x[..., : len(known["state_names"])]), ("action", u)):
             low, high = known[f"{role}s"]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.checkpoint import checkpointed
+from koopmanrl.core.errors import DivergedError
 from koopmanrl.core.storage import State
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
@@ -96,6 +97,8 @@ class TrainingLoop(Learner):
         method, rng = self.method, self.method.generator()
         episodes = method.collect(rng)
         if shortfall := method.fit(rng) or method.improve(rng):
+            if self._online is None:
+                raise DivergedError(shortfall)
             self._earlier_policy = method.policy if method.done else None
             self._go_online(shortfall)
             assert self.replay is not None

@@ -17,13 +17,13 @@ from koopmanrl.core.storage import State
 from koopmanrl.data.decisions import Decisions, action_repeat
 from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.imagination.branches import BranchedRollouts
-from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.directions import Directions
-from koopmanrl.models.learnt import Dynamics, FixedDynamics, LearntDynamics
+from koopmanrl.models.learnt import FixedDynamics, LearntDynamics, OnlineModel
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.tasks.reward_model import RewardModel
 from koopmanrl.training.collection import collect_round, exploring
-from koopmanrl.training.identification import ONE_STEP_HINTS, is_small, model_settings
+from koopmanrl.training.identification import ONE_STEP_HINTS, is_small, model_settings, names_the_model
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.loop import Method, Shortfall
 from koopmanrl.training.outgrowing import shows_no_goal
@@ -43,7 +43,7 @@ class Online(Method):
     _directions: Directions
     _first_repeat: int
     _agent: ActorCritic
-    _dynamics: Dynamics
+    _dynamics: OnlineModel
     _reward_model: RewardModel
     _states: Standardiser  # in which the networks read states
     _recent: list[Episode]
@@ -88,7 +88,8 @@ class Online(Method):
         path_steps = SCHEDULE.short_paths[0] if self._has("short_paths") else simulator.episode_steps
         episodes = replay.collect_random(random_steps, path_steps, rng)
         directions = Directions()
-        if not is_small(simulator.state_size, simulator.action_size) and self._code.state_dictionary is None:
+        reads_all_states = self._code.state_dictionary is not None or self._code.model is not None
+        if not is_small(simulator.state_size, simulator.action_size) and not reads_all_states:
             directions = Directions.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
             half = simulator.state_size / 2
             if half < directions.describe()["directions"] and half <= _MOST_COMPONENTS:
@@ -105,8 +106,8 @@ class Online(Method):
         self._agent = ActorCritic(n, m, self._hyper, self._policy_gradient, rng)
         self._reward_model = RewardModel(n, m, rng)
         self._dynamics = LearntDynamics(n, m, rng)
-        if has_fixed_features(settings, self._code.state_dictionary):
-            hints = replace(ONE_STEP_HINTS, dictionary=self._code.state_dictionary)
+        if names_the_model(settings, self._code) or settings.regressor != "ridge":
+            hints = replace(ONE_STEP_HINTS, dictionary=self._code.state_dictionary, model=self._code.model)
             self._dynamics = FixedDynamics(model_settings(settings, history=1, horizon=1), hints)
 
     def collect(self, rng: np.random.Generator) -> list[Episode]:
@@ -136,7 +137,7 @@ class Online(Method):
 
         self._held_out = self._test_model(data, rewards) if new.start and new else None
         rates = SCHEDULE.rates(new, replay.final_rows, SCHEDULE.model_updates * settings.trial_updates)
-        self._dynamics.fit(data, len(new), rates, rng)
+        self._dynamics.update(data, len(new), rates, rng)
         self._reward_model.fit(data, rewards, len(new), rates[::2], rng)
         self._real = Decisions.real(data, rewards, self._repeat)
         self._imagined = BranchedRollouts(
@@ -159,7 +160,8 @@ class Online(Method):
     def evaluate(self, rng: np.random.Generator) -> Report:
         replay = self._replay
         if replay.rows >= SCHEDULE.tensor_growth * self._tensor_rows or not replay.left:
-            self.tensor = self._directions.tensor(self._dynamics.tensor(self._data))
+            tensor = self._dynamics.tensor(self._data)
+            self.tensor = tensor and self._directions.tensor(tensor)
             self._tensor_rows = replay.rows
         self._rounds += 1
         self.done = min(replay.spent, self.total)
@@ -216,12 +218,6 @@ class Online(Method):
         """Without networks, as in a checkpoint of format 2, new ones learn from the steps."""
         if "agent" in state:
             self._build(Directions(**state["directions"]), state["first_repeat"])
-
-
-def has_fixed_features(settings: RoundSettings, dictionary: Dictionary | None) -> bool:
-    """Whether the user has said anything of the tensor's features or of its fit."""
-    given = (dictionary, settings.state_order, settings.action_order, settings.regressor_setting)
-    return any(each is not None for each in given) or settings.regressor != "ridge"
 
 
 def _described(episodes: list[Episode]) -> dict[str, Any]:

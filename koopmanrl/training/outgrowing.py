@@ -5,7 +5,8 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.quadratic import QuadraticCost
@@ -48,7 +49,7 @@ def stays_far_from_the_goal(env: ModelEnv, act: Act) -> bool:
     if task.termination or not (cost.exact and isinstance(cost, QuadraticCost)):
         return False
     z = np.ascontiguousarray(env.starts[:, :_PATHS])
-    ends = env.roll(act, z, min(task.episode_steps, _STEPS), stream(0, "goal")).states[-1]
+    ends = env.dynamics.rollout(act, z, min(task.episode_steps, _STEPS), stream(0, "goal")).states[-1]
     u = np.tile(env.actions.undo(env.rest[env.n :]), (z.shape[1], 1))
     first, last = (env.states.undo(each.T) for each in (z, ends))
     least = cost(cost.cheapest_state(first, u), u[0])

@@ -2,19 +2,21 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from koopmanrl.agents.settings import MOST_STARTS, RoundSettings
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.core.errors import DivergedError, InputError
+from koopmanrl.core.errors import DivergedError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.offer import UnpricedState
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.fitting import fit_model
-from koopmanrl.models.model import Model
 from koopmanrl.models.region import FEWEST_ROWS, off_the_walls, walls, within_reach
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
@@ -22,7 +24,7 @@ from koopmanrl.tasks.environment_cost import environment_cost, warn_if_poor
 from koopmanrl.tasks.task import Task
 from koopmanrl.tasks.termination import Termination
 from koopmanrl.training.evaluation import allowance
-from koopmanrl.training.identification import ONE_STEP_HINTS, check_identification, model_settings
+from koopmanrl.training.identification import ONE_STEP_HINTS, model_settings, names_the_model
 from koopmanrl.training.learner import Episode
 from koopmanrl.training.loop import Shortfall
 from koopmanrl.training.outgrowing import beyond_a_fitted_cost, stays_far_from_the_goal
@@ -30,13 +32,19 @@ from koopmanrl.training.replay import Replay
 from koopmanrl.training.sources import Source
 from koopmanrl.training.user_code import UserCode
 
-_PROBE_STEPS = 100  # a round's steps while the model is accurate
+PROBE_STEPS = 100  # a round's steps while the model is accurate
 _LONGEST_PATH = 250  # a policy that has come to rest shows nothing new
 _EXPLORATION = (0.05, 0.25)  # of the actions' range: the least and the greatest amplitude of the noise on a path
 _FAILED = 0.1  # of a step: a model with a larger error has failed, unless that is noise
 _WORTH_TRIALS = 500  # steps that must be left for them
 _STARTS = 200
 _REACH = 16  # states dearer than so many times the dearest start are left out of the fit
+
+
+def first_paths(settings: RoundSettings) -> tuple[int, int]:
+    """How many random paths the first round takes, and of how many steps."""
+    steps = min(settings.num_steps_per_path, settings.total_timesteps)
+    return min(settings.num_paths, settings.total_timesteps // steps), steps
 
 
 @checkpointed
@@ -48,44 +56,35 @@ class SimulatorSource(Source):
     counted = True
 
     def __init__(self, settings: RoundSettings, replay: Replay, code: UserCode) -> None:
-        simulator, dictionary = replay.simulator, code.state_dictionary
-        super().__init__(simulator.episode_steps, code.warm_start)
-        self._settings = settings
-        self._replay = replay
-        self._simulator = simulator
-        self._dictionary = dictionary
-        self._path_steps = min(settings.num_steps_per_path, settings.total_timesteps)
-        self._paths = min(settings.num_paths, settings.total_timesteps // self._path_steps)
-        transitions = self._paths * self._path_steps + simulator.inherited
-        try:
-            check_identification(settings, simulator.state_size, simulator.action_size, transitions, dictionary)
-        except InputError as error:
-            if transitions < settings.num_paths * settings.num_steps_per_path:
-                raise InputError(f"{error} The paths are capped by total_timesteps.") from None
-            raise
+        super().__init__(replay.simulator.episode_steps, code.warm_start)
+        self.settings = settings
+        self.replay = replay
+        self.simulator = replay.simulator
+        self._code = code
 
     @property
     def data(self) -> Transitions:
-        return self._replay.data
+        return self.replay.data
 
     @property
     def steps(self) -> int:
-        return self._replay.spent
+        return self.replay.spent
 
     @property
     def exhausted(self) -> bool:
-        return not self._replay.left
+        return not self.replay.left
 
     def begin(self) -> None:
-        settings, replay, simulator, earlier = self._settings, self._replay, self._simulator, self.warm_start
+        settings, replay, simulator, earlier = self.settings, self.replay, self.simulator, self.warm_start
         if earlier and earlier.data and earlier.starts is not None:
             self.starts = earlier.starts
             if earlier.same_cost:
                 self.collect(earlier.policy, 0, earlier.learner.get("accurate", False))
             return
         left = replay.left - len(simulator.probe or ())
-        if paths := max(0, min(self._paths, left // self._path_steps)):
-            replay.add(simulator.random_paths(paths, self._path_steps, stream(settings.seed, "identification")))
+        most, steps = first_paths(settings)
+        if paths := max(0, min(most, left // steps)):
+            replay.add(simulator.random_paths(paths, steps, stream(settings.seed, "identification")))
         if simulator.probe:
             replay.add(simulator.probe)
         # A benchmark's resets cost nothing.
@@ -94,14 +93,14 @@ class SimulatorSource(Source):
         self.starts = np.vstack([replay.starts, simulator.starts(replay.extra_resets, stream(settings.seed, "starts"))])
 
     def collect(self, policy: Policy, number: int, accurate: bool) -> None:
-        settings, simulator, rng = self._settings, self._simulator, stream(self._settings.seed, "collection", number)
-        share = math.ceil(self._replay.left / (settings.num_rounds - number))
-        budget = min(share, _PROBE_STEPS) if accurate else share
+        settings, simulator, rng = self.settings, self.simulator, stream(self.settings.seed, "collection", number)
+        share = math.ceil(self.replay.left / (settings.num_rounds - number))
+        budget = min(share, PROBE_STEPS) if accurate else share
         if budget == 0:
             return
         if not settings.on_policy_data:
-            steps = min(self._path_steps, budget)
-            return self._replay.add(simulator.random_paths(budget // steps, steps, rng))
+            steps = min(settings.num_steps_per_path, budget)
+            return self.replay.add(simulator.random_paths(budget // steps, steps, rng))
         paths = math.ceil(budget / min(self.episode_steps, _LONGEST_PATH))
         amplitude, controller = np.zeros((1, 1)), policy.controller()
 
@@ -112,60 +111,60 @@ class SimulatorSource(Source):
                 amplitude = rng.uniform(*_EXPLORATION, (len(x), 1)) * (simulator.high - simulator.low)
             return controller(x, step) + amplitude * rng.uniform(-1, 1, amplitude.shape)
 
-        self._replay.add(simulator.collect(exploring, paths, budget // paths, rng))
+        self.replay.add(simulator.collect(exploring, paths, budget // paths, rng))
 
     def task(self) -> Task:
-        simulator, cost = self._simulator, environment_cost(self._simulator, self.data)
+        simulator, cost = self.simulator, environment_cost(self.simulator, self.data)
         return Task(
             cost, self.starts, simulator.low, simulator.high, self.episode_steps, Termination.fit(self.data, cost)
         )
 
     @property
     def _may_go_online(self) -> bool:
-        return self._settings.trials is None and self._replay.left >= _WORTH_TRIALS
+        return self.settings.trials is None and self.replay.left >= _WORTH_TRIALS
 
     def vet_task(self, task: Task) -> Shortfall:
         return beyond_a_fitted_cost(task.cost, self.data, self.starts) if self._may_go_online else None
 
     def vet_model(self, env: ModelEnv, number: int) -> Shortfall:
-        settings, cost = self._settings, env.task.cost
-        asked_for = (self._dictionary, settings.state_order, settings.action_order, settings.regressor_setting)
+        cost = env.task.cost
         # The first random paths are few, so a known cost gets the benefit of the doubt until there are more.
         doubtful = (env.model.error or 0.0) > _FAILED and (number > 0 or not cost.exact)
-        explained = any(each is not None for each in asked_for) or (self.noisy(env.model) and cost.exact)
+        explained = names_the_model(self.settings, self._code) or (self.describe(env.model)["noisy"] and cost.exact)
         failed = self._may_go_online and doubtful and not explained
         return "fixed features do not predict the steps" if failed else None
 
     def vet_result(self, env: ModelEnv, act: Act) -> Shortfall:
         return "the goal lies beyond the data" if self._may_go_online and stays_far_from_the_goal(env, act) else None
 
-    def noisy(self, model: Model) -> bool:
-        return model.noise is not None and self._simulator.draws_noise
+    def describe(self, model: DynamicsModel) -> dict[str, Any]:
+        return {"noisy": model.noise is not None and self.simulator.draws_noise}
 
     def relevant(self, task: Task) -> Transitions:
         data = self.data
         return data[within_reach(task.cost, data.x, task.starts, data.u.mean(axis=0), _REACH) | data.terminated]
 
-    def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
+    def fit(self, data: Transitions, units: Standardiser, previous: DynamicsModel | None) -> DynamicsModel:
         hints = replace(
             ONE_STEP_HINTS,
-            dictionary=self._dictionary,
+            dictionary=self._code.state_dictionary,
+            model=self._code.model,
             states=units,
-            actions=Standardiser.of_box(self._simulator.low, self._simulator.high),
-            prune_terms=self._settings.prune_terms,
+            actions=Standardiser.of_box(self.simulator.low, self.simulator.high),
+            prune_terms=self.settings.prune_terms,
         )
         # One clipped row is enough to bend an exact model, so where rows can be spared, no extreme one is trusted.
         limits = walls(data.x_next, hits=1 if len(data) >= FEWEST_ROWS else 2)
         free = data[off_the_walls(data.x_next, limits)]
-        return fit_model(free, model_settings(self._settings, history=1, horizon=1), previous, hints)
+        return fit_model(free, model_settings(self.settings, history=1, horizon=1), previous, hints)
 
     def monitor(self, policy: Policy, last: bool) -> list[Episode]:
         """One episode of the deterministic policy, always from the same start. Nothing is learnt from it."""
-        simulator, needed = self._simulator, self.episode_steps + (0 if last else self._monitored)
-        if self._settings.eval_episodes == 0 or (simulator.system is None and needed > allowance(self.steps)):
+        simulator, needed = self.simulator, self.episode_steps + (0 if last else self._monitored)
+        if self.settings.eval_episodes == 0 or (simulator.system is None and needed > allowance(self.steps)):
             return []
         try:
-            run = simulator.episodes(policy.controller(), 1, stream(self._settings.seed, "monitoring"))
+            run = simulator.episodes(policy.controller(), 1, stream(self.settings.seed, "monitoring"))
         except (DivergedError, UnpricedState):  # the final evaluation says so, if it lasts
             return []
         self._monitored += len(run)

@@ -6,7 +6,9 @@ from typing import Any
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.imagination.model_env import Act, ModelEnv
+from koopmanrl.imagination.dynamics import Act
+from koopmanrl.imagination.model_env import ModelEnv
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
@@ -55,7 +57,7 @@ class Source(ABC):
         return self.data
 
     @abstractmethod
-    def fit(self, data: Transitions, units: Standardiser, previous: Model | None) -> Model:
+    def fit(self, data: Transitions, units: Standardiser, previous: DynamicsModel | None) -> DynamicsModel:
         """The model of the relevant data. `units` are those in which it will be asked about states."""
 
     def vet_task(self, task: Task) -> Shortfall:
@@ -70,9 +72,9 @@ class Source(ABC):
         """Likewise, for a policy that has converged."""
         return None
 
-    def noisy(self, model: Model) -> bool:
-        """Whether the model's error may be noise."""
-        return model.noise is not None
+    def describe(self, model: DynamicsModel) -> dict[str, Any]:
+        """For the summary, beside the model's own description and its error."""
+        return {"noisy": model.noise is not None}
 
     def monitor(self, policy: Policy, last: bool) -> list[Episode]:
         return []
@@ -80,7 +82,7 @@ class Source(ABC):
     def runners_up(self) -> list[Policy]:
         return []
 
-    def stored(self, model: Model) -> Model | None:
+    def stored(self, model: DynamicsModel) -> Model | None:
         """The model to keep beside the policy, if any."""
         return None
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from koopmanrl.agents.base import Agent
     from koopmanrl.data.logs.memory import MemoryLog
     from koopmanrl.koopman_tensor import Dictionary
+    from koopmanrl.models.base import DynamicsModel
     from koopmanrl.training.warm_start import WarmStart
 
 
@@ -18,6 +20,8 @@ class UserCode:
     state_dictionary: "Dictionary | None" = None
     tables: "Mapping[str, MemoryLog]" = field(default_factory=dict)  # by the name that the setting `data` has for each
     warm_start: "WarmStart | None" = None
+    model: "DynamicsModel | None" = None
+    agent: "Agent | None" = None
 
     def logs(self, names: Sequence[str]) -> "list[str | MemoryLog]":
         return [self.tables.get(name, name) for name in names]
