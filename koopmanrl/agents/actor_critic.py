@@ -73,7 +73,8 @@ class ActorCritic:
     ) -> None:
         self.hyper = hyper
         self._policy_gradient = policy_gradient
-        width, activation = hyper.critic_width * hyper.hidden_size, Activation(4.0, hyper.normalised)
+        width = hyper.critic_width * hyper.hidden_size
+        activation = Activation(4.0, hyper.normalised)
         self.critic = Critic(Network((n + m, width, width, 1), activation, rng, hyper.critics, hyper.preconditioned))
         sizes = (n, hyper.hidden_size, hyper.hidden_size, 2 * m)
         self.actor = Network(sizes, Activation(3.0), rng, 1, hyper.preconditioned)

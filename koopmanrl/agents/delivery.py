@@ -31,7 +31,8 @@ def delivered_policy(
     """
     dictionary, last = features_of(agent.actor.average, agent.actor.activation, data.states)
     z = some(data.x, _ROWS)
-    features, costs = dictionary(data.states.undo(z)), -reward_unit * agent.value(z.T)
+    features = dictionary(data.states.undo(z))
+    costs = -reward_unit * agent.value(z.T)
     dictionary = of_the_state(dictionary)
     value = Value(dictionary, ridge_solve(features.T @ features, features.T @ costs[:, None], _PENALTY)[:, 0])
     std = float(np.median(agent.policy(z.T).std))

@@ -81,7 +81,8 @@ class PolicyIteration(Agent):
         self, env: ModelEnv, policy: Policy | None, cost: Callable[[Policy], float], round_: Round
     ) -> Policy:
         """In a new model, its regulator may be better than all that was learnt in the old one."""
-        first, rng = round_.number == 0, round_.rng
+        first = round_.number == 0
+        rng = round_.rng
         if first:
             self.starts = StartStates(env.starts)
         candidates = [policy or self.initial(env, None, rng)]

@@ -31,31 +31,37 @@ class ScaledValue:
     """A `Value` over the env's units of state and cost, evaluated batch last."""
 
     def __init__(self, env: ModelEnv, value: Value) -> None:
-        self.value, self._lift = value, value.dictionary.batch_last(env.states, env.dtype)
+        self.value = value
+        self._lift = value.dictionary.batch_last(env.states, env.dtype)
         self.weights = (value.weights / env.objective.scale).astype(env.dtype)
 
     def __call__(self, z: Array) -> Array:
         return np.asarray(self.weights @ self._lift(z))
 
     def with_gradient(self, z: Array) -> tuple[Array, Array]:
-        features, gradient = self._lift(z), np.zeros_like(z)
+        features = self._lift(z)
+        gradient = np.zeros_like(z)
         self._lift.backward(z, features, np.repeat(self.weights[:, None], z.shape[1], axis=1), gradient)
         return self.weights @ features, gradient
 
 
 def quadratic_value(env: ModelEnv, regulator: Regulator | None) -> Value:
     """The regulator's cost-to-go, or zero."""
-    n, dictionary = env.n, Monomials(2, **vars(env.states))
-    form, shift = np.zeros((n + 1, n + 1)), np.eye(n + 1)
+    n = env.n
+    dictionary = Monomials(2, **vars(env.states))
+    form = np.zeros((n + 1, n + 1))
+    shift = np.eye(n + 1)
     if regulator is not None:
         form[0, 1:] = form[1:, 0] = regulator.slope / 2
-        form[1:, 1:], shift[1:, 0] = regulator.curvature, -env.rest[:n]
+        form[1:, 1:] = regulator.curvature
+        shift[1:, 0] = -env.rest[:n]
     return Value(dictionary, monomial_coefficients(shift.T @ form @ shift) * env.objective.scale)
 
 
 def value_dictionary(settings: ImaginationSettings, env: ModelEnv, z: Array, rng: np.random.Generator) -> Dictionary:
     """Quadratics, and Gaussians where the states z (n, batch) are."""
-    units, points = vars(env.states), z.T.astype(np.float64)
+    units = vars(env.states)
+    points = z.T.astype(np.float64)
     # States that have come to rest would draw most of the centres to one spot, so each small cell counts once.
     points = points[np.unique(np.round(_CELLS * points), axis=0, return_index=True)[1]]
     count = min(settings.local_features, _CELLS**env.n, len(points) // _STATES_PER_CENTRE)
@@ -67,7 +73,8 @@ def value_dictionary(settings: ImaginationSettings, env: ModelEnv, z: Array, rng
 
 def value_weights(design: Array, moments: Array, n: int, damping: float) -> Array:
     """Least squares for a design (features, rows) of a value's dictionary, in which only the Gaussians are damped."""
-    gram, quadratics = design @ design.T, Monomials(2).size(n)
+    gram = design @ design.T
+    quadratics = Monomials(2).size(n)
     require_finite("the imagined returns or states", gram, moments)
     penalty = np.zeros(len(gram))
     if len(gram) > quadratics:
@@ -104,7 +111,8 @@ def refit_value(
     """
     steps = return_steps(settings, env)
     tape = env.dynamics.rollout(act, _twins(starts, rng), steps, rng, copies=2)
-    before, objective = ScaledValue(env, old), env.objective
+    before = ScaledValue(env, old)
+    objective = env.objective
     costs = objective.costs(tape.states[:-1], tape.actions)
     returns = objective.returns(tape.states, costs, before(tape.states[-1]), env.discount)
 
@@ -117,7 +125,8 @@ def refit_value(
         return np.concatenate([one * level, (one - other) * slope], axis=-1)
 
     lift = dictionary.batch_last(env.states, env.dtype)
-    design, known = rows(lift(first), lift(second)), rows(before(first), before(second))
+    design = rows(lift(first), lift(second))
+    known = rows(before(first), before(second))
     targets = rows(*(half.ravel() for half in np.split(returns[times], 2, axis=1)))
     fitted = known
     for _ in range(_REWEIGHTINGS):

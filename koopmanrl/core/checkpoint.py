@@ -55,7 +55,8 @@ def restore(part: Any, state: State) -> None:
 
 def rebuilt(hint: Any, tree: Any, present: Any = None) -> Any:
     """The value of this type. `present` is the one that it replaces, into which a checkpointed part is restored."""
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     if tree is None:  # either it was None, or it is a part with nothing to save
         return None if origin else present
     if origin in (Union, UnionType):

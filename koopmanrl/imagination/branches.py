@@ -64,7 +64,9 @@ class BranchedRollouts:
 
     def step(self, start: Array, a: Array, rows: Array | None = None) -> Decisions:
         """One decision from each state. If those are recorded `rows`, it gets the residuals of their steps."""
-        z, reward, survival = start, np.zeros(len(a), np.float32), np.ones(len(a), np.float32)
+        z = start
+        reward = np.zeros(len(a), np.float32)
+        survival = np.ones(len(a), np.float32)
         for _ in range(self._repeat):
             z_next = self._dynamics.step(z, a) + (0 if rows is None else self.state_residuals[rows])
             z_next = np.nan_to_num(z_next).clip(*self._state_range)

@@ -85,7 +85,8 @@ class TensorDynamics(Dynamics):
     ) -> None:
         assert isinstance(model, Model)
         super().__init__(model, states, actions, limits, dtype)
-        tensor, noise = model.tensor, model.noise
+        tensor = model.tensor
+        noise = model.noise
         require_defined(tensor.state_dictionary, states.undo(limits))
         self.noisy = noise is not None
         self.phi = tensor.state_dictionary.batch_last(states, dtype)
@@ -97,7 +98,8 @@ class TensorDynamics(Dynamics):
         self._floor = np.full(self.n, _NO_VARIANCE, dtype)
         if noise is not None:
             monomials, measured = noise.coefficients.shape  # delayed coordinates only pass their values on
-            variance, unit = np.zeros_like(blocks[:1]), states.scale[:measured] ** 2
+            variance = np.zeros_like(blocks[:1])
+            unit = states.scale[:measured] ** 2
             variance[0, :measured, :monomials] = (noise.coefficients / unit).T
             blocks = np.concatenate([blocks, variance])
             self._floor[:measured] += noise.floor / unit
@@ -136,7 +138,9 @@ class TensorDynamics(Dynamics):
 def _advance(z: Array, heads: Array, psi: Array, noise: Array, floor: Array, limits: Array, out: Array) -> None:
     n, batch = z.shape
     for i in range(n):
-        low, high, least = limits[0, i], limits[1, i], floor[i]
+        low = limits[0, i]
+        high = limits[1, i]
+        least = floor[i]
         for b in range(batch):
             out[i, b] = heads[i, b]
         for k in range(1, len(psi)):
@@ -164,7 +168,9 @@ def _advance_backward(
 ) -> None:
     n, batch = out.shape
     for i in range(n):
-        low, high, least = limits[0, i], limits[1, i], floor[i]
+        low = limits[0, i]
+        high = limits[1, i]
+        least = floor[i]
         for b in range(batch):
             d_z[i, b] *= (out[i, b] > low) & (out[i, b] < high)
         for k in range(len(psi)):

@@ -19,14 +19,16 @@ class StartStates:
 
     def follow(self, paths: Array, rng: np.random.Generator) -> None:
         """Take states of `paths` (steps, n, batch)."""
-        steps, lanes = rng.integers(len(paths), size=POOL_SIZE), rng.integers(paths.shape[2], size=POOL_SIZE)
+        steps = rng.integers(len(paths), size=POOL_SIZE)
+        lanes = rng.integers(paths.shape[2], size=POOL_SIZE)
         self.recent = np.ascontiguousarray(paths[steps, :, lanes].T)
 
     def draw(self, env: ModelEnv, count: int, rng: np.random.Generator) -> Array:
         def some(points: Array, number: float) -> Array:
             return points.take(rng.integers(points.shape[1], size=int(number)), axis=1)
 
-        rest, far = env.rest[: env.n, None].astype(env.dtype), some(env.starts, _NEAR * count)
+        rest = env.rest[: env.n, None].astype(env.dtype)
+        far = some(env.starts, _NEAR * count)
         near = rest + (far - rest) * _NEARNESS * rng.random(far.shape[1], env.dtype)
         parts = [near, some(env.starts, _STARTS * count)]
         return np.hstack([*parts, some(self.recent, count - sum(part.shape[1] for part in parts))])

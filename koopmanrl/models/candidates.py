@@ -106,16 +106,20 @@ def screened(split: Split, features: Features, rows: Array) -> Candidate:
     """
     penalties = PENALTIES if split.horizon == 1 else PENALTIES[:1]
     labels = np.where(split.fold[rows] < len(split.turns), split.fold[rows], -1)
-    parts, grams, moments = {}, {}, {}
+    parts = {}
+    grams = {}
+    moments = {}
     with np.errstate(over="ignore", invalid="ignore"):
         for label in np.unique(labels).tolist():
             design, targets = parts[label] = features.problem(split.log, rows[labels == label]).block(slice(None))
-            grams[label], moments[label] = design.T @ design, design.T @ targets
+            grams[label] = design.T @ design
+            moments[label] = design.T @ targets
     if not all(np.isfinite(gram).all() for gram in grams.values()):
         raise InputError(
             f"the features of {features.phi!r} are not finite on the data. Rescale it, or lower the order."
         )
-    solutions, squares = [], np.zeros((len(penalties), features.n))
+    solutions = []
+    squares = np.zeros((len(penalties), features.n))
     for turn in split.turns:
         others = [label for label in parts if label != turn]
         gram, moment = (np.sum([sums[label] for label in others], axis=0) for sums in (grams, moments))
@@ -133,7 +137,8 @@ def screened(split: Split, features: Features, rows: Array) -> Candidate:
 
 def regressed(candidate: Candidate, methods: Sequence[Method], driver: str) -> Candidate:
     """The candidate's form by the best of these regressors, or the first that is about as good."""
-    features, regressions = candidate.features, []
+    features = candidate.features
+    regressions = []
     for rows in candidate.training_rows():
         design, targets = features.problem(candidate.split.log, rows).block(slice(None))
         regressions.append(Regression(Problem.of(design, targets), driver))
@@ -153,7 +158,8 @@ def prune_candidate(candidate: Candidate) -> Candidate:
 
 
 def refine_candidate(candidate: Candidate) -> Candidate:
-    split, laws = candidate.split, []
+    split = candidate.split
+    laws = []
     for turn, law in zip(split.turns, candidate.laws, strict=True):
         starts = split.rows(candidate.form.history, split.horizon, held=False, turn=turn)
         if not len(starts):
@@ -164,7 +170,9 @@ def refine_candidate(candidate: Candidate) -> Candidate:
 
 def final_law(candidate: Candidate, driver: str) -> StepLaw:
     """The candidate fitted again by its own method, with nothing held out."""
-    split, features, method = candidate.split, candidate.features, candidate.method
+    split = candidate.split
+    features = candidate.features
+    method = candidate.method
     if method.refined:
         starts = usable_rows(split.log, features.form.history, split.horizon)
         return refined(candidate.laws[0], split.log, starts, split.horizon, split.scale, _FINAL_EFFORT)

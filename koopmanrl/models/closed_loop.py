@@ -20,7 +20,10 @@ from koopmanrl.models.model import Forecasts, Model
 from koopmanrl.models.predictor import Predictor, step_responses
 from koopmanrl.models.settings import ModelSettings
 
-_LAGS, _ROWS, _FEWEST_ROWS, _MOST_COLUMNS = 4, 5000, 100, 16
+_LAGS = 4
+_ROWS = 5000
+_FEWEST_ROWS = 100
+_MOST_COLUMNS = 16
 _CALM = (0.75, 1.0)  # shares of the rows, where an action moves least. Its jumps may be a test signal's, or a relay's.
 _OWN_LAGS, _ROWS_PER_LAG = (4, 48), 100  # of the actions
 _EVIDENT = 12.0  # the deviance that the states must explain beyond those
@@ -36,7 +39,8 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
 
     `one_step_error` (n,) is the least of the other models, in the states' units.
     """
-    n, m = log.states.shape[1], log.actions.shape[1]
+    n = log.states.shape[1]
+    m = log.actions.shape[1]
     if n + m > _MOST_COLUMNS or not _states_drive_actions(log):
         return None
     log = most_informative(log)
@@ -54,7 +58,8 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
         step_responses(plant.taps_at(np.zeros(n + m))[None], m, steps)[0] for plant in (first, *ensemble.plants)
     )
     # The responses of an unstable plant part ways however alike its models are, so only their beginning counts.
-    sizes, wait = np.abs(theirs[0]).max(axis=(1, 2)), int(best.dead_time.max())
+    sizes = np.abs(theirs[0]).max(axis=(1, 2))
+    wait = int(best.dead_time.max())
     unstable = sizes[-1] > _UNSTABLE * sizes[-_STEPS // 2]
     end, apart = (wait + _SOON, _FAR_APART) if unstable else (steps, _APART)
     low, high = np.quantile(theirs, _BAND, axis=0)
@@ -65,11 +70,13 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
 def _states_drive_actions(log: Log) -> bool:
     """Whether the states say more of an action's next move than its own past does: a test of Granger causality."""
     lags = int(np.clip(min(len(log.states) // _ROWS_PER_LAG, typical_length(log) // 4), *_OWN_LAGS))
-    rows, n = some(usable_rows(log, lags), _ROWS), log.states.shape[1]
+    rows = some(usable_rows(log, lags), _ROWS)
+    n = log.states.shape[1]
     if len(rows) < _FEWEST_ROWS:
         return False
     z = standardise(delay_rows(log, rows, lags))
-    own, states = np.c_[z[:, lags * n :], np.ones(len(rows))], z[:, : _LAGS * n]
+    own = np.c_[z[:, lags * n :], np.ones(len(rows))]
+    states = z[:, : _LAGS * n]
     for moves, share in product((log.actions[rows] - log.actions[rows - 1]).T, _CALM):
         calm = np.abs(moves) <= np.quantile(np.abs(moves), share)
         without, within = (
@@ -83,7 +90,8 @@ def _states_drive_actions(log: Log) -> bool:
 
 def with_forecasts(model: Model, log: Log, earlier: Forecasts) -> Model:
     """With its own forecasts in place of the earlier model's. It has few coefficients, so no row is held out."""
-    horizon, h = len(earlier.errors["model"]), model.history
+    horizon = len(earlier.errors["model"])
+    h = model.history
     starts = some(usable_rows(log, h, horizon), earlier.count)
     states, actions = windows(log, starts, h, horizon)
     measured = states[:, h - 1 :]

@@ -26,7 +26,8 @@ def held_to_constraints(law: StepLaw, x: Array) -> StepLaw:
     features = law.features
     if leading_order(features.phi) < 3 or features.form.history > 1:
         return law
-    n, z = features.n, features.units(x)
+    n = features.n
+    z = features.units(x)
     if not (forms := _constraints(z)):
         return law
     steepest = np.sum([(2 * Monomials(1)(z) @ form[:, 1:]) ** 2 for form in forms], axis=(0, 2)).max()

@@ -20,7 +20,10 @@ from koopmanrl.models.model import Model
 
 _LONGEST = 200  # steps, and at most a third of a typical stretch
 _SHORTEST = 2  # a single step is as often a force that moves the speed first, and the position after it
-_STATE_LAGS, _ROWS, _ROWS_PER_UNKNOWN, _MOST_UNKNOWNS = 8, 6000, 6, 600
+_STATE_LAGS = 8
+_ROWS = 6000
+_ROWS_PER_UNKNOWN = 6
+_MOST_UNKNOWNS = 600
 _SIGMAS = 5.0  # an effect is there if it is so far beyond chance...
 _OF_MISSES, _OF_EFFECT = 0.02, 0.01  # ...and beyond the lesser of these shares, which a missing nonlinearity can fake
 _EDGE = 3.0  # standard errors, for a faint effect just before a clear one
@@ -29,7 +32,9 @@ _PENALTY = 1e-9
 
 def dead_times(log: Log) -> tuple[int, ...]:
     """For each action, how many of its latest values a linear model with a long memory can do without."""
-    n, m, typical = log.states.shape[1], log.actions.shape[1], typical_length(log)
+    n = log.states.shape[1]
+    m = log.actions.shape[1]
+    typical = typical_length(log)
     room = min(_MOST_UNKNOWNS, (len(log.states) - len(log.lengths)) // _ROWS_PER_UNKNOWN)
     state_lags = min(_STATE_LAGS, max(1, room // (4 * n)))
     lags = min(_LONGEST + _STATE_LAGS, typical // 3, (room - n * (state_lags + 1)) // m)
@@ -43,7 +48,8 @@ def dead_times(log: Log) -> tuple[int, ...]:
     design = np.hstack([*known, states[:, 0] ** 2, actions.reshape(len(rows), -1)])
     steps = x(log.states[rows + 1]) - states[:, 0]
     gram = design.T @ design + _PENALTY * len(rows) * np.eye(design.shape[1])
-    moments, totals = design.T @ steps, np.square(steps).sum(axis=0)
+    moments = design.T @ steps
+    totals = np.square(steps).sum(axis=0)
 
     def dispensable(columns: Array) -> int:
         """How many of these columns, from the first, can go without any loss."""
@@ -51,8 +57,10 @@ def dead_times(log: Log) -> tuple[int, ...]:
         factor = np.linalg.cholesky(gram[np.ix_(order, order)])
         explained = scipy.linalg.solve_triangular(factor, moments[order], lower=True) ** 2
         misses = np.maximum(totals - explained.sum(axis=0), len(rows) * FLOOR**2)
-        each, variance = explained[::-1][:lags], misses / (len(rows) - len(gram))
-        lost, count = each.cumsum(axis=0), np.arange(1, lags + 1)[:, None]
+        each = explained[::-1][:lags]
+        variance = misses / (len(rows) - len(gram))
+        lost = each.cumsum(axis=0)
+        count = np.arange(1, lags + 1)[:, None]
         chance = (count + _SIGMAS * np.sqrt(2 * count)) * variance
         needed = (lost > chance + np.minimum(_OF_MISSES * misses, _OF_EFFECT * lost[-1])).any(axis=1)
         first = int(needed.argmax()) if needed.any() else lags
@@ -63,7 +71,8 @@ def dead_times(log: Log) -> tuple[int, ...]:
     found = []
     for columns in len(gram) - m * lags + np.arange(m * lags).reshape(m, lags):
         # Old values of a smooth signal can stand in for new ones. Then the new can stand in for the old as well.
-        dead, oldest_needed = dispensable(columns), lags - 1 - dispensable(columns[::-1])
+        dead = dispensable(columns)
+        oldest_needed = lags - 1 - dispensable(columns[::-1])
         found.append(dead if _SHORTEST <= dead <= oldest_needed else 0)
     return tuple(found)
 
@@ -86,21 +95,27 @@ def with_dead_time(prompt: Model, dead_time: tuple[int, ...], log: Log, sampled:
     """The model of the log itself, from that of the log `moved_later`. Its z holds the actions on their way."""
     if not any(dead_time):
         return prompt
-    (n, m), h, dead = prompt.sizes, prompt.history, np.array(dead_time)
-    history, late = h + int(dead.max()), dead > 0
+    (n, m) = prompt.sizes
+    h = prompt.history
+    dead = np.array(dead_time)
+    history = h + int(dead.max())
+    late = dead > 0
     data = delay_transitions(log, history, some(usable_rows(log, history), sampled))
     kept = np.r_[: h * n, history * n : data.x.shape[1]]
     data = replace(data, x=data.x[:, kept], x_next=data.x_next[:, kept])
 
     # Where z holds what the prompt model reads, as its own z and as its action.
-    place, picks = h * n + (dead + np.arange(h)[:, None] - 1) * m + np.arange(m), np.eye(len(kept))
-    inner, psi = prompt.tensor.state_dictionary, prompt.tensor.action_dictionary
+    place = h * n + (dead + np.arange(h)[:, None] - 1) * m + np.arange(m)
+    picks = np.eye(len(kept))
+    inner = prompt.tensor.state_dictionary
+    psi = prompt.tensor.action_dictionary
     assert isinstance(psi, Monomials)
     of_state = Projected(inner, np.zeros(len(kept)), picks[np.r_[: h * n, place[1:].ravel()]])
     of_action = Projected(psi, np.zeros(len(kept)), picks[place[0] * late] * late[:, None])
 
     # Each monomial of the action is one of those that wait in z, times one of those that act at once.
-    powers, weights = psi.exponents(m), prompt.readout[:, :, :n]
+    powers = psi.exponents(m)
+    weights = prompt.readout[:, :, :n]
     waiting, acting = ((powers[:, None] * part == powers).all(axis=2).argmax(axis=1) for part in (late, ~late))
     feature, monomial = np.nonzero(weights.any(axis=2))
     pairs, pair = np.unique(np.c_[feature, waiting[monomial]], axis=0, return_inverse=True)

@@ -53,7 +53,8 @@ class Directions:
         if self.back is None:
             return inner
         tensor = copy(inner)
-        tensor.state_dictionary, tensor.decoder = self.dictionary(inner.state_dictionary), self.back.T @ inner.decoder
+        tensor.state_dictionary = self.dictionary(inner.state_dictionary)
+        tensor.decoder = self.back.T @ inner.decoder
         tensor.decoder[:, 0] += self.centre
         return tensor
 

@@ -22,8 +22,13 @@ def koopman_matrix(phi: Dictionary, psi: Dictionary, law: Array, state_history: 
 
     The rest are fitted on the transitions of z, with a slight pull towards no change where those leave them open.
     """
-    n, width, m = law.shape[1], data.x.shape[1], data.u.shape[1]
-    units, decoder, size, past = phi.input_units(width), decoder_of(phi, width), phi.size(width), state_history * n
+    n = law.shape[1]
+    width = data.x.shape[1]
+    m = data.u.shape[1]
+    units = phi.input_units(width)
+    decoder = decoder_of(phi, width)
+    size = phi.size(width)
+    past = state_history * n
     after = np.zeros((len(law), width))
     after[:, :n] = law
     after[:size, n:past] = decoder[: past - n].T

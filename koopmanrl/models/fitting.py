@@ -38,7 +38,8 @@ _ATTEMPTS = 4  # nonlinear forms that may run away, before a linear one is taken
 _WORSE = 2.0
 _UNDISTURBED = 0.03  # of a spread: with less error at the horizon, there is nothing that feedback could carry news of
 _OF_THE_FORM = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
-_DEFAULTS, _NO_HINTS = ModelSettings(), Hints()
+_DEFAULTS = ModelSettings()
+_NO_HINTS = Hints()
 
 
 @overload
@@ -155,9 +156,12 @@ def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Ca
 
 def _checked(model: Model, chosen: Candidate, law: StepLaw) -> Model:
     """With the error of its very tensor, where the rows that the search did not see have made that much larger."""
-    split, log, n = chosen.split, chosen.split.log, law.features.n
+    split = chosen.split
+    log = chosen.split.log
+    n = law.features.n
     rows = split.starts[chosen.errors.known]
-    z, u = delay_rows(log, rows, model.history), log.actions[rows]
+    z = delay_rows(log, rows, model.history)
+    u = log.actions[rows]
     misses = model.step(z, u)[:, :n] + law.at(log, rows)(z, u) - law(z, u) - log.states[rows + 1]
     steps = root_mean_square(log.states[rows + 1] - log.states[rows]) / split.scale
     steps[steps == 0] = 1.0
@@ -175,7 +179,9 @@ def _checked(model: Model, chosen: Candidate, law: StepLaw) -> Model:
 
 def _model(search: Search, chosen: Candidate, law: StepLaw, steps: int, settings: ModelSettings) -> Model:
     log = search.split.log
-    features, method, rows = chosen.features, chosen.method, chosen.rows
+    features = chosen.features
+    method = chosen.method
+    rows = chosen.rows
     sample = some(rows if log.loads is None else rows[log.loads[rows] == log.loads[rows].min()], _SAMPLED_ROWS)
     law = held_to_constraints(law, log.states[sample])
     options = {"regressor_setting": settings.regressor_setting, "lstsq_driver": settings.lstsq_driver}
@@ -200,8 +206,10 @@ def least_error(log: Log, settings: ModelSettings, hints: Hints) -> float:
 
 def with_noise(model: Model, data: Transitions) -> Model:
     """The model with the noise that it shows on these transitions of z."""
-    phi, n = model.tensor.state_dictionary, model.sizes[0]
-    steps, residuals = (data.x_next - data.x)[:, :n], (data.x_next - model.step(data.x, data.u))[:, :n]
+    phi = model.tensor.state_dictionary
+    n = model.sizes[0]
+    steps = (data.x_next - data.x)[:, :n]
+    residuals = (data.x_next - model.step(data.x, data.u))[:, :n]
     return replace(model, noise=fit_noise(phi, data.x.shape[1], phi(data.x), steps, residuals))
 
 
@@ -219,7 +227,8 @@ def _forecasts(chosen: Candidate, linear: Candidate) -> Forecasts:
     measured = windows(split.log, starts, 1, split.horizon)[0]
 
     def forecast(candidate: Candidate) -> Array:
-        history, paths = candidate.form.history, np.empty_like(measured)
+        history = candidate.form.history
+        paths = np.empty_like(measured)
         for turn, law in zip(split.turns, candidate.laws, strict=True):
             if (mine := split.fold[starts] == turn).any():
                 states, actions = windows(split.log, starts[mine], history, split.horizon)

@@ -26,13 +26,15 @@ def departure(law: StepLaw, log: Log, scale: Array) -> float:
 
 def _misses(law: StepLaw, log: Log, piece: int) -> Array:
     """(pieces, steps, n), and 0 beyond the end of a piece."""
-    history, ends = law.features.form.history, log.starts + log.lengths - 1
+    history = law.features.form.history
+    ends = log.starts + log.lengths - 1
     length = min(int(log.lengths.max()), piece)
     pieces = np.where(log.lengths > history, -((history - log.lengths) // max(1, length - history)), 0)
     stretch = np.repeat(np.arange(len(pieces)), pieces)
     first = log.starts[stretch] + (np.arange(len(stretch)) - (np.cumsum(pieces) - pieces)[stretch]) * (length - history)
     chosen = some(np.arange(len(first)), _STEPS // length)
-    wanted, last = first[chosen, None] + np.arange(length), ends[stretch[chosen], None]
+    wanted = first[chosen, None] + np.arange(length)
+    last = ends[stretch[chosen], None]
     rows = np.minimum(wanted, last)
     paths = roll_out(law.at(log, rows[:, 0]), log.states[rows[:, :history]], log.actions[rows[:, :-1]])
     return np.where((wanted <= last)[..., None], np.abs(paths - log.states[rows]), 0.0)

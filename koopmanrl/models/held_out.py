@@ -30,7 +30,8 @@ _SAMPLED_ROWS = 100_000  # for the sizes of the states and of their steps
 
 def in_standard_order(log: Log) -> Log:
     """The stretches sorted by their content, so that nothing depends on the order of the files or the episodes."""
-    starts, ends = log.starts, log.starts + log.lengths - 1
+    starts = log.starts
+    ends = log.starts + log.lengths - 1
     columns = [*log.states.T, *log.actions.T]
     keys = [column[rows] for rows in (starts, ends) for column in columns]
     keys += [log.lengths, *(np.add.reduceat(column, starts) for column in columns)]
@@ -61,7 +62,8 @@ class Split:
     """
 
     def __init__(self, log: Log, horizon: int, history: int | None, enough: float = 0.0) -> None:
-        self.log, steps = log, len(log.states) - len(log.lengths)
+        self.log = log
+        steps = len(log.states) - len(log.lengths)
         if steps < (fewest := MIN_STEPS if horizon > 1 else _FOLDS):
             raise InputError(f"the data holds {steps} step(s), and a fit needs at least {fewest}. Record more.")
         typical = typical_length(log)
@@ -104,7 +106,8 @@ class Split:
 
     def rows(self, history: int, steps: int = 1, *, held: bool, turn: int = 0) -> Array:
         """The rows with a full history whose next `steps` steps are all held out in this turn, or else all are not."""
-        rows, wanted = usable_rows(self.log, history, steps), (self.fold == turn) == held
+        rows = usable_rows(self.log, history, steps)
+        wanted = (self.fold == turn) == held
         if steps == 1:
             return rows[wanted[rows]]
         others = np.concatenate([[0], np.cumsum(~wanted, dtype=np.int32)])

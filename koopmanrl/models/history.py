@@ -40,7 +40,8 @@ def _improves_single_steps(short: Candidate, long: Candidate) -> bool:
     """Whether the longer history lowers the one-step error of some state, by the margin and beyond chance."""
     rows = some(short.split.rows(long.form.history, held=True), _ROWS)
     before, after = (candidate.misses(rows) ** 2 + FLOOR**2 / 100 for candidate in (short, long))
-    gain, change = np.sqrt(before.mean(axis=0) / after.mean(axis=0)), before - after
+    gain = np.sqrt(before.mean(axis=0) / after.mean(axis=0))
+    change = before - after
     sure = change.mean(axis=0) > _STANDARD_ERRORS * change.std(axis=0) / np.sqrt(len(rows))
     return bool((((gain > MARGIN) & sure) | (gain > 2)).any())
 
@@ -49,7 +50,8 @@ def _misses_follow_state(candidate: Candidate) -> bool:
     """Whether the one-step misses recur wherever z and u do. Noise and hidden states make them differ."""
     from scipy.spatial import KDTree
 
-    log, history = candidate.split.log, candidate.form.history
+    log = candidate.split.log
+    history = candidate.form.history
     if history * (log.states.shape[1] + log.actions.shape[1]) > _MAX_WIDTH:
         return False
     rows = some(candidate.split.rows(history, held=True), _ROWS)
@@ -57,6 +59,7 @@ def _misses_follow_state(candidate: Candidate) -> bool:
     here, there = (np.hstack([delay_rows(log, part, history), log.actions[part]]) for part in (rows, others))
     units = Standardiser.of_spread(there)
     neighbours = others[KDTree(units(there)).query(units(here), eps=0.5)[1]]
-    misses, nearby = candidate.misses(rows), candidate.misses(neighbours)
+    misses = candidate.misses(rows)
+    nearby = candidate.misses(neighbours)
     size = np.sqrt(np.mean(misses**2, axis=0) * np.mean(nearby**2, axis=0))
     return bool(((np.mean(misses * nearby, axis=0) > 0.5 * size) | (size < FLOOR**2 / 100)).all())

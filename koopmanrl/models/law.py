@@ -41,7 +41,9 @@ class Features:
     """A form's dictionaries, in the units of some rows of a log. `fit` settles what they leave open."""
 
     def __init__(self, form: Form, log: Log, rows: Array, hints: Hints) -> None:
-        self.form, self.n, self.m = form, log.states.shape[1], log.actions.shape[1]
+        self.form = form
+        self.n = log.states.shape[1]
+        self.m = log.actions.shape[1]
         x = hints.states or Standardiser.of_spread(log.states[rows])
         u = hints.actions or Standardiser.of_spread(log.actions[rows])
         h = form.history
@@ -80,7 +82,8 @@ class Features:
 
     def __call__(self, z: Array, u: Array) -> Array:
         """(rows, d) and (rows, m) -> (rows, unknowns): the first columns of ψ ⊗ φ, or all of them."""
-        phi, psi = self.phi(z), self.psi(u)
+        phi = self.phi(z)
+        psi = self.psi(u)
         return lifted_design(phi, psi) if self.form.products else np.hstack([phi, psi[:, 1:]])
 
     def design(self, log: Log, rows: Array) -> Array:
@@ -142,7 +145,8 @@ class StepLaw:
 
     def __call__(self, z: Array, u: Array) -> Array:
         """x′: (rows, d) and (rows, m) -> (rows, n)."""
-        features, psi = self.features, self.features.psi(u)
+        features = self.features
+        psi = self.features.psi(u)
         if features.linear:  # long histories are linear, and lifting them column by column is slow
             constant, of_z, of_action = np.split(self._own, [1, 1 + features.width])
             return z[:, : features.n] + constant + features.units(z) @ of_z + psi[:, 1:] @ of_action
@@ -155,7 +159,8 @@ class StepLaw:
 
     def slopes(self, z: Array, u: Array) -> Array:
         """∂x′/∂z: (rows, d) and (rows, m) -> (rows, n, d)."""
-        features, size = self.features, self.features.sizes[0]
+        features = self.features
+        size = self.features.sizes[0]
         if features.form.products:
             on_phi = np.einsum("zji,rz->irj", self._own.reshape(-1, size, features.n), features.psi(u))
         else:
@@ -164,12 +169,15 @@ class StepLaw:
 
     def koopman_matrices(self, log: Log, rows: Array) -> tuple[Array, Array]:
         """K and its decoder."""
-        features, history = self.features, self.features.form.history
-        size, decoder = features.sizes[0], decoder_of(features.phi, features.width)
+        features = self.features
+        history = self.features.form.history
+        size = features.sizes[0]
+        decoder = decoder_of(features.phi, features.width)
         law = np.zeros((size * features.sizes[1], features.n))
         if features.form.products:
             law[:] = self._own
         else:
-            law[:size], law[size::size] = self._own[:size], self._own[size:]
+            law[:size] = self._own[:size]
+            law[size::size] = self._own[size:]
         law[:size] += decoder[: features.n].T
         return koopman_matrix(features.phi, features.psi, law, history, delay_transitions(log, history, rows)), decoder

@@ -24,7 +24,8 @@ from koopmanrl.networks.fitting import ROBUST_FLOOR, fit_network
 from koopmanrl.networks.network import Network
 
 _HIDDEN = (128, 64)
-_RATE, _DECAY = 0.01, 0.1
+_RATE = 0.01
+_DECAY = 0.1
 _ROWS = 6000  # of a fit by least squares
 _PENALTY = 3e-3  # of the design's mean square
 _GROWTH = 1.2  # fixed features are fitted again once there are so many times the rows
@@ -66,7 +67,8 @@ class LearntDynamics(OnlineModel):
 
         The ridge pulls the states' rows towards the network's own, and the other rows towards no change.
         """
-        rows, n = data[some(np.arange(len(data)), _ROWS)], data.x.shape[1]
+        rows = data[some(np.arange(len(data)), _ROWS)]
+        n = data.x.shape[1]
         dictionary, last = features_of(self._network.weights, SMOOTH, data.states)
         phi, phi_next = (dictionary(data.states.undo(z)).astype(np.float32) for z in (rows.x, rows.x_next))
         psi = np.c_[np.ones(len(rows), np.float32), rows.u]

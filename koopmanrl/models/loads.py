@@ -11,8 +11,11 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.models.held_out import FLOOR
 
-_FEWEST_ROWS, _MOST_LOADS = 100, 16
-_HISTORY, _ROWS, _PENALTY = 4, 6000, 1e-10
+_FEWEST_ROWS = 100
+_MOST_LOADS = 16
+_HISTORY = 4
+_ROWS = 6000
+_PENALTY = 1e-10
 _WORTH_A_SEARCH = 0.97  # of some state's squared one-step misses, that the loads must leave at most
 
 

@@ -92,7 +92,8 @@ class Model(DynamicsModel):
 
     def step_vjp(self, z: Array, u: Array, cotangent: Array) -> tuple[Array, Array]:
         """The gradients of cotangent·z′ in z and in u."""
-        phi, psi = self.tensor.state_dictionary, self.tensor.action_dictionary
+        phi = self.tensor.state_dictionary
+        psi = self.tensor.action_dictionary
         d_phi = np.tensordot(psi(u)[..., None] * cotangent[..., None, :], self.readout, ([-2, -1], [1, 2]))
         return phi.vjp(z, d_phi), psi.vjp(u, np.vecdot(self._heads(z), cotangent[..., None, :]))
 
@@ -101,8 +102,10 @@ class Model(DynamicsModel):
 
         z is what `variable_names` lists. A whole z may be given in place of x.
         """
-        (n, m), d = self.sizes, len(self.tensor.decoder)
-        z, u = np.atleast_1d(as_floats("x", x)), np.atleast_1d(as_floats("u", u))
+        (n, m) = self.sizes
+        d = len(self.tensor.decoder)
+        z = np.atleast_1d(as_floats("x", x))
+        u = np.atleast_1d(as_floats("u", u))
         if z.shape not in ((n,), (d,)):
             raise InputError(f"x must have shape ({n},), not {z.shape}: a number for each of {self.state_names}.")
         if u.shape != (m,):
@@ -123,8 +126,10 @@ class Model(DynamicsModel):
         Each forecast state is lifted afresh for the next step. An angle may be given wrapped, and its forecast
         goes on from its last value without a wrap.
         """
-        h, (n, m) = self.history, self.sizes
-        x, u = as_floats("states", states), as_floats("actions", actions)
+        h = self.history
+        (n, m) = self.sizes
+        x = as_floats("states", states)
+        u = as_floats("actions", actions)
         if x.shape[-2:] != (h, n):
             raise InputError(
                 f"states must have shape (..., {h}, {n}), not {x.shape}: the last {h} row(s) of "
@@ -140,7 +145,8 @@ class Model(DynamicsModel):
         except ValueError:
             raise InputError(f"states and actions must have the same batch, not {x.shape} and {u.shape}.") from None
         x, u = (np.broadcast_to(part, batch + part.shape[-2:]).reshape(-1, *part.shape[-2:]) for part in (x, u))
-        prompt, given = self.prompt or self, x[:, -1:]
+        prompt = self.prompt or self
+        given = x[:, -1:]
         if self.turns is not None:
             x = self._unwrapped(x)
         if wait := h - prompt.history:
@@ -153,7 +159,8 @@ class Model(DynamicsModel):
     def _unwrapped(self, x: Array) -> Array:
         """(batch, h, n) without a wrap, and in the turn that the logs were in."""
         assert self.turns is not None
-        (periods, near), rows = self.turns, []
+        (periods, near) = self.turns
+        rows = []
         for row in x.swapaxes(0, 1)[::-1]:
             rows.append(near := nearest_turn(row, near, periods))
         return np.stack(rows[::-1], axis=1)
@@ -192,7 +199,8 @@ class Model(DynamicsModel):
 
     @classmethod
     def from_state(cls, state: State) -> Model:
-        noise, choice = state.get("noise"), state.get("choice")
+        noise = state.get("noise")
+        choice = state.get("choice")
         return cls(
             KoopmanTensor.from_state(state["tensor"]),
             state["history"],

@@ -21,7 +21,8 @@ def fit_noise(phi: Dictionary, width: int, features: Array, steps: Array, residu
     """From rows of φ(z), of x′ − x, and of what the model leaves of it. None where that is hardly anything."""
     if (root_mean_square(residuals) <= _NOISY * root_mean_square(steps))[steps.any(axis=0)].all():
         return None
-    design, squares = features[:, : Monomials(min(2, leading_order(phi))).size(width)], residuals**2
+    design = features[:, : Monomials(min(2, leading_order(phi))).size(width)]
+    squares = residuals**2
     variance = squares.mean(axis=0)
     coefficients = ridge_solve(design.T @ design, design.T @ (squares - variance), _VARIANCE_PENALTY)
     coefficients[0] += variance
@@ -49,7 +50,8 @@ def significant_fit(design: Array, target: Array, protected: Array) -> Array:
     """Least squares under noise of unit variance, dropping the weakest term for as long as it is insignificant."""
     gram = design.T @ design
     covariance = ridge_solve(gram, np.eye(len(gram)), _PRUNING_PENALTY)
-    solution, doubtful = covariance @ (design.T @ target), np.flatnonzero(~protected)
+    solution = covariance @ (design.T @ target)
+    doubtful = np.flatnonzero(~protected)
     while len(doubtful):
         scores = solution[doubtful] ** 2 / covariance.diagonal()[doubtful]
         if scores.min() >= _SIGNIFICANT**2:

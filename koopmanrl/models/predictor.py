@@ -15,7 +15,9 @@ _FLOAT = np.dtype(np.float64)
 _DIVERGED = 1e6
 _STIFFNESS = 1e4  # of staying steady, against nearness to a target
 _PULL = 1e-5  # towards the last row, which settles what the target leaves open
-_ROUNDS, _LONGEST_ROUND, _CONVERGED = 30, 1.0, 1e-9
+_ROUNDS = 30
+_LONGEST_ROUND = 1.0
+_CONVERGED = 1e-9
 
 
 class Predictor:
@@ -27,9 +29,14 @@ class Predictor:
 
     def __init__(self, model: Model, dead_time: Array, units: Standardiser, box: Array) -> None:
         """`model` has no dead time itself."""
-        self.model, self.dead_time, self.units, self.box = model, dead_time, units, box
-        (self.n, inputs), h = model.sizes, model.history
-        n, self.width = self.n, self.n + inputs
+        self.model = model
+        self.dead_time = dead_time
+        self.units = units
+        self.box = box
+        (self.n, inputs) = model.sizes
+        h = model.history
+        n = self.n
+        self.width = self.n + inputs
         input_lags = np.r_[1:h, 0][:, None] + dead_time
         self.lags = np.r_[np.repeat(np.arange(h), n), input_lags.ravel()]
         self.columns = np.r_[np.tile(np.arange(n), h), np.tile(np.arange(n, self.width), h)]
@@ -67,10 +74,15 @@ class Predictor:
         """
         if self._linear:
             return self._linear
-        points, inputs = np.minimum(np.maximum(points, self._low), self._high), self.width - self.n
-        z, u = points[:-inputs], points[-inputs:]
-        phi, psi, slopes = self._phi(z), self._psi(u), np.zeros((self.n, *points.shape))
-        d_phi, d_psi = self.weights @ psi, self.weights.swapaxes(1, 2) @ phi
+        points = np.minimum(np.maximum(points, self._low), self._high)
+        inputs = self.width - self.n
+        z = points[:-inputs]
+        u = points[-inputs:]
+        phi = self._phi(z)
+        psi = self._psi(u)
+        slopes = np.zeros((self.n, *points.shape))
+        d_phi = self.weights @ psi
+        d_psi = self.weights.swapaxes(1, 2) @ phi
         values = (d_psi * psi).sum(axis=1)
         for i in range(self.n):
             self._phi.backward(z, phi, d_phi[i], slopes[i, :-inputs])
@@ -111,10 +123,13 @@ class Predictor:
         """The steady row within the `limits` (2, columns) whose states are nearest to the target."""
         from scipy.optimize import lsq_linear
 
-        (low, high), row = limits, np.zeros(self.width).clip(*limits)
-        free, nearness = low < high, np.sqrt(weights / weights.max())[:, None] * np.eye(self.n, self.width)
+        (low, high) = limits
+        row = np.zeros(self.width).clip(*limits)
+        free = low < high
+        nearness = np.sqrt(weights / weights.max())[:, None] * np.eye(self.n, self.width)
         for _ in range(_ROUNDS):  # of Gauss–Newton
-            change, slopes = self.step(row[self.columns, None])[:, 0] + bias - row[: self.n], self.steady_slopes(row)
+            change = self.step(row[self.columns, None])[:, 0] + bias - row[: self.n]
+            slopes = self.steady_slopes(row)
             stiffness = _STIFFNESS / (np.linalg.norm(slopes, axis=1) + _CONVERGED)
             matrix = np.vstack([stiffness[:, None] * slopes, nearness, _PULL * np.eye(self.width)])
             wanted = np.r_[-stiffness * change, nearness[:, : self.n] @ (target - row[: self.n]), np.zeros(self.width)]

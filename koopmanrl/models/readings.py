@@ -38,7 +38,8 @@ def best_reading(log: Log, settings: ModelSettings, hints: Hints, progress: Prog
     if settings.horizon == 1 or not loads_may_differ(moved_later(log, first)):
         log = under_one_load(log)
     else:
-        several, one = read(log, first, brief), read(under_one_load(log), first, brief)
+        several = read(log, first, brief)
+        one = read(under_one_load(log), first, brief)
         needs_less_past = several.chosen.form.history < one.chosen.form.history
         if not several.beats(one, 1 / MARGIN if needs_less_past else _LOADS_GAIN):
             log = under_one_load(log)
@@ -53,7 +54,8 @@ def best_reading(log: Log, settings: ModelSettings, hints: Hints, progress: Prog
 
 
 def _first_guess(log: Log, settings: ModelSettings, hints: Hints) -> tuple[int, ...]:
-    m, found = log.actions.shape[1], settings.dead_time
+    m = log.actions.shape[1]
+    found = settings.dead_time
     if found is None:
         found = dead_times(log) if settings.history is None and settings.horizon > 1 else (0,)
     if len(found) not in (1, m):

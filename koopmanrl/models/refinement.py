@@ -24,7 +24,9 @@ _FEWEST, _MOST = 200, 600  # forecasts
 _OVERHEAD = 300  # of a coefficient in one step, in multiplications
 _BASIS_ROWS, _DEPENDENT = 3000, 1e-7  # features are decorrelated on so many rows, without directions weaker than this
 _DIVERGED = 100  # spreads: such a forecast says nothing of the way down
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-5, 1e-9, 1e3
+_FIRST_DAMPING = 1e-5
+_LEAST_DAMPING = 1e-9
+_MOST_DAMPING = 1e3
 _JUDGED_STEPS = 10
 _ROUNDS = 12
 _TOLERANCE = 3e-3
@@ -33,7 +35,9 @@ _BUFFER = 1 << 20  # numbers
 
 def refined(law: StepLaw, log: Log, starts: Array, horizon: int, scale: Array, effort: float = 1.0) -> StepLaw:
     """The law that lowers the geometric mean of the RMS errors of forecasts from the rows `starts`."""
-    features, h, count = law.features, law.features.form.history, law.weights.size
+    features = law.features
+    h = law.features.form.history
+    count = law.weights.size
     work = features.n * count * (horizon * features.n * h + _JUDGED_STEPS * count / 4) + _OVERHEAD * horizon * count
     starts = some(starts, int(effort * np.clip(_WORK / work, _FEWEST, _MOST)))
     rows = some(np.unique(starts[:, None] + np.arange(horizon)), _BASIS_ROWS)
@@ -51,8 +55,11 @@ def refined(law: StepLaw, log: Log, starts: Array, horizon: int, scale: Array, e
 class _Forecasts:
     def __init__(self, log: Log, starts: Array, history: int, horizon: int, scale: Array) -> None:
         self.states, self.actions = windows(log, starts, history, horizon)
-        self.history, self.horizon, self.scale = history, horizon, scale
-        self._log, self._starts = log, starts
+        self.history = history
+        self.horizon = horizon
+        self.scale = scale
+        self._log = log
+        self._starts = starts
         # Neighbouring steps say much the same, so a few stand for all.
         self.judged = history + np.unique(np.linspace(0, horizon - 1, _JUDGED_STEPS + 1).round().astype(int))
 
@@ -64,8 +71,12 @@ class _Forecasts:
 
     def jacobian(self, law: StepLaw, paths: Array, part: Array, basis: Array) -> Array:
         """Of the judged states of some forecasts by the weights of each state in `basis`: (count, steps, n, n·rank)."""
-        h, count, n, rank = self.history, len(paths), paths.shape[2], basis.shape[1]
-        past, actions = np.arange(self.horizon)[:, None] + np.arange(h), self.actions[part]
+        h = self.history
+        count = len(paths)
+        n = paths.shape[2]
+        rank = basis.shape[1]
+        past = np.arange(self.horizon)[:, None] + np.arange(h)
+        actions = self.actions[part]
         z = delay_state(paths[:, past], actions[:, past[:, :-1]]).reshape(count * self.horizon, -1)
         u = actions[:, h - 1 :].reshape(len(z), -1)
         own, of_loads = np.split(basis, [law.features.unknowns])
@@ -83,18 +94,22 @@ class _Forecasts:
 
 def _slopes(law: StepLaw, z: Array, u: Array) -> Array:
     """∂x′ by the past states, oldest first: (rows, n, h·n)."""
-    n, h = law.features.n, law.features.form.history
+    n = law.features.n
+    h = law.features.form.history
     slopes = law.slopes(z, u)[:, :, : h * n].reshape(len(z), n, h, n)
     return slopes[:, :, ::-1].reshape(len(z), n, h * n)
 
 
 def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> StepLaw:
-    n, scale = law.features.n, forecasts.scale
-    size, damping = n * basis.shape[1], _FIRST_DAMPING
+    n = law.features.n
+    scale = forecasts.scale
+    size = n * basis.shape[1]
+    damping = _FIRST_DAMPING
     batch = max(4, _BUFFER // ((forecasts.history + forecasts.horizon) * n * size))
     paths, misses, rms = forecasts.run(law)
     for _ in range(rounds):
-        gram, gradient = np.zeros((size, size)), np.zeros(size)
+        gram = np.zeros((size, size))
+        gradient = np.zeros(size)
         sound = np.flatnonzero(np.abs(misses).max(axis=(1, 2)) < _DIVERGED)
         with np.errstate(over="ignore", invalid="ignore"):
             for first in range(0, len(sound), batch):
@@ -115,7 +130,8 @@ def _descend(law: StepLaw, forecasts: _Forecasts, basis: Array, rounds: int) -> 
             gain = np.log(rms / result[2]).mean()
             damping = max(damping / 10, _LEAST_DAMPING) if gain > 0 else damping * 10
         if gain > 0:
-            law, (paths, misses, rms) = trial, result
+            law = trial
+            (paths, misses, rms) = result
         if gain < _TOLERANCE:
             break
     return law

@@ -29,7 +29,8 @@ def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: floa
 
 def walls(x: Array, hits: int = 2) -> Array:
     """Limits (2, n) that the states x seem clipped to, having reached them `hits` times. The rest are infinite."""
-    extremes, none = np.array([x.min(axis=0), x.max(axis=0)]), np.array([[-np.inf], [np.inf]])
+    extremes = np.array([x.min(axis=0), x.max(axis=0)])
+    none = np.array([[-np.inf], [np.inf]])
     counts = (x[:, None] == extremes).sum(axis=0)
     # A coordinate that spends most of its time at its extremes is a constant or a switch.
     clipped = (counts >= hits) & (counts.sum(axis=0) < len(x) / 2)

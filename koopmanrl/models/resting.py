@@ -12,7 +12,8 @@ Batched = Callable[[Array], Array]  # of rows (z, a)
 
 _SLOPE_STEP, _CURVATURE_STEP = 1e-3, 0.1  # of central differences
 _STIFFNESS = 1e3  # of the penalty on moving, against a cost whose curvature is 1
-_NEWTON_STEPS, _CONVERGED = 20, 1e-9
+_NEWTON_STEPS = 20
+_CONVERGED = 1e-9
 _WEAK = 1e-4  # of the largest: a weaker direction is given this curvature, or left out of a least-squares fit
 # The least curvature that the regulator sees, as a share of the largest: where the cost is exact, and where it is not.
 _EXACT_CURVATURE, _FITTED_CURVATURE = 1e-9, 1e-3

@@ -33,7 +33,8 @@ _ROWS = 15_000  # of each candidate; the chosen one is fitted again on all
 # Limits on a form that nobody asked for: its unknowns for each state, and |φ|·|ψ| if it is linear and if it is not.
 _MAX_UNKNOWNS, _MAX_LINEAR_LIFTED, _MAX_LIFTED = 260, 2500, 1000
 _ROWS_PER_UNKNOWN = 4
-_HIGHEST_STATE_ORDER, _HIGHEST_ACTION_ORDER = 7, 3
+_HIGHEST_STATE_ORDER = 7
+_HIGHEST_ACTION_ORDER = 3
 
 _HISTORIES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _SECOND_LOOKS = (4, 8, 16)  # histories at which nonlinear forms are tried afresh
@@ -48,12 +49,14 @@ class Search:
         if settings.linear and (given != Form(1) or hints.dictionary is not None):
             raise InputError("a linear model has no higher orders and no other features. Leave them out, or --linear.")
         self.split = Split(log, settings.horizon, settings.history, hints.enough)
-        self._settings, self._hints = settings, hints
+        self._settings = settings
+        self._hints = hints
         self._rows: dict[int, Array] = {}
         self._tried: dict[Form, Candidate] = {}
         self._banned: set[Form] = set()
         self._highest_order = settings.state_order or _HIGHEST_STATE_ORDER
-        self.only_linear, self.must_refine = settings.linear, bool(settings.refine)
+        self.only_linear = settings.linear
+        self.must_refine = bool(settings.refine)
         longest = min(self.split.longest_history, hints.longest_history or _HISTORIES[-1])
         self._histories = [settings.history] if settings.history else [h for h in _HISTORIES if h <= longest]
         self._state_is_open = settings.state_order is None and hints.dictionary is None
@@ -210,7 +213,8 @@ class Search:
 
     def _carried(self, plain: Candidate, previous: Candidate, leader: Candidate) -> Candidate:
         """The best of a few dictionaries at a long history, where trying them all would be slow."""
-        history, forms = plain.form.history, []
+        history = plain.form.history
+        forms = []
         if previous is leader or history <= _PATIENCE // 2:
             forms += [replace(candidate.form, history=history) for candidate in (leader, previous)]
         # Noise can hide a nonlinearity until there are enough delays to average it out.
@@ -225,7 +229,8 @@ class Search:
 
     def by_regressor(self, candidate: Candidate) -> Candidate:
         """A screened candidate, fitted as the settings ask."""
-        name, setting = self._settings.regressor, self._settings.regressor_setting
+        name = self._settings.regressor
+        setting = self._settings.regressor_setting
         if setting is not None:
             methods = [Method(name or "ridge", setting)]
         elif name == "ridge" and self.split.horizon == 1:  # that is how it was screened

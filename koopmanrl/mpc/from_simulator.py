@@ -37,7 +37,8 @@ _BIAS, _NOISY_BIAS = 0.05, 0.002  # the share of a surprise that is taken for a 
 
 
 def mpc_loop(settings: MpcSettings, simulator: Simulator, code: UserCode) -> Learner:
-    n, m = simulator.state_size, simulator.action_size
+    n = simulator.state_size
+    m = simulator.action_size
     if not is_small(n, m):
         raise InputError(f"mpc is for a few states and actions, not {n} and {m}. sakc and skvi take many.")
     shared = ("seed", "total_timesteps", "num_rounds", "num_starts", "eval_episodes", *fields_of(TensorSettings))
@@ -51,7 +52,8 @@ class Planner(Agent):
     gamma = REGULATOR_DISCOUNT
 
     def __init__(self, settings: MpcSettings, simulator: Simulator) -> None:
-        n, m = simulator.state_size, simulator.action_size
+        n = simulator.state_size
+        m = simulator.action_size
         self._settings = settings
         self._simulator = simulator
         self._names = [*(f"x{i}" for i in range(n)), *(f"u{i}" for i in range(m))]
@@ -60,7 +62,8 @@ class Planner(Agent):
         self._safe_action = safe_action(settings, self._names[n:], np.array([simulator.low, simulator.high]))
 
     def _limits(self, units: Standardiser) -> tuple[Array, Array]:
-        n, bounds = self._simulator.state_size, np.array([self._simulator.low, self._simulator.high])
+        n = self._simulator.state_size
+        bounds = np.array([self._simulator.low, self._simulator.high])
         return scaled_limits(self._settings, self._names[:n], self._names[n:], bounds, units)
 
     def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy:
@@ -82,12 +85,17 @@ class Planner(Agent):
             policy = self._planning(env, horizon)
             if (cost := _imagined_cost(env, policy)) >= least - _GAIN * abs(least):
                 break
-            best, least = policy, cost
+            best = policy
+            least = cost
         return best
 
     def _planning(self, env: ModelEnv, horizon: int) -> PredictivePolicy:
-        n, m, regulator, simulator = env.n, env.m, env.regulator, self._simulator
-        units, bounds = joint_units(env.states, env.actions), np.array([simulator.low, simulator.high])
+        n = env.n
+        m = env.m
+        regulator = env.regulator
+        simulator = self._simulator
+        units = joint_units(env.states, env.actions)
+        bounds = np.array([simulator.low, simulator.high])
         seen = env.states(trusted_box(np.vstack([env.data.x, env.data.x_next, env.task.starts])))
         assert isinstance(env.model, Model)
         predictor = Predictor(
@@ -121,7 +129,8 @@ def _root(matrix: Array) -> Array:
 def _imagined_cost(env: ModelEnv, policy: PredictivePolicy) -> float:
     """Over the cost of resting, without noise, from a few starts."""
     z = env.starts[:, :_STARTS].T
-    loops, total = [Loop(policy.predictor, policy.program) for _ in z], 0.0
+    loops = [Loop(policy.predictor, policy.program) for _ in z]
+    total = 0.0
     for _ in range(min(env.task.episode_steps, _STEPS)):
         rows = np.hstack([z, [loop.step(state) for loop, state in zip(loops, z, strict=True)]])
         total += float((env.price(rows) - env.price(env.rest[None])).sum())

@@ -42,7 +42,8 @@ def fit_network(
     network: Network, examples: Examples, rates: Iterable[float], decay: float, rng: np.random.Generator
 ) -> None:
     """Go on from the present weights, with one step at each of the learning rates."""
-    passes, rows = network.passes(_BATCH), len(examples.inputs)
+    passes = network.passes(_BATCH)
+    rows = len(examples.inputs)
     earliest = np.zeros(_BATCH, int)
     if examples.new:
         earliest[: round(_RECENT * _BATCH)] = max(0, rows - examples.new)

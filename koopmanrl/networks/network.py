@@ -43,7 +43,8 @@ class Network:
 
     def __call__(self, z: Array, averaged: bool = False) -> Array:
         """(rows, inputs) -> (members, rows, outputs)."""
-        passes, outputs = self.passes(_CHUNK, averaged), []
+        passes = self.passes(_CHUNK, averaged)
+        outputs = []
         for chunk in np.split(z, range(_CHUNK, len(z), _CHUNK)):
             if len(chunk) < _CHUNK:
                 passes = self.passes(len(chunk), averaged)

@@ -33,7 +33,8 @@ class Passes:
 
     def __init__(self, weights: Weights, activation: Activation, batch: int) -> None:
         members, width, inputs = weights.first.shape
-        count, dtype = weights.second.shape[1], weights.first.dtype
+        count = weights.second.shape[1]
+        dtype = weights.first.dtype
         self._weights = weights
         self._activation = (dtype.type(activation.sharpness / 6), activation.normalised)
         self._width = width
@@ -47,7 +48,8 @@ class Passes:
 
     def lift(self, *inputs: Array) -> Array:
         """The features (1, z, h₂), where z is the inputs (rows, batch) on top of one another."""
-        rows, start = self._rows, self._width + 1
+        rows = self._rows
+        start = self._width + 1
         for block in inputs:
             rows[:, start : start + len(block)] = block
             start += len(block)
@@ -106,7 +108,8 @@ def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: fl
             for b in range(batch):
                 scale[b] = np.sqrt(np.float32(units) / scale[b])
         for unit in range(units):
-            v, h = sums[member, unit], rows[member, start + unit]
+            v = sums[member, unit]
+            h = rows[member, start + unit]
             for b in range(batch):
                 value = v[b] * scale[b]
                 v[b] = value
@@ -121,7 +124,9 @@ def _activate_backward(
     for member in range(members):
         radial = np.zeros_like(scales[member])
         for unit in range(units):
-            v, d_h, d_v = sums[member, unit], d_rows[member, start + unit], d_sums[member, unit]
+            v = sums[member, unit]
+            d_h = d_rows[member, start + unit]
+            d_v = d_sums[member, unit]
             for b in range(batch):
                 bend = v[b] * steepness
                 d_v[b] = d_h[b] * (bend + bend + _HALF if abs(bend) < _HALF else _ONE if bend > 0 else _ZERO)
@@ -130,6 +135,7 @@ def _activate_backward(
             radial /= np.float32(units)
             scale = scales[member]
             for unit in range(units):
-                v, d_v = sums[member, unit], d_sums[member, unit]
+                v = sums[member, unit]
+                d_v = d_sums[member, unit]
                 for b in range(batch):
                     d_v[b] = (d_v[b] - v[b] * radial[b]) * scale[b]

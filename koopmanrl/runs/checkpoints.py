@@ -26,7 +26,8 @@ def stored_warm_start(path: Path) -> WarmStart:
 def _checkpoint(saved: State) -> State:
     if saved["config"]["format_version"] >= 3:
         return saved
-    training, on_logs = saved["training"], bool(saved["config"].get("data"))
+    training = saved["training"]
+    on_logs = bool(saved["config"].get("data"))
     old = training["learner"]
     training["episodes"] = [(int(step), value, int(length)) for step, value, length in training["episodes"].tolist()]
     if simulator := training.get("simulator"):

@@ -20,8 +20,12 @@ class Actor:
     """
 
     def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Array, slots: int, batch: int) -> None:
-        n, m, hidden, dtype = env.n, env.m, policy.hidden_size, env.dtype
-        self._sizes, self.weights = (n, hidden, m), Weights.of(parameters, n, hidden, m)
+        n = env.n
+        m = env.m
+        hidden = policy.hidden_size
+        dtype = env.dtype
+        self._sizes = (n, hidden, m)
+        self.weights = Weights.of(parameters, n, hidden, m)
         self._rest = env.states(policy.units.centre)[:, None].astype(dtype)
         self._feedback = np.column_stack([-policy.gain, policy.bias])
         self._reach = policy.reach[:, None]
@@ -30,8 +34,11 @@ class Actor:
             return np.full((slots, rows, batch), fill, dtype)
 
         self._outer, self._inner = room(n + 1 + hidden, 1), room(hidden + 1, 1)  # (e, 1, h₂) and (h₁, 1)
-        self._slope1, self._slope2, self._heads = room(hidden), room(hidden), room(2 * m)
-        self._noise, self._limit = room(m), dtype.type(LINEAR_LIMIT)
+        self._slope1 = room(hidden)
+        self._slope2 = room(hidden)
+        self._heads = room(2 * m)
+        self._noise = room(m)
+        self._limit = dtype.type(LINEAR_LIMIT)
         self._base = room(m)  # 1 + y⁸
         self.begin()
 
@@ -39,7 +46,8 @@ class Actor:
         """Take up the current parameters, and standard normal `noise` (slots, m, batch) to sample with."""
         (w1, b1, w2, b2, w3, b3), linear, log_std = self.weights
         dtype = self._outer.dtype
-        self._first, self._second = np.column_stack([w1, b1]).astype(dtype), np.column_stack([w2, b2]).astype(dtype)
+        self._first = np.column_stack([w1, b1]).astype(dtype)
+        self._second = np.column_stack([w2, b2]).astype(dtype)
         self._h1, self._s1 = _at_rest(b1)
         self._h2, self._s2 = _at_rest(w2 @ self._h1 + b2)
         correction = self._reach * np.column_stack([linear, b3 - w3 @ self._h2, w3])
@@ -47,8 +55,10 @@ class Actor:
         self._noise[:] = 0 if noise is None else self._reach * np.exp(log_std)[:, None] * noise
 
     def __call__(self, z: Array, a: Array, t: int) -> None:
-        n, slot = self._sizes[0], t % len(self._outer)
-        outer, inner = self._outer[slot], self._inner[slot]
+        n = self._sizes[0]
+        slot = t % len(self._outer)
+        outer = self._outer[slot]
+        inner = self._inner[slot]
         np.subtract(z, self._rest, out=outer[:n])
         _activate(np.matmul(self._first, outer[: n + 1], out=self._slope1[slot]), inner)
         _activate(np.matmul(self._second, inner, out=self._slope2[slot]), outer[n + 1 :])
@@ -67,7 +77,8 @@ class Actor:
 
         The step's slopes and heads become their gradients.
         """
-        n, numbers = self._sizes[0], np.array([LINEAR_LIMIT, 9 * alpha, SATURATED, 2 * SATURATION_PRICE], d_a.dtype)
+        n = self._sizes[0]
+        numbers = np.array([LINEAR_LIMIT, 9 * alpha, SATURATED, 2 * SATURATION_PRICE], d_a.dtype)
         _squash_backward(self._heads[t], self._base[t], d_a, share, numbers)
         d_outer = self._last.T @ self._heads[t]
         self._slope2[t] *= d_outer[n + 1 :]
@@ -83,14 +94,18 @@ class Actor:
         def total(gradients: Array, inputs: Array) -> Array:
             return np.asarray((gradients @ inputs.transpose(0, 2, 1)).sum(axis=0))
 
-        first, second = total(self._slope1, self._outer[:, : n + 1]), total(self._slope2, self._inner)
+        first = total(self._slope1, self._outer[:, : n + 1])
+        second = total(self._slope2, self._inner)
         last = self._reach * total(self._heads[:, m:], self._outer)
-        linear[:], b3[:] = last[:, :n], last[:, n]
+        linear[:] = last[:, :n]
+        b3[:] = last[:, n]
         # The share of −f(0).
         d2 = -(b3 @ self.weights.layers.w3) * self._s2
         w3[:] = last[:, n + 1 :] - np.outer(b3, self._h2)
-        w2[:], b2[:] = second[:, :-1] + np.outer(d2, self._h1), second[:, -1] + d2
-        w1[:], b1[:] = first[:, :-1], first[:, -1] + (d2 @ self.weights.layers.w2) * self._s1
+        w2[:] = second[:, :-1] + np.outer(d2, self._h1)
+        b2[:] = second[:, -1] + d2
+        w1[:] = first[:, :-1]
+        b1[:] = first[:, -1] + (d2 @ self.weights.layers.w2) * self._s1
         log_std[:] = (self._heads[:, m:] * self._noise).sum(axis=(0, 2)) + d_entropy
 
 
@@ -111,21 +126,29 @@ def _activate(v: Array, out: Array) -> None:
 @kernel
 def _squash(heads: Array, noise: Array, limit: float, a: Array, base: Array) -> None:
     """The heads are the linear law and the correction. The latter becomes their sum y, and `base` 1 + y⁸."""
-    m, far = len(a), limit * np.float32(800)
+    m = len(a)
+    far = limit * np.float32(800)
     for i in range(m):
         for b in range(a.shape[1]):
             y = min(max(heads[i, b], -limit), limit) + heads[m + i, b] + noise[i, b]
             y = far if y > far else -far if y < -far else y
-            heads[m + i, b], base[i, b] = y, _ONE + (y * y * y * y) * (y * y * y * y)
+            heads[m + i, b] = y
+            base[i, b] = _ONE + (y * y * y * y) * (y * y * y * y)
             a[i, b] = y / np.sqrt(np.sqrt(np.sqrt(base[i, b])))
 
 
 @kernel
 def _squash_backward(heads: Array, base: Array, d_a: Array, share: Array, numbers: Array) -> None:
-    m, limit, entropy, saturated, price = len(d_a), numbers[0], numbers[1], numbers[2], numbers[3]
+    m = len(d_a)
+    limit = numbers[0]
+    entropy = numbers[1]
+    saturated = numbers[2]
+    price = numbers[3]
     for i in range(m):
         for b in range(len(share)):
-            y, root = heads[m + i, b], np.sqrt(np.sqrt(np.sqrt(base[i, b])))
+            y = heads[m + i, b]
+            root = np.sqrt(np.sqrt(np.sqrt(base[i, b])))
             d_y = (d_a[i, b] / root + share[b] * entropy * y * (y * y * y) * (y * y * y)) / base[i, b]
             d_y += share[b] * price * (y - min(max(y, -saturated), saturated))
-            heads[i, b], heads[m + i, b] = d_y * (abs(heads[i, b]) < limit), d_y
+            heads[i, b] = d_y * (abs(heads[i, b]) < limit)
+            heads[m + i, b] = d_y

@@ -14,14 +14,20 @@ class Critic:
     """Its gradient is derived by hand."""
 
     def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Parameters, steps: int, batch: int) -> None:
-        self._env, self._parameters = env, parameters
+        self._env = env
+        self._parameters = parameters
         self._actor = Actor(env, policy, parameters.values, steps, batch)
         self.tape = env.dynamics.tape(steps, batch, backward=True)
 
     def __call__(self, value: ScaledValue, z: Array, weight: Array, noise: Array, alpha: float) -> float:
         """Fill the gradient of Σ weight·Q from the states z (n, batch), under the tape's noise. Returns that loss."""
-        env, actor, tape, objective = self._env, self._actor, self.tape, self._env.objective
-        steps, n, discount = len(tape.actions), env.n, env.discount
+        env = self._env
+        actor = self._actor
+        tape = self.tape
+        objective = self._env.objective
+        steps = len(tape.actions)
+        n = env.n
+        discount = env.discount
         actor.begin(noise)
         tape.states[0] = z
         for t in range(steps):
@@ -34,7 +40,8 @@ class Critic:
         returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount)
         # How much each step counts in the loss.
         share = np.empty((steps + 1, len(weight)), env.dtype)
-        share[0], share[1:] = weight, discount * alive
+        share[0] = weight
+        share[1:] = discount * alive
         share = share.cumprod(axis=0)
         slopes *= share[:-1, None]
         d_z *= share[-1]

@@ -39,7 +39,9 @@ class ImaginedSakc(PolicyIteration):
         self.settings: SakcSettings = settings
 
     def initial(self, env: ModelEnv, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
-        n, m, hidden = env.n, env.m, self.settings.hidden_size or _HIDDEN_SIZE
+        n = env.n
+        m = env.m
+        hidden = self.settings.hidden_size or _HIDDEN_SIZE
         flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(env.dtype)
         layers, _, log_std = Weights.of(flat, n, hidden, m)
         for part, factor in zip(layers, _FIRST_SIZES, strict=True):
@@ -71,7 +73,8 @@ class ImaginedSakc(PolicyIteration):
         return act
 
     def iterate(self, env: ModelEnv, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
-        settings, value = self.settings, self.latest.value
+        settings = self.settings
+        value = self.latest.value
         assert value is not None and isinstance(self.latest, ResidualPolicy)
         adam = self._adam = self._adam or Parameters.of(self.latest.parameters.astype(env.dtype))
         dictionary = value_dictionary(settings, env, self.starts.draw(env, POOL_SIZE, rng), rng)

@@ -29,7 +29,8 @@ _FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new 
 # all of it, since a quadratic through near ones misses an actuator that saturates.
 _PROBE = 0.9
 _FULL_PROBES, _THINNEST = 15, 3  # with more such actions, the states are thinned, up to so many times
-_TENSOR_DAMPING, _NUDGE = 1e-7, 1e-3
+_TENSOR_DAMPING = 1e-7
+_NUDGE = 1e-3
 _COST_PROBE = 0.3  # of the half range too, for the actions around the policy's own on which their cost is fitted
 _ACTION_TOLERANCE = 1e-3  # of the range, for imagined actions
 
@@ -39,13 +40,16 @@ def value_tensor(env: ModelEnv, dictionary: Dictionary, z: Array) -> Array:
 
     Every state takes the same few actions, so the regression on ψ(a) ⊗ φ(z) separates into one on each.
     """
-    m, axes = env.m, np.eye(env.m)
+    m = env.m
+    axes = np.eye(env.m)
     offsets = np.vstack([np.zeros(m), axes, -axes, *(axes[i] + axes[j] for i in range(m) for j in range(i))])
     actions = env.rest[env.n :].clip(_PROBE - 1, 1 - _PROBE) + _PROBE * offsets
     z = np.ascontiguousarray(z[:, :: min(math.ceil(len(actions) / _FULL_PROBES), _THINNEST)])
-    x, weight = env.states.undo(z.T), env.importance(z)
+    x = env.states.undo(z.T)
+    weight = env.importance(z)
     features = dictionary(x)
-    design, moments = features.T * weight, []
+    design = features.T * weight
+    moments = []
     for u in env.actions.undo(actions):
         x_next = env.model.step(x, np.tile(u, (len(x), 1)))
         moments.append(design * weight @ (dictionary(x_next) - features))
@@ -107,7 +111,8 @@ class ImaginedSkvi(PolicyIteration):
     def _policy_of(
         self, env: ModelEnv, value: Value, tensor: Array, cost: QuadraticCost, progress: float
     ) -> ValuePolicy:
-        settings, transition = self.settings, env.discount * tensor
+        settings = self.settings
+        transition = env.discount * tensor
         return ValuePolicy(
             env.n,
             env.task.low,
@@ -133,7 +138,8 @@ class ImaginedSkvi(PolicyIteration):
     def in_model(self, env: ModelEnv, policy: Policy, rng: np.random.Generator | None = None) -> Act:
         """With `rng`, actions are sampled, and the two halves of the batch share their draws."""
         assert isinstance(policy, ValuePolicy)
-        m, scale = env.m, env.objective.scale
+        m = env.m
+        scale = env.objective.scale
         lift = policy.value.dictionary.batch_last(env.states, env.dtype)
         gain = np.ascontiguousarray(policy.gain.T / scale, env.dtype)
         cell = 2 / (self.settings.num_actions - 1)
@@ -152,7 +158,8 @@ class ImaginedSkvi(PolicyIteration):
         return act
 
     def iterate(self, env: ModelEnv, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
-        settings, z = self.settings, self.starts.draw(env, POOL_SIZE, rng)
+        settings = self.settings
+        z = self.starts.draw(env, POOL_SIZE, rng)
         dictionary = value_dictionary(settings, env, z, rng)
         tensor = value_tensor(env, dictionary, z)
         cost = stored_cost(env, z, env.dynamics.rollout(self.in_model(env, self.latest), z, 1, rng).actions[0], rng)

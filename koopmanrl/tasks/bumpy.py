@@ -16,7 +16,9 @@ from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.tasks.cost import PathCost, importance
 from koopmanrl.tasks.quadratic import QuadraticCost, quadratic_design
 
-_MOST_GAUSSIANS, _FEWEST_GAUSSIANS, _STATES_PER_GAUSSIAN = 80, 4, 8
+_MOST_GAUSSIANS = 80
+_FEWEST_GAUSSIANS = 4
+_STATES_PER_GAUSSIAN = 8
 _PENALTIES = (1e-8, 1e-6, 1e-4, 1e-2)  # the one of least held-out error is taken
 
 
@@ -33,7 +35,8 @@ class BumpyCost(QuadraticCost):
         if count < _FEWEST_GAUSSIANS:
             return None
         units, quadratics = quadratic_design(x, u)
-        bumps, spread = Gaussians(count).fit(x), np.std(costs)
+        bumps = Gaussians(count).fit(x)
+        spread = np.std(costs)
         design = np.hstack([quadratics, bumps(x)])
         weight = importance((costs - costs.min()) / spread)
         held_out = np.arange(len(x)) // 5 % 5 == 4  # in runs of five, since neighbouring rows are alike
@@ -65,8 +68,10 @@ class BumpyCost(QuadraticCost):
         return f"quadratic + {self.bumps!r}"
 
     def on_paths(self, states: Standardiser, actions: Standardiser, costs: Standardiser, dtype: np.dtype) -> PathCost:
-        quadratic, n = super().on_paths(states, actions, costs, dtype), len(states.scale)
-        lift, weights = self.bumps.batch_last(states, dtype), (self.weights / costs.scale).astype(dtype)
+        quadratic = super().on_paths(states, actions, costs, dtype)
+        n = len(states.scale)
+        lift = self.bumps.batch_last(states, dtype)
+        weights = (self.weights / costs.scale).astype(dtype)
 
         def price(v: Array, gradient: bool) -> tuple[Array, Array | None]:
             cost, slope = quadratic(v, gradient)

@@ -60,7 +60,8 @@ class Cost(ABC):
 
     def on_paths(self, states: Standardiser, actions: Standardiser, costs: Standardiser, dtype: np.dtype) -> PathCost:
         """The form that rollouts use, in these units."""
-        n, units = len(states.scale), joint_units(states, actions)
+        n = len(states.scale)
+        units = joint_units(states, actions)
 
         def scaled(v: Array) -> Array:
             points = units.undo(v)

@@ -21,9 +21,12 @@ def diagonal_cost(data: Transitions, on_arrival: bool) -> QuadraticCost:
     alone. Its error is held out.
     """
     x = data.x_next if on_arrival else data.x
-    n, m, units = x.shape[1], data.u.shape[1], Standardiser.of_spread(np.hstack([x, data.u]))
+    n = x.shape[1]
+    m = data.u.shape[1]
+    units = Standardiser.of_spread(np.hstack([x, data.u]))
     z, a = np.split(units(np.hstack([x, data.u])), [n], axis=1)
-    design, held = np.hstack([z, z * z, Monomials(2)(a)]), np.arange(len(z)) % _HELD_OUT == 0
+    design = np.hstack([z, z * z, Monomials(2)(a)])
+    held = np.arange(len(z)) % _HELD_OUT == 0
     weights = ridge_solve(design[~held].T @ design[~held], design[~held].T @ data.cost[~held], _PENALTY)
     error = float(root_mean_square(design[held] @ weights - data.cost[held]) / (data.cost.std() or 1.0))
     of_actions = symmetric_form(weights[2 * n :], m)

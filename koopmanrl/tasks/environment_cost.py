@@ -48,7 +48,8 @@ def offered_costs(simulator: Simulator, data: Transitions) -> Array:
 
 def offered_function(simulator: Simulator, data: Transitions) -> Cost | None:
     """The offered cost, if the data's costs are its values."""
-    offer, data = simulator.offer, _ordinary(data.thinned(_MAX_ROWS))
+    offer = simulator.offer
+    data = _ordinary(data.thinned(_MAX_ROWS))
     if offer and _mirrors(offer, data):
         return as_given(offer.function, data.x, data.u, simulator.low, simulator.high, OFFERED)
     return None

@@ -37,9 +37,11 @@ def as_given(function: CostCallable, x: Array, u: Array, low: Array, high: Array
     if min(len(x), _MOST_UNKNOWNS) <= Monomials(2).size(x.shape[1] + u.shape[1]):
         return given
     quadratic = QuadraticCost.fit(x, u, values)
-    rng, box = stream(0, "cost probes"), Standardiser.of_box(x.min(axis=0), x.max(axis=0))
+    rng = stream(0, "cost probes")
+    box = Standardiser.of_box(x.min(axis=0), x.max(axis=0))
     probes = [box.undo(rng.uniform(-width, width, (_PROBES, x.shape[1]))) for width in (1, 3)]
-    x, u = np.vstack([x, *probes]), np.vstack([u, rng.uniform(low, high, (2 * _PROBES, len(low)))])
+    x = np.vstack([x, *probes])
+    u = np.vstack([u, rng.uniform(low, high, (2 * _PROBES, len(low)))])
     try:
         values = given(x, u)
     except InputError:  # no quadratic refuses a point

@@ -18,15 +18,18 @@ class Objective:
 
     def __init__(self, task: Task, states: Standardiser, rest: Array, typical: Array, dtype: np.dtype) -> None:
         """`rest` is the scaled resting state and action, and `typical` holds rows of states in their own units."""
-        n, actions = len(states.scale), Standardiser.of_box(task.low, task.high)
-        x, u = states.undo(rest[None, :n]), actions.undo(rest[None, n:])
+        n = len(states.scale)
+        actions = Standardiser.of_box(task.low, task.high)
+        x = states.undo(rest[None, :n])
+        u = actions.undo(rest[None, n:])
         resting = float(task.cost(x, u)[0])
         self.scale = float(np.abs(task.cost(typical, u.repeat(len(typical), axis=0)) - resting).mean())
         if self.scale <= _FLAT * abs(resting):
             self.scale = abs(resting) or 1.0
         self.offset = resting / self.scale
         self._price = task.cost.on_paths(states, actions, Standardiser(np.array(resting), np.array(self.scale)), dtype)
-        self.terminates, self.ending = task.termination is not None, 0.0
+        self.terminates = task.termination is not None
+        self.ending = 0.0
         if task.termination is not None:
             self._logit = form_in(task.termination.logit, task.termination.units, states).astype(dtype)
             self.ending = task.termination.cost / self.scale

@@ -12,8 +12,10 @@ from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, lo
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation
 
-_HIDDEN, _ACTIVATION = (64, 64), Activation(3.0)
-_RATE, _DECAY = 0.005, 0.03
+_HIDDEN = (64, 64)
+_ACTIVATION = Activation(3.0)
+_RATE = 0.005
+_DECAY = 0.03
 _FIRST_LOGIT = -5.0  # terminations are rare
 _MOST_ENDS = 2000  # that are remembered
 

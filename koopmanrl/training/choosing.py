@@ -18,7 +18,8 @@ from koopmanrl.training.replay import Replay
 from koopmanrl.training.simulator_source import SimulatorSource, first_paths
 from koopmanrl.training.user_code import UserCode
 
-MOST_STATES, MOST_ACTIONS = 512, 32
+MOST_STATES = 512
+MOST_ACTIONS = 32
 
 
 def loop_on_logs(settings: LogControlSettings, code: UserCode, agent: Agent) -> TrainingLoop:
@@ -61,7 +62,8 @@ def _check_first_paths(settings: RoundSettings, simulator: Simulator, code: User
 
 
 def _check_size(settings: RoundSettings, simulator: Simulator) -> None:
-    n, m = simulator.state_size, simulator.action_size
+    n = simulator.state_size
+    m = simulator.action_size
     if n > MOST_STATES or m > MOST_ACTIONS:
         raise InputError(
             f"the limit is {MOST_STATES} states and {MOST_ACTIONS} actions, and this environment has {n:,} and {m:,}. "

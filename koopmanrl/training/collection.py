@@ -16,7 +16,9 @@ def exploring(
     policy: Callable[[Array], SquashedGaussian], actions: Standardiser, repeat: int, rng: np.random.Generator
 ) -> Controller:
     """It samples from the policy at the state (1, n), with noise that is correlated in time, and repeats the action."""
-    memory, noise, u = SCHEDULE.noise_memory, rng.standard_normal((len(actions.scale), 1)), np.empty(0)
+    memory = SCHEDULE.noise_memory
+    noise = rng.standard_normal((len(actions.scale), 1))
+    u = np.empty(0)
 
     def controller(x: Array, step: int) -> Array:
         nonlocal noise, u
@@ -30,7 +32,8 @@ def exploring(
 
 def collect_round(replay: Replay, controller: Controller, may_cut: bool, rng: np.random.Generator) -> list[Episode]:
     """Returns the episodes that were whole."""
-    whole, episodes = replay.simulator.episode_steps, []
+    whole = replay.simulator.episode_steps
+    episodes = []
     until = replay.rows + max(SCHEDULE.round_steps, SCHEDULE.round_share * replay.rows)
     cutting = may_cut and whole > SCHEDULE.short_paths[1] and not replay.data.terminated.any()
     # Counted from the end of the budget, so that the run ends on a whole episode.

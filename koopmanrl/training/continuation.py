@@ -44,7 +44,8 @@ class Continuation(Learner):
         # Under the earlier run's seed, it would meet the very same starts and noise again.
         self._seed = draw_seed(stream(settings.seed, "successor", len(warm_start.data or ())))
         changes: dict[str, Any] = {"seed": self._seed}
-        self._simulator, self._episodes = simulator, 0
+        self._simulator = simulator
+        self._episodes = 0
         if simulator:
             warm_start = adopted(warm_start, simulator, settings.total_timesteps, stream(self._seed, "pricing"))
         warm_start = replace(warm_start, same_cost=warm_start.same_cost and warm_start.same_goal)
@@ -55,7 +56,8 @@ class Continuation(Learner):
             changes["total_timesteps"] = settings.total_timesteps - self._episodes * simulator.episode_steps
         if warm_start.data:
             changes["num_starts"] = 0
-        self._warm_start, self._inner = warm_start, build(replace(settings, **changes), warm_start)
+        self._warm_start = warm_start
+        self._inner = build(replace(settings, **changes), warm_start)
         self._outcome = {
             "kept": "earlier" if warm_start.same_cost else "new",
             "compared": None,
@@ -66,7 +68,9 @@ class Continuation(Learner):
 
     def _follow(self) -> None:
         inner = self._inner
-        self.done, self.total, self.unit = inner.done, inner.total, inner.unit
+        self.done = inner.done
+        self.total = inner.total
+        self.unit = inner.unit
         self.env_steps = inner.env_steps + self._outcome["playoff_steps"]
 
     def after_restore(self) -> None:
@@ -80,7 +84,8 @@ class Continuation(Learner):
         return report
 
     def _choose(self) -> None:
-        inner, earlier = self._inner, self._warm_start.policy
+        inner = self._inner
+        earlier = self._warm_start.policy
         own = inner.predicted_cost(inner.policy())
         if own is not None and (predicted := inner.predicted_cost(earlier)) is not None:
             self._decide("in the model", inner.policy(), predicted, own)
@@ -92,7 +97,8 @@ class Continuation(Learner):
                 f"can start from them. A comparison needs a total_timesteps of {4 * self._simulator.episode_steps:,}."
             )
         else:
-            self._outcome["kept"], self._chosen = "new", None
+            self._outcome["kept"] = "new"
+            self._chosen = None
 
     def _play_off(self, new: Policy) -> None:
         """The new policy must lead by about a standard error."""
@@ -101,7 +107,8 @@ class Continuation(Learner):
         policies = [self._warm_start.policy, new]
         count = self._episodes // len(policies)
         played = np.array([[self._episode(policy, number) for number in range(count)] for policy in policies])
-        costs, self._outcome["playoff_steps"] = played[..., 0], int(played[..., 1].sum())
+        costs = played[..., 0]
+        self._outcome["playoff_steps"] = int(played[..., 1].sum())
         if not np.isfinite(costs).all():
             margin = 0.0
         elif count > 1:
@@ -147,7 +154,8 @@ class Continuation(Learner):
         return self._inner.seen_data()
 
     def facts(self) -> dict[str, Any]:
-        facts, outcome = dict(self._inner.facts()), self._outcome
+        facts = dict(self._inner.facts())
+        outcome = self._outcome
         if outcome["playoff_steps"] or outcome["kept"] == "earlier":  # the inner learner speaks of its own choice
             in_the_model = outcome["compared"] == "in the model"
             facts["predicted_cost"] = outcome["earlier_cost"] if in_the_model else None

@@ -17,7 +17,8 @@ from koopmanrl.policies.base import Policy
 from koopmanrl.policies.linear import lqr_on_true_model
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
-_NOISY_REPEATS, _NOISE_SEED = 16, 8
+_NOISY_REPEATS = 16
+_NOISE_SEED = 8
 _EVALUATED_STEPS, _EPISODES = 5000, (5, 20)  # at the end of a run, so that long episodes do not take longer than it did
 _LEAST_ALLOWANCE = 600
 _WORSE, _FAR_WORSE = 0.02, 0.2  # of the cost of no control: the first must also be beyond the scatter of the episodes
@@ -99,7 +100,8 @@ def allowance(learnt_from: int) -> int:
 
 def default_size(simulator: Simulator, learnt_from: int) -> tuple[int, int]:
     """The episodes at the end of a run, and the steps at which they are cut, or 0."""
-    limit, allowed = simulator.episode_steps, allowance(learnt_from)
+    limit = simulator.episode_steps
+    allowed = allowance(learnt_from)
     episodes = min(int(np.clip(_EVALUATED_STEPS // limit, *_EPISODES)), max(2, allowed // limit))
     return episodes, allowed // 2 if limit > allowed and simulator.system is None else 0
 
@@ -109,7 +111,9 @@ def evaluate(
 ) -> Evaluation:
     from scipy.special import stdtrit
 
-    limit, before, begun = cut_at or simulator.episode_steps, simulator.link.asked, 0
+    limit = cut_at or simulator.episode_steps
+    before = simulator.link.asked
+    begun = 0
 
     most = limit * (1 if simulator.system else 2 * episodes)  # a benchmark's episodes run side by side
 
@@ -127,7 +131,8 @@ def evaluate(
     controller = shown(policy.controller(), "steps, with the policy")
     costs = episode_costs(controller, simulator, episodes, steps=cut_at, repeats=repeats)
     steps = (simulator.link.asked - before) / len(costs) or limit
-    mean, interval = _mean(costs), None
+    mean = _mean(costs)
+    interval = None
     if mean is not None and len(costs) > 1:
         half = float(stdtrit(len(costs) - 1, 0.975) * costs.std(ddof=1) / np.sqrt(len(costs)))
         interval = (mean - half, mean + half) if np.isfinite(half) else None

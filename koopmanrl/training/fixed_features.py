@@ -70,7 +70,8 @@ class FixedFeatures(Method):
         """
         assert self._model is not None
         data = self.source.data
-        seen, new = np.vstack([data.x_next[:row], self.source.starts]), data[row:]
+        seen = np.vstack([data.x_next[:row], self.source.starts])
+        new = data[row:]
         if (np.abs(new.x_next - (seen.max(axis=0) + seen.min(axis=0)) / 2) > np.ptp(seen, axis=0)).any():
             return np.inf
         return _relative_error(self._model.step(new.x, new.u).clip(*walls(data.x_next)) - new.x_next, data)
@@ -94,7 +95,9 @@ class FixedFeatures(Method):
         return source.vet_model(self.env, self.done)
 
     def improve(self, rng: np.random.Generator) -> Shortfall:
-        env, source, agent = self.env, self.source, self.agent
+        env = self.env
+        source = self.source
+        agent = self.agent
         assert env is not None
         number = self.done
         final = self.total - 1
@@ -122,7 +125,9 @@ class FixedFeatures(Method):
         return discount(self.agent.gamma, episodes * self.source.episode_steps)
 
     def evaluate(self, rng: np.random.Generator) -> Report:
-        env, source, policy = self.env, self.source, self.policy
+        env = self.env
+        source = self.source
+        policy = self.policy
         assert env is not None and policy is not None
         step = source.steps if source.counted else self.done
         self.done = self._next
@@ -156,7 +161,8 @@ class FixedFeatures(Method):
         return self.source.stored(self._model) if self._model else None
 
     def predicted_cost(self, policy: Policy) -> float | None:
-        env, inner = self.env, self.source.received(policy)
+        env = self.env
+        inner = self.source.received(policy)
         return env.evaluate(inner) if env and inner else None
 
 

@@ -77,7 +77,8 @@ def log_episodes(simulator: Simulator, policy: Policy, seed: int, logged: int, t
 
     Nothing is learnt from them, so a benchmark's run side by side. One that would end after `total` is not logged.
     """
-    count, limit = 1, simulator.episode_steps
+    count = 1
+    limit = simulator.episode_steps
     if simulator.system is None:
         limit = min(limit, total - logged + 1)  # one step more tells a cut episode from a whole one
     else:

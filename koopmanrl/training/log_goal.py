@@ -28,7 +28,8 @@ def per_column(settings: object, name: str, columns: Sequence[str], default: flo
 
 def action_bounds(settings: LogTaskSettings, actions: Sequence[str]) -> Array:
     """(2, m)."""
-    low, high = per_column(settings, "action_low", actions), per_column(settings, "action_high", actions)
+    low = per_column(settings, "action_low", actions)
+    high = per_column(settings, "action_high", actions)
     if not (low < high).all():
         raise InputError(f"action_low must be below action_high, not {low.tolist()} and {high.tolist()}.")
     return np.array([low, high])
@@ -46,7 +47,8 @@ class LogGoal:
     def __init__(
         self, settings: LogControlSettings, states: Sequence[str], actions: Sequence[str], function: CostCallable | None
     ) -> None:
-        self._function, self._n = function, len(states)
+        self._function = function
+        self._n = len(states)
         self.target = None if function and not settings.target else per_column(settings, "target", states)
         self.state_weights = state_weights(settings, states)
         self._action_weights = per_column(settings, "action_weights", actions)

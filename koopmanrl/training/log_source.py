@@ -78,11 +78,13 @@ class LogSource(Source):
         used = self._useful_part(log)
         whole = self._fit(used)
         counts = {"rows": rows, "rows_used": len(used.states)}
-        self._model, dead_time = whole.prompt or whole, max(whole.dead_time, default=0)
+        self._model = whole.prompt or whole
+        dead_time = max(whole.dead_time, default=0)
         history = self._model.history
         check_excitation(log, history)
         warn_if_poor(whole)
-        log, used = moved_later(log, (dead_time,) * len(self.low)), moved_later(used, (dead_time,) * len(self.low))
+        log = moved_later(log, (dead_time,) * len(self.low))
+        used = moved_later(used, (dead_time,) * len(self.low))
         self._known = {
             "history": history,
             "turns": whole.turns
@@ -116,36 +118,45 @@ class LogSource(Source):
     def _read_goal(self, state_names: tuple[str, ...], action_names: tuple[str, ...]) -> None:
         """Only the log says how many columns an array has."""
         self._goal = LogGoal(self._settings, state_names, action_names, self._code.cost)
-        self.low, self.high = self._goal.low, self._goal.high
+        self.low = self._goal.low
+        self.high = self._goal.high
 
     def _useful_part(self, log: Log) -> Log:
         """The whole log, unless the model is clearly better without rows that are clipped or far from the starts."""
         cuts = [off_the_walls(log.states, walls(log.states))]
         if len(log.lengths) >= _MANY_EPISODES:
             sample = delay_transitions(log, 1, some(usable_rows(log, 1), _MAX_ROWS))
-            cost, starts, action = self._goal.cost(sample), log.states[log.starts], log.actions.mean(axis=0)
+            cost = self._goal.cost(sample)
+            starts = log.states[log.starts]
+            action = log.actions.mean(axis=0)
             cuts += [cuts[0] & within_reach(cost, log.states, starts, action, reach) for reach in _REACHES]
         settings = model_settings(self._settings, history=1, horizon=1)
         hints = replace(ONE_STEP_HINTS, dictionary=self._code.state_dictionary)
         if all(keep.all() for keep in cuts):
             return log
-        best, error = log, least_error(log, settings, hints)
+        best = log
+        error = least_error(log, settings, hints)
         too_many = float(len(log.states))
         for keep in cuts:
             if error < ACCURATE or keep.sum() >= too_many:
                 continue
-            part, too_many = only_rows(log, keep), _WORTH_TRYING * keep.sum()
+            part = only_rows(log, keep)
+            too_many = _WORTH_TRYING * keep.sum()
             if (part.lengths - 1).sum() < MIN_STEPS:
                 break
             with suppress(InputError):  # too little is left for the orders that were given
                 if (trial := least_error(part, settings, hints)) < _WORTH_CUTTING * error:
-                    best, error = part, trial
+                    best = part
+                    error = trial
         return best
 
     def _fit(self, log: Log) -> Model:
         """As `koopmanrl fit` does, within the limit on the history."""
-        given, n, m = self._settings, len(log.state_names), len(log.action_names)
-        dictionary, longest = self._code.state_dictionary, max(1, (_MAX_VARIABLES + m) // (n + m))
+        given = self._settings
+        n = len(log.state_names)
+        m = len(log.action_names)
+        dictionary = self._code.state_dictionary
+        longest = max(1, (_MAX_VARIABLES + m) // (n + m))
         if given.history is not None and given.history > longest:
             raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
         hints = Hints(dictionary, longest_history=longest, one_dead_time=True)
@@ -153,9 +164,11 @@ class LogSource(Source):
 
     def _steady_action(self, log: Log) -> Array:
         """That of the steady state nearest to the target."""
-        goal, rows = self._goal, np.hstack([log.states, log.actions])
+        goal = self._goal
+        rows = np.hstack([log.states, log.actions])
         assert goal.target is not None
-        n, units = len(goal.target), Standardiser.of_spread(rows)
+        n = len(goal.target)
+        units = Standardiser.of_spread(rows)
         predictor = Predictor(self._model, np.zeros(len(self.low), int), units, units(trusted_box(rows)))
         limits = units(np.hstack([np.full((2, n), [[-np.inf], [np.inf]]), [self.low, self.high]]))
         target = (goal.target - units.centre[:n]) / units.scale[:n]
@@ -195,7 +208,8 @@ class LogSource(Source):
     def received(self, policy: Policy) -> Policy | None:
         if not isinstance(policy, LoggedPolicy):
             return None
-        known, whole = self._known, self._known.get("whole")
+        known = self._known
+        whole = self._known.get("whole")
         ours = (known["state_names"], known["history"], whole["dead_time"][0] if whole else 0, *self.low, *self.high)
         return (
             policy.inner
@@ -205,9 +219,11 @@ class LogSource(Source):
 
     def review(self, env: ModelEnv, act: Act) -> None:
         """Warn where the controller, in the model, goes beyond the logs, or comes to rest away from its target."""
-        known, goal = self._known, self._goal
+        known = self._known
+        goal = self._goal
         tape = env.dynamics.rollout(act, env.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
-        x, u = env.states.undo(tape.states.swapaxes(1, 2)), env.actions.undo(tape.actions.swapaxes(1, 2))
+        x = env.states.undo(tape.states.swapaxes(1, 2))
+        u = env.actions.undo(tape.actions.swapaxes(1, 2))
         for role, paths in (("state", x[..., : len(known["state_names"])]), ("action", u)):
             low, high = known[f"{role}s"]
             shares = ((paths < low) | (paths > high)).any(axis=0).mean(axis=0)
@@ -224,13 +240,17 @@ class LogSource(Source):
         self._find_rest(env, act)
 
     def _find_rest(self, env: ModelEnv, act: Act) -> None:
-        known, goal, n = self._known, self._goal, len(self._known["state_names"])
-        z, a = env.rest[: env.n, None].astype(env.dtype), np.zeros((env.m, 1), env.dtype)
+        known = self._known
+        goal = self._goal
+        n = len(self._known["state_names"])
+        z = env.rest[: env.n, None].astype(env.dtype)
+        a = np.zeros((env.m, 1), env.dtype)
         for step in range(_RESTING_STEPS):
             act(z, a, step)
             change = env.increment(np.vstack([z, a]).T).T
             z = (z + change).clip(-_ASTRAY, _ASTRAY).astype(env.dtype)
-        x, u = env.states.undo(z[:, 0])[:n], env.actions.undo(a[:, 0])
+        x = env.states.undo(z[:, 0])[:n]
+        u = env.actions.undo(a[:, 0])
         at_rest = np.abs(change).max() < _STILL and np.abs(z).max() < _ASTRAY
         names = known["state_names"] + known["action_names"]
         known["rests_at"] = dict(zip(names, np.r_[x, u].tolist(), strict=True)) if at_rest else None

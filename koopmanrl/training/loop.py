@@ -91,10 +91,12 @@ class TrainingLoop(Learner):
         self.replay = replay
         self.online_because = because
         self._online = online
-        self.total, self.unit = method.total, method.unit
+        self.total = method.total
+        self.unit = method.unit
 
     def advance(self) -> Report:
-        method, rng = self.method, self.method.generator()
+        method = self.method
+        rng = self.method.generator()
         episodes = method.collect(rng)
         if shortfall := method.fit(rng) or method.improve(rng):
             if self._online is None:
@@ -115,7 +117,8 @@ class TrainingLoop(Learner):
         assert self._online is not None
         self.method = self._online()
         self.online_because = because
-        self.total, self.unit = self.method.total, self.method.unit
+        self.total = self.method.total
+        self.unit = self.method.unit
 
     def before_restore(self, state: State) -> None:
         if state["online_because"]:

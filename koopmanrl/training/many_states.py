@@ -37,13 +37,15 @@ class ManyStateSource(SimulatorSource):
     """The model is linear on purpose and holds only near the setpoint, so no error of its own is a shortfall."""
 
     def begin(self) -> None:
-        replay, simulator = self.replay, self.simulator
+        replay = self.replay
+        simulator = self.simulator
         rows = max(ROWS_PER_VARIABLE * (simulator.state_size + simulator.action_size), _FIRST_SHARE * replay.budget)
         replay.collect_random(round(rows), _FIRST_PATH_STEPS, stream(self.settings.seed, "identification"))
         self.starts = replay.starts
 
     def collect(self, policy: Policy, number: int, accurate: bool) -> None:
-        replay, simulator = self.replay, self.simulator
+        replay = self.replay
+        simulator = self.simulator
         rng = stream(self.settings.seed, "collection", number)
         share = round(_LATER_SHARE * replay.budget / self.settings.num_rounds)
         until = replay.rows + (PROBE_STEPS if accurate else share)
@@ -53,7 +55,8 @@ class ManyStateSource(SimulatorSource):
             replay.collect(simulator.following(noise, policy.controller()), steps, rng)
 
     def task(self) -> Task:
-        data, simulator = self.data, self.simulator
+        data = self.data
+        simulator = self.simulator
         cost = diagonal_cost(data, on_arrival=False)
         if cost.error >= ACCURATE:
             cost = diagonal_cost(data, on_arrival=True)

@@ -80,7 +80,9 @@ class Online(Method):
         return self._first_repeat if holding else 1
 
     def _begin(self, rng: np.random.Generator) -> list[Episode]:
-        replay, simulator, earlier = self._replay, self._simulator, self._code.warm_start
+        replay = self._replay
+        simulator = self._simulator
+        earlier = self._code.warm_start
         if earlier and earlier.data and earlier.same_cost and "first_repeat" in earlier.learner:
             restore(self, copy.deepcopy({name: earlier.learner[name] for name in _LEARNT}))
             return []
@@ -99,8 +101,10 @@ class Online(Method):
         return episodes
 
     def _build(self, directions: Directions, repeat: int) -> None:
-        settings, rng = self._settings, stream(self._settings.seed, "networks")
-        n, m = directions(self._replay.data.x[0]).size, self._simulator.action_size
+        settings = self._settings
+        rng = stream(self._settings.seed, "networks")
+        n = directions(self._replay.data.x[0]).size
+        m = self._simulator.action_size
         self._directions = directions
         self._first_repeat = repeat
         self._agent = ActorCritic(n, m, self._hyper, self._policy_gradient, rng)
@@ -124,7 +128,9 @@ class Online(Method):
         return episodes
 
     def fit(self, rng: np.random.Generator) -> Shortfall:
-        replay, settings, steps = self._replay, self._settings, self._simulator.episode_steps
+        replay = self._replay
+        settings = self._settings
+        steps = self._simulator.episode_steps
         data = self._data = ScaledTransitions.of(self._directions.of(replay.data), self._actions)
         new = range(self._learnt_rows, len(data))
         gamma = SCHEDULE.discount(
@@ -146,14 +152,16 @@ class Online(Method):
         return None
 
     def improve(self, rng: np.random.Generator) -> Shortfall:
-        data, simulator = self._data, self._simulator
+        data = self._data
+        simulator = self._simulator
         rates = SCHEDULE.rates(
             range(self._learnt_rows, len(data)), self._replay.final_rows, self._settings.trial_updates
         )
         self._agent.improve(self._real, self._imagined, self._discount, rates, rng)
         self._states = data.states
         self._learnt_rows = len(data)
-        bounds, lifted = (simulator.low, simulator.high), self._directions.dictionary
+        bounds = (simulator.low, simulator.high)
+        lifted = self._directions.dictionary
         self.policy = delivered_policy(self._agent, data, lifted, bounds, simulator.state_size, self._reward_unit)
         return None
 

@@ -14,7 +14,8 @@ from koopmanrl.tasks.quadratic import QuadraticCost
 _FLAT = 1e-4  # of the costs' spread
 _ROUGH = 0.05  # likewise: a fit that misses more blurs the goal, as it does the point of a distance
 _COVERED = 0.5  # the starts' costs must spread over this share of the data's
-_PATHS, _STEPS = 32, 1000
+_PATHS = 32
+_STEPS = 1000
 _FAR = 0.5  # of the starts' excess over the least cost
 
 
@@ -23,7 +24,8 @@ def shows_no_goal(data: Transitions, endings: int = 1) -> bool:
     if data.terminated.sum() >= min(endings, len(data)):
         return False
     data = data[~data.terminated]
-    design, excess = Monomials(2)(Standardiser.of_spread(data.u)(data.u)), data.cost - data.cost[0]
+    design = Monomials(2)(Standardiser.of_spread(data.u)(data.u))
+    excess = data.cost - data.cost[0]
     misses = design @ np.linalg.lstsq(design, excess)[0] - excess
     return bool(root_mean_square(misses) <= _FLAT * excess.std())
 
@@ -45,7 +47,8 @@ def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | 
 
 def stays_far_from_the_goal(env: ModelEnv, act: Act) -> bool:
     """Whether imagined episodes end about as far from the cheapest state as they began."""
-    cost, task = env.task.cost, env.task
+    cost = env.task.cost
+    task = env.task
     if task.termination or not (cost.exact and isinstance(cost, QuadraticCost)):
         return False
     z = np.ascontiguousarray(env.starts[:, :_PATHS])

@@ -65,7 +65,8 @@ class Replay:
 
     def collect_random(self, until: int, path_steps: int, rng: np.random.Generator) -> list[Episode]:
         """Until there are so many rows. Returns the episodes that were whole."""
-        simulator, episodes = self.simulator, []
+        simulator = self.simulator
+        episodes = []
         if not self.rows and simulator.episode_steps and simulator.probe:
             self.add(self._priced(simulator.probe))
         while (left := min(until - self.rows, self.left)) > 0:

@@ -15,7 +15,8 @@ def reward_units(data: Transitions, horizon: float) -> Standardiser:
 
     An offset is taken off, unless episodes terminate: then it is the price of ending.
     """
-    rewards, ended = -data.cost, data.terminated
+    rewards = -data.cost
+    ended = data.terminated
     offset = 0.0 if ended.any() else np.clip(0.0, rewards.min(), rewards.max())
     scale = (np.abs(rewards - offset) / np.where(ended, horizon, 1)).max()
     return Standardiser(np.array(offset), np.array(scale or 1.0))

@@ -75,7 +75,10 @@ class SimulatorSource(Source):
         return not self.replay.left
 
     def begin(self) -> None:
-        settings, replay, simulator, earlier = self.settings, self.replay, self.simulator, self.warm_start
+        settings = self.settings
+        replay = self.replay
+        simulator = self.simulator
+        earlier = self.warm_start
         if earlier and earlier.data and earlier.starts is not None:
             self.starts = earlier.starts
             if earlier.same_cost:
@@ -93,7 +96,9 @@ class SimulatorSource(Source):
         self.starts = np.vstack([replay.starts, simulator.starts(replay.extra_resets, stream(settings.seed, "starts"))])
 
     def collect(self, policy: Policy, number: int, accurate: bool) -> None:
-        settings, simulator, rng = self.settings, self.simulator, stream(self.settings.seed, "collection", number)
+        settings = self.settings
+        simulator = self.simulator
+        rng = stream(self.settings.seed, "collection", number)
         share = math.ceil(self.replay.left / (settings.num_rounds - number))
         budget = min(share, PROBE_STEPS) if accurate else share
         if budget == 0:
@@ -102,7 +107,8 @@ class SimulatorSource(Source):
             steps = min(settings.num_steps_per_path, budget)
             return self.replay.add(simulator.random_paths(budget // steps, steps, rng))
         paths = math.ceil(budget / min(self.episode_steps, _LONGEST_PATH))
-        amplitude, controller = np.zeros((1, 1)), policy.controller()
+        amplitude = np.zeros((1, 1))
+        controller = policy.controller()
 
         def exploring(x: Array, step: int) -> Array:
             # Without noise the action would be a function of the state, and its effect could not be told apart.
@@ -114,7 +120,8 @@ class SimulatorSource(Source):
         self.replay.add(simulator.collect(exploring, paths, budget // paths, rng))
 
     def task(self) -> Task:
-        simulator, cost = self.simulator, environment_cost(self.simulator, self.data)
+        simulator = self.simulator
+        cost = environment_cost(self.simulator, self.data)
         return Task(
             cost, self.starts, simulator.low, simulator.high, self.episode_steps, Termination.fit(self.data, cost)
         )
@@ -160,7 +167,8 @@ class SimulatorSource(Source):
 
     def monitor(self, policy: Policy, last: bool) -> list[Episode]:
         """One episode of the deterministic policy, always from the same start. Nothing is learnt from it."""
-        simulator, needed = self.simulator, self.episode_steps + (0 if last else self._monitored)
+        simulator = self.simulator
+        needed = self.episode_steps + (0 if last else self._monitored)
         if self.settings.eval_episodes == 0 or (simulator.system is None and needed > allowance(self.steps)):
             return []
         try:

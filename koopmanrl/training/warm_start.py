@@ -17,7 +17,8 @@ from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
 from koopmanrl.tasks.kinds import fit_cost
 
-REPLAYED_PATHS, REPLAYED_STEPS = 3, 10
+REPLAYED_PATHS = 3
+REPLAYED_STEPS = 10
 _PRICING_PATHS, _PRICING_STEPS = 40, 10  # random ones, to which another cost is fitted
 _ALIKE, _ROUNDING = 1e-5, 1e-6  # of a column's range and of its size: another processor may round a step differently
 
@@ -54,12 +55,14 @@ def adopted(warm_start: WarmStart, simulator: Simulator, budget: int, rng: np.ra
         simulator.wasted += sum(walk.asked for walk in walks)
         return replace(warm_start, data=None, starts=None, learner={}, by_trials=None)
     fresh += map(simulator.keep, walks)
-    simulator.probe, old = None, warm_start.data
+    simulator.probe = None
+    old = warm_start.data
     assert old is not None
     if (offer := simulator.offer) and not offer.hidden:
         # An environment's own offer leaves out the bonus or the penalty of a last step.
         costs = np.where(old.terminated & (not isinstance(offer.owner, Priced)), old.cost, offer.cost(old.x, old.u))
-        warm_start, old = replace(warm_start, same_cost=_alike(costs, old.cost)), replace(old, cost=costs)
+        warm_start = replace(warm_start, same_cost=_alike(costs, old.cost))
+        old = replace(old, cost=costs)
     elif not warm_start.same_cost:
         left = budget - simulator.spent(sum(map(len, fresh)))
         if paths := min(_PRICING_PATHS, left // (2 * _PRICING_STEPS)):
@@ -76,10 +79,12 @@ def adopted(warm_start: WarmStart, simulator: Simulator, budget: int, rng: np.ra
 
 
 def _require_fit(policy: Policy, simulator: Simulator) -> None:
-    earlier, now = (policy.state_size, len(policy.low)), (simulator.state_size, simulator.action_size)
+    earlier = (policy.state_size, len(policy.low))
+    now = (simulator.state_size, simulator.action_size)
     if earlier != now:
         raise InputError(f"start_from: that run has (states, actions) = {earlier}, and this environment has {now}.")
-    earlier_bounds, bounds = np.array([policy.low, policy.high]), np.array([simulator.low, simulator.high])
+    earlier_bounds = np.array([policy.low, policy.high])
+    bounds = np.array([simulator.low, simulator.high])
     if not _alike(earlier_bounds, bounds):
         raise InputError(
             f"start_from: that run's actions are bounded by {earlier_bounds.tolist()}, "
@@ -118,7 +123,8 @@ def replayed(paths: list[State], old: Transitions, simulator: Simulator) -> tupl
         return Change(False, False), True, walks
     # Either it has changed, or it never repeats, as a rig does not.
     walks.append(simulator.replay(paths[0]["seed"], paths[0]["u"]))
-    first, again = walks[0].steps, walks[-1].steps
+    first = walks[0].steps
+    again = walks[-1].steps
     if _alike(again.x_next, first.x_next) and (not repeated or _alike(again.cost, first.cost)):
         return Change(not repeated, True), True, walks
     change = change_between(old, Transitions.join([walk.data for walk in walks]))
