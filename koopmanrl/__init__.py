@@ -55,16 +55,23 @@ def __dir__() -> list[str]:
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """The policy of a run folder, the model of a `koopmanrl fit` folder, or a saved policy, model or tensor."""
+    """Open the policy of a run folder, the model of a `koopmanrl fit` folder, or a saved policy, model or tensor.
+
+    Neither the environment nor the data is needed.
+    """
     from koopmanrl.runs.loading import load_stored
 
     return load_stored(path)
 
 
 def fit(data: Any, *, state: Sequence[str | int], action: Sequence[str | int], **settings: Any) -> ForecastModel:
-    """A forecasting model of measured logs: a path, a DataFrame, a dict of arrays, or a list of those.
+    """Fit a forecasting model to measured logs.
 
-    `state` and `action` name the columns. The other keywords are the flags of `koopmanrl fit`.
+    Args:
+        data: A path, a DataFrame, a dict of arrays, an array, or a list of those. A named index counts as a column.
+        state: The columns that hold the measured state, by name or by number from 1.
+        action: The columns that hold the action, which is applied from its row to the next.
+        **settings: The flags of `koopmanrl fit`.
     """
     from koopmanrl.runs import forecasting
 
@@ -83,13 +90,28 @@ def train(
     progress: bool = False,
     **settings: Any,
 ) -> Result:
-    """Train an agent on an environment object or id, or on the logs in `data=`, which are given as to `fit`.
+    """Train an agent on an environment, or on the logs in `data=`, which are given as to `fit`.
 
-    `algorithm` is sakc, skvi, mpc, lqr, sac_q, sac_v or reinforce. `cost(x, u)`, batched over leading axes, takes the
-    place of minus the reward. `state_dictionary` gives the tensor's features of the state. `run_dir` is a new folder to
-    record the run in, or with `resume` one to go on with. `callback(report)` is called after each piece of work, and
-    stops the run by returning False or 0. `progress` shows a bar. The other keywords are the command-line settings,
-    `start_from`, `preset` and `config_file` among them. The result has `policy`, `returns`, `tensor` and `summary`.
+    Args:
+        algorithm: One of sakc, skvi, mpc, lqr, sac_q, sac_v and reinforce.
+        env: A Gymnasium environment, or its id.
+        cost: `cost(x, u)` maps flat states (..., n) and actions (..., m) to costs (...). It replaces minus the reward
+            in training, in the returns and in the evaluation. With `data=` it replaces the weights, and `target` is
+            optional. It must be finite wherever the system goes. Beyond that it may return NaN, but must not raise.
+        state_dictionary: The tensor's features of the state, in place of `state_order` and the search. Unless it
+            starts with `Monomials`, `Monomials(1)` is put before it. The default agents centre and scale leading
+            monomials that have no centre or scale, and their value function has features of its own. With `data=`
+            it reads the whole delay state, and `history` is 1 unless given. With a subclass of your own, the tensor
+            and a policy of the paper preset cannot be saved, and resuming recomputes the run from its recorded steps.
+        run_dir: A new or empty folder to record the run in.
+        resume: Finish the run in `run_dir`, or return it if it is finished. The rest of the call must be the same.
+            Some old steps may be taken again, to check that the environment has not changed.
+        callback: `callback(report)` is called after each round, or each short stretch of a published agent's steps.
+            The report has `done`, `total`, `unit`, `env_steps`, `returns`, `losses` and `policy`. Try that policy in
+            an environment of your own, because the run's may be in mid-episode. Any false value but None stops the
+            run, whose result then has the status `stopped` and no evaluation.
+        progress: Show a progress bar on standard error.
+        **settings: The command's flags, such as `seed`, `env_kwargs`, `preset`, `config_file` and `start_from`.
     """
     from koopmanrl.registry import find_algorithm
     from koopmanrl.runs import calling

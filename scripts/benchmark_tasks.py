@@ -194,7 +194,7 @@ def main(argv: list[str]) -> None:
     ablation = any(name in ONLINE_PARTS for name in settings.contenders)
     text = (ablation_table if ablation else table)(results, settings)
     if settings.write:
-        rewrite("docs/trials.md", "ablation" if ablation else "tasks", text)
+        rewrite("docs/online.md", "ablation" if ablation else "tasks", text)
     else:
         print(text)
     draw(results, settings, ROOT / "docs/figures/tasks.png" if settings.write and not ablation else top / "curves.png")

@@ -1,8 +1,9 @@
-"""The tutorials run as written, and the manual's links lead somewhere."""
+"""The examples run as written, the links lead somewhere, and the reference has every public name."""
 
 import re
 import shlex
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from conftest import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-@pytest.mark.parametrize("page", ["tutorial-environment.md", "tutorial-logs.md", "python.md"])
+@pytest.mark.parametrize("page", ["tutorial-environment.md", "tutorial-logs.md", "python.md", "tensor.md"])
 def test_the_page_runs(page, spawn, tmp_path):
     text, commands, script = (ROOT / "docs" / page).read_text(), [], ""
     for file, language, code in re.findall(r"(?:`(\w+\.py)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
@@ -39,3 +40,9 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("module", ["koopmanrl", "koopmanrl.koopman_tensor", "koopmanrl.environments"])
+def test_the_reference_has_every_public_name(module):
+    listed = re.findall(rf"^::: {module}\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+    assert set(listed) == set(import_module(module).__all__) - {"__version__"}

@@ -12,7 +12,10 @@ class InputError(ValueError):
 
 
 class DivergedError(ArithmeticError):
-    """Numbers stopped being finite. Commands print the message and exit with status 1."""
+    """Numbers stopped being finite. Commands print the message and exit with status 1.
+
+    When `koopmanrl.train` raises it, `policy` is the last good policy.
+    """
 
     policy: object = None  # from `koopmanrl.train`: the last good one
 

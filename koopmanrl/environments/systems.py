@@ -56,7 +56,7 @@ class FluidFlow(System):
 class Lorenz(System):
     """ẋ = 10(y − x) + u, ẏ = (28 − z)x − y, ż = xy − 8z/3.
 
-    Starts in [−20, 20] × [−50, 50] × [0, 50], |u| ≤ 75, reward −(|x − x*|² + 0.001u²) with x* = (√72, √72, 27),
+    Starts in [−20, 20] × [−50, 50] × [0, 50], |u| ≤ 75, reward −(|x − r|² + 0.001u²) with r = (√72, √72, 27),
     2,000 steps of `dt`.
     """
 

@@ -29,6 +29,10 @@ class KoopmanTensor:
     `regressor` is ols, ridge, sindy, rrr, tsvd, lasso, tls, huber or a scikit-learn linear regressor. A
     `regressor_setting` left open is chosen on the last 20% of whole paths, and kept in `chosen_setting`.
     With `generator_dt`, the time step of the data, K is the generator: dφ/dt ≈ Kᵘφ(x).
+
+    `fit` sets `K`, the `decoder` from features to states, and the fitted `state_dictionary` and `action_dictionary`.
+    |φ|·|ψ| may be at most 8,192. The size of the thread pools changes the last bits of a fit, here and in `ols`:
+    fix it with `threadpoolctl.threadpool_limits` where that matters.
     """
 
     K: Array
@@ -121,10 +125,12 @@ class KoopmanTensor:
         return np.asarray(mapped if self.generator_dt is None else features + self.generator_dt * mapped)
 
     def save(self, path: PathLike) -> None:
+        """Write a file that `KoopmanTensor.load` and `koopmanrl.load` open."""
         storage.save(path, "tensor", self.to_state())
 
     @classmethod
     def load(cls, path: PathLike) -> KoopmanTensor:
+        """Open a file that `save` wrote."""
         return storage.load(path, {"tensor": cls.from_state})
 
     def to_state(self) -> State:

@@ -49,6 +49,7 @@ class Model(DynamicsModel):
 
     `history` is h, `variable_names` names z's coordinates, and `dt` is the log's time step, or None without stamps.
     `error` is the RMS error of held-out single steps over the RMS step, or None in a file that does not record it.
+    `state_names` and `action_names` are the log's columns, and `tensor` is the `KoopmanTensor`.
 
     With a `dead_time`, the steps that each action takes to begin acting, z holds only the latest few states. `prompt`
     is then the much smaller model of the same system, for actions that are given as they arrive.
@@ -100,7 +101,8 @@ class Model(DynamicsModel):
     def linearize(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array]:
         """A (d, d) and B (d, m) of δz′ = A·δz + B·δu, where the states have stood at x and the actions at u.
 
-        z is what `variable_names` lists. A whole z may be given in place of x.
+        z is what `variable_names` lists. A whole z may be given in place of x. The system is in discrete time, with
+        any dead time as states. Whether (x, u) is an equilibrium is not checked.
         """
         (n, m) = self.sizes
         d = len(self.tensor.decoder)

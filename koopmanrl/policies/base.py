@@ -40,7 +40,11 @@ class Value:
 
 
 class Policy(ABC):
-    """A trained controller. It needs neither the environment nor the training data."""
+    """A trained controller. It needs neither the environment nor the training data.
+
+    `value` is its cost-to-go function, up to a constant, or None. A policy of `mpc` also has `status`, the `Status` of
+    its last step, which is an array for a batch.
+    """
 
     kind: ClassVar[str]
     observation_shape: tuple[int, ...] = ()  # of an observation that is not flat
@@ -59,10 +63,13 @@ class Policy(ABC):
         *,
         rng: np.random.Generator | None = None,
     ) -> Array:
-        """(n,) -> (m,), or (batch, n) -> (batch, m), within the action bounds.
+        """The action for an observation, in float64 and within the bounds: (n,) -> (m,), or (batch, n) -> (batch, m).
 
         With `deterministic=False` the action is sampled, from `rng` or else from the policy's own seeded stream.
-        Dict and Tuple observations are taken as the environment gives them, or flat.
+        Dict, Tuple and multidimensional observations are taken as the environment gives them, or flat.
+
+        A policy with a memory must be called once in each time step, and each row of a batch is a loop of its own.
+        A policy of `mpc` also takes the keywords `target`, `disturbance` and `applied`.
         """
         x = as_points("observations", self._flat(observations), self.state_size)
         if not deterministic:
@@ -83,9 +90,10 @@ class Policy(ABC):
         episode_start: ArrayLike | None = None,
         deterministic: bool = True,
     ) -> tuple[Array, None]:
-        """As Stable-Baselines3 calls a model: -> (a member of the action space, or a batch of them; None).
+        """Act as a model of Stable-Baselines3 does. Returns (action, None), in the action space's type and shape.
 
         The policy keeps its own memory, so `state` is not read. `episode_start` marks the rows that begin afresh.
+        A policy from logs knows no action space, and gives flat float32 actions.
         """
         if episode_start is not None and np.any(episode_start):
             if np.all(episode_start):

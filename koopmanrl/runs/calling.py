@@ -37,6 +37,15 @@ from koopmanrl.training.user_code import UserCode
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """What `koopmanrl.train` returns.
+
+    Attributes:
+        policy: The trained policy.
+        returns: The rows of `returns.csv`: the step and the return of each logged episode.
+        tensor: The model of the dynamics, or None for a baseline.
+        summary: The content of `summary.json`.
+    """
+
     policy: Policy
     returns: Array  # (episodes, 2): the rows of returns.csv
     tensor: KoopmanTensor | None

@@ -38,7 +38,8 @@ class Dictionary(ABC):
         """The number of features of n variables."""
 
     @abstractmethod
-    def __call__(self, x: ArrayLike) -> Array: ...
+    def __call__(self, x: ArrayLike) -> Array:
+        """The features of points: (..., n) -> (..., size)."""
 
     def fit(self, x: Array) -> Dictionary:
         """This dictionary with whatever was left open chosen from the points x (rows, n). It is not changed itself."""
