@@ -14,7 +14,6 @@ from scipy.optimize import lsq_linear
 import koopmanrl
 from koopmanrl.agents.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.imagination.evaluation import expected_cost
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import StartStates
 from koopmanrl.koopman_tensor import Monomials
@@ -81,20 +80,20 @@ def test_the_model_predicts_the_cost_of_an_episode(env_id):
     learner, env = first_model("sakc", env_id)
     policy = learner.agent.initial(env, env.regulator, np.random.default_rng(0))
     real = episode_costs(policy.controller(), Simulator(gym.make(env_id)), 0, env.states.undo(env.starts.T))
-    assert expected_cost(env, learner.agent.in_model(env, policy), env.starts) == pytest.approx(real.mean(), rel=0.02)
+    assert env.evaluate(policy) == pytest.approx(real.mean(), rel=0.02)
 
 
 def test_the_model_predicts_a_discounted_cost():
     (_, env), a = first_model("skvi", "LinearSystem-v0"), gym.make("LinearSystem-v0").unwrapped.A
     x, p = env.states.undo(env.starts.T), scipy.linalg.solve_discrete_lyapunov(np.sqrt(0.8) * a.T, np.eye(3))
-    cost = expected_cost(env, lambda z, a, t: a.fill(0), env.starts, 0.8)
+    cost = env.expected_cost(lambda z, a, t: a.fill(0), 0.8)
     assert cost == pytest.approx(np.vecdot(x @ p, x).mean(), rel=1e-3)
 
 
 def test_a_path_that_diverges_costs_without_end_and_spoils_nothing():
     _, env = first_model("skvi", "LinearSystem-v0")
-    more_than_the_starts = np.tile(env.starts, 50)
-    cost = expected_cost(env, lambda z, a, t: a.fill(np.nan), more_than_the_starts)
+    env.starts = np.tile(env.starts, 50)
+    cost = env.expected_cost(lambda z, a, t: a.fill(np.nan))
     assert cost == np.inf
 
 
@@ -115,7 +114,10 @@ def test_a_model_env_is_rebuilt_from_a_stored_model(tmp_path):
     learner, env = first_model("skvi", "DoubleWell-v0")
     env.model.save(tmp_path / "model")
     again = ModelEnv(koopmanrl.load(tmp_path / "model"), env.task, learner.source.data, env.states, env.discount)
-    paths = [each.roll(lambda z, a, t: a.fill(0.1), env.starts, 20, np.random.default_rng(0)) for each in (env, again)]
+    paths = [
+        each.dynamics.rollout(lambda z, a, t: a.fill(0.1), env.starts, 20, np.random.default_rng(0))
+        for each in (env, again)
+    ]
     assert paths[0].noise.any() and np.array_equal(paths[0].states, paths[1].states)
 
 

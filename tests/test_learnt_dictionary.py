@@ -53,5 +53,5 @@ def test_least_squares_gives_the_tensor_even_of_untrained_features():
     x_next, never = 0.9 * x[:, ::-1] + u * x[:, :1], np.zeros(3000, bool)
     data = ScaledTransitions.of(Transitions(x, u, x_next, u[:, 0], never, never), units)
     dynamics = LearntDynamics(2, 2, rng)
-    dynamics.fit(data, 0, np.ones(1), rng)
+    dynamics.update(data, 0, np.ones(1), rng)
     assert np.std(dynamics.tensor(data).predict(x, u) - x_next) < 0.05 * np.std(x_next - x)

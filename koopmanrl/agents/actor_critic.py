@@ -111,7 +111,7 @@ class ActorCritic:
     def value(self, z: Array) -> Array:
         """Of the deterministic policy, at states (n, batch)."""
         a = np.tanh(self.policy(z).mean)
-        return np.asarray(self.critic.network(np.vstack([z, a]).T).mean(axis=0)[:, 0])
+        return self.critic.network(np.vstack([z, a]).T).mean(axis=0)[:, 0]
 
     def weigh_model(self, real: Decisions, forecast: Decisions, state_error: float, discount: float) -> None:
         """On decisions that neither the critic nor the model has learnt from, and the model's forecast of them."""

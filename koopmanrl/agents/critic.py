@@ -30,9 +30,7 @@ class Critic:
         """Of the members' mean."""
         passes = self._room(z.shape[1], False)
         members = len(passes.lift(z, a))
-        return np.asarray(
-            passes.input_gradient(np.ones_like(z[0], shape=(members, 1, z.shape[1])))[:, len(z) :].mean(0)
-        )
+        return passes.input_gradient(np.ones_like(z[0], shape=(members, 1, z.shape[1])))[:, len(z) :].mean(0)
 
     def learn(self, z: Array, a: Array, targets: Array, rate: float, decay: float) -> None:
         """By least squares. A robust loss would take a rare success for an outlier."""

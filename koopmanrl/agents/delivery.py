@@ -14,7 +14,8 @@ from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.policies.base import Value
 from koopmanrl.policies.features import FeaturePolicy
 
-_ROWS, _PENALTY = 1500, 1e-8  # of the value's fit
+_ROWS = 1500  # of the value's fit
+_PENALTY = 1e-8
 
 
 def delivered_policy(

@@ -5,7 +5,9 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 
 # log std = centre + reach·tanh(output + shift), which lies between −4.5 and 0.5, and starts at −0.5.
-_CENTRE, _REACH, _SHIFT = -2.0, 2.5, 0.7
+_CENTRE = -2.0
+_REACH = 2.5
+_SHIFT = 0.7
 _LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
 
 
@@ -22,11 +24,11 @@ class SquashedGaussian:
         return rng.standard_normal(self.mean.shape, np.float32)
 
     def action(self, noise: Array) -> Array:
-        return np.asarray(np.tanh(self.mean + self.std * noise))
+        return np.tanh(self.mean + self.std * noise)
 
     def log_density(self, noise: Array, action: Array) -> Array:
         each = noise * noise / 2 + np.log(self.std * (1 + 1e-6 - action * action)) + _LOG_ROOT_TWO_PI
-        return np.asarray(-each.sum(axis=-2))
+        return -each.sum(axis=-2)
 
     def output_gradient(self, d_mean: Array, d_log_std: Array) -> Array:
         return np.vstack([d_mean, d_log_std * _REACH * (1 - self._level**2)])

@@ -17,7 +17,8 @@ _GAPS = (0.05, 0.2)  # the least and the greatest distance between twins, in the
 _ROW_TIMES = np.array([0, 0.06, 0.15, 0.3])  # of a rollout: later states serve too, with the shorter returns left
 # The automatic length of a return, in episodes and within these steps. Over much of an episode twins part ways, and
 # their difference says nothing of the slope.
-_RETURN_SHARE, _RETURN_STEPS = 0.15, (20, 100)
+_RETURN_SHARE = 0.15
+_RETURN_STEPS = (20, 100)
 _CELLS = 8  # along a unit of each state
 _STATES_PER_CENTRE = 3
 _DAMPING = 1e-4  # of the Gaussians' weights
@@ -36,7 +37,7 @@ class ScaledValue:
         self.weights = (value.weights / env.objective.scale).astype(env.dtype)
 
     def __call__(self, z: Array) -> Array:
-        return np.asarray(self.weights @ self._lift(z))
+        return self.weights @ self._lift(z)
 
     def with_gradient(self, z: Array) -> tuple[Array, Array]:
         features = self._lift(z)

@@ -69,4 +69,4 @@ def _expected_costs(objective: Objective, tape: Tape, alive: Array) -> tuple[Arr
 def _tail(rate: Array, factor: Array, steps: int) -> Array:
     """The cost of so many more steps, if their rate changes by `factor` from chunk to chunk."""
     factor = factor.clip(1e-9, 1 - 1e-9)
-    return np.asarray(rate * _CHUNK * factor * -np.expm1(steps / _CHUNK * np.log(factor)) / (1 - factor))
+    return rate * _CHUNK * factor * -np.expm1(steps / _CHUNK * np.log(factor)) / (1 - factor)

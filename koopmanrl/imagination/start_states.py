@@ -9,7 +9,8 @@ from koopmanrl.imagination.model_env import ModelEnv
 
 POOL_SIZE = 4096
 # Shares of a draw: starts, and states near the equilibrium. The rest is from the latest imagined paths.
-_STARTS, _NEAR = 0.2, 0.1
+_STARTS = 0.2
+_NEAR = 0.1
 _NEARNESS = 0.3  # a near state lies up to this share of the way from the resting point to a start
 
 

@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser, root_mean_square, standardise
+from koopmanrl.core.arrays import Array, Standardiser, standardise
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
@@ -25,13 +25,16 @@ _ROWS = 5000
 _FEWEST_ROWS = 100
 _MOST_COLUMNS = 16
 _CALM = (0.75, 1.0)  # shares of the rows, where an action moves least. Its jumps may be a test signal's, or a relay's.
-_OWN_LAGS, _ROWS_PER_LAG = (4, 48), 100  # of the actions
+_OWN_LAGS = (4, 48)  # of the actions: the fewest and the most
+_ROWS_PER_LAG = 100
 _EVIDENT = 12.0  # the deviance that the states must explain beyond those
 _AS_GOOD = 1.1  # times the error of single steps
 _STEPS = 100  # of the step responses that are compared, beyond the dead time
-_APART, _FAR_APART = 0.1, 0.5  # of the largest response, beyond the band of the plausible plants; and if unstable
+_APART = 0.1  # of the largest response, beyond the band of the plausible plants
+_FAR_APART = 0.5  # likewise, for an unstable plant
 _BAND = (0.1, 0.9)
-_UNSTABLE, _SOON = 5.0, 5  # times the response after half those steps; and then only so many are compared
+_UNSTABLE = 5.0  # times the response after half those steps
+_SOON = 5  # steps that are compared then
 
 
 def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSettings) -> Predictor | None:
@@ -96,9 +99,6 @@ def with_forecasts(model: Model, log: Log, earlier: Forecasts) -> Model:
     states, actions = windows(log, starts, h, horizon)
     measured = states[:, h - 1 :]
     paths = np.concatenate([measured[:, :1], model.simulate(states[:, :h], actions)], axis=1)
-    misses = {"model": paths - measured, "no_change": measured[:, :1] - measured}
-    errors = earlier.errors | {name: root_mean_square(each[:, 1:]) for name, each in misses.items()}
-    shown = np.unique(np.linspace(0, len(starts) - 1, len(earlier.measured)).astype(int))
     return replace(
-        model, forecasts=Forecasts(errors, earlier.linear_history, len(starts), measured[shown], paths[shown], False)
+        model, forecasts=Forecasts.of(paths, measured, earlier.errors["linear"], earlier.linear_history, False)
     )

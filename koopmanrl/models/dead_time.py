@@ -25,7 +25,9 @@ _ROWS = 6000
 _ROWS_PER_UNKNOWN = 6
 _MOST_UNKNOWNS = 600
 _SIGMAS = 5.0  # an effect is there if it is so far beyond chance...
-_OF_MISSES, _OF_EFFECT = 0.02, 0.01  # ...and beyond the lesser of these shares, which a missing nonlinearity can fake
+# ...and beyond the lesser of these shares of the residual and of the whole effect, which a nonlinearity can fake.
+_OF_MISSES = 0.02
+_OF_EFFECT = 0.01
 _EDGE = 3.0  # standard errors, for a faint effect just before a clear one
 _PENALTY = 1e-9
 

@@ -31,9 +31,9 @@ from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
 _SAMPLED_ROWS = 6000  # for the noise, the constraints, and the rows of K beyond the state's own
-_EXAMPLES = 6
 # An earlier model's form is kept until the data, or the form's error on it, has grown so many times.
-_MORE_DATA, _MORE_ERROR = 2.0, 1.5
+_MORE_DATA = 2.0
+_MORE_ERROR = 1.5
 _ATTEMPTS = 4  # nonlinear forms that may run away, before a linear one is taken
 _WORSE = 2.0
 _UNDISTURBED = 0.03  # of a spread: with less error at the horizon, there is nothing that feedback could carry news of
@@ -235,9 +235,6 @@ def _forecasts(chosen: Candidate, linear: Candidate) -> Forecasts:
                 paths[mine] = roll_out(law.at(split.log, starts[mine]), states[:, :history], actions)[:, history - 1 :]
         return paths
 
-    paths = {"model": forecast(chosen), "linear": forecast(linear), "no_change": measured[:, :1]}
-    with np.errstate(over="ignore", invalid="ignore"):
-        errors = {name: root_mean_square((path - measured)[:, 1:]) for name, path in paths.items()}
-    errors = {name: np.where(np.isnan(values), np.inf, values) for name, values in errors.items()}
-    examples = np.unique(np.linspace(0, len(starts) - 1, _EXAMPLES).astype(int))
-    return Forecasts(errors, linear.form.history, len(starts), measured[examples], paths["model"][examples])
+    return Forecasts.of(
+        forecast(chosen), measured, Forecasts.rms_errors(forecast(linear), measured), linear.form.history, True
+    )

@@ -8,9 +8,12 @@ from koopmanrl.data.delays import roll_out
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.law import StepLaw
 
-FAR, DRIFTED = 50, 1000  # spreads: the second is still within what the errors of an integrator add up to
-_PIECES, _STEPS = (5000, 30_000), 200_000  # a longer stretch is run in pieces, and a larger log is sampled
-_EARLY, _GROWN = 500, 2.0  # the long pieces are run only if the error has grown so much since so many steps
+FAR = 50  # standard deviations of a state
+DRIFTED = 1000  # likewise: still within what the errors of an integrator add up to
+_PIECES = (5000, 30_000)  # steps: a longer segment is run in pieces
+_STEPS = 200_000  # a larger log is sampled
+_GROWN = 2.0  # the long pieces are run only if the error has grown so much...
+_EARLY = 500  # ...since so many steps
 
 
 def departure(law: StepLaw, log: Log, scale: Array) -> float:

@@ -15,16 +15,19 @@ from koopmanrl.data.delays import Step, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
 
 # In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
-FLOOR, CEILING = 1e-5, 1e3
+FLOOR = 1e-5
+CEILING = 1e3
 ACCURATE = 0.01  # of a step: with a smaller held-out error, a model needs neither more data nor delays
 # A simpler model is preferred until its error is so many times the best, over many steps and over one. Noise can be
 # nearly all of a single step's error, so there a hair counts.
-MARGIN, HAIR = 1.03, 1.001
+MARGIN = 1.03
+HAIR = 1.001
 
 _FOLDS = 5
 _BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it
 MIN_STEPS = 15
-_FORECASTS, _SINGLE_STEPS = 600, 2000  # the most that a fold is judged on
+_FORECASTS = 600  # the most that a fold is scored on
+_SINGLE_STEPS = 2000  # likewise, at a horizon of 1
 _SAMPLED_ROWS = 100_000  # for the sizes of the states and of their steps
 
 

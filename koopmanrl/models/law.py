@@ -22,7 +22,8 @@ _GAUSSIANS = 80
 _HARMONICS = 3
 _WAVE_SCALE = 1.5  # in standard deviations, so that one period spans all but the far tails of the data
 
-_TURN, _FAST = 2 * np.pi, 1.0  # a value that spreads over more than a turn and moves so far in a step is no angle
+_TURN = 2 * np.pi  # a value is no angle if its standard deviation is larger than this...
+_FAST = 1.0  # ...and it moves so far in a step
 EXTRA_FEATURES: tuple[str, ...] = ("sines", "waves", "gaussians")  # what may stand beside the monomials
 
 
@@ -104,9 +105,7 @@ class Features:
 def may_be_angles(values: Array, rows: Array) -> Array:
     """Which columns might be radians. Sines of the others, such as counts, would be arbitrary numbers."""
     whole = (values[rows] == values[rows].round()).all(axis=0)
-    return np.asarray(
-        (values[rows].std(axis=0) < _TURN) | ((root_mean_square(values[rows + 1] - values[rows]) < _FAST) & ~whole)
-    )
+    return (values[rows].std(axis=0) < _TURN) | ((root_mean_square(values[rows + 1] - values[rows]) < _FAST) & ~whole)
 
 
 def _sines(angles: Array, units: Standardiser) -> Dictionary:

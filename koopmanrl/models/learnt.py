@@ -60,7 +60,7 @@ class LearntDynamics(OnlineModel):
 
     def step(self, z: Array, a: Array) -> Array:
         blocks = self._network(z).reshape(len(z), 1 + a.shape[1], z.shape[1])
-        return np.asarray(z + self._step_size * (blocks[:, 0] + np.einsum("rj,rjn->rn", a, blocks[:, 1:])))
+        return z + self._step_size * (blocks[:, 0] + np.einsum("rj,rjn->rn", a, blocks[:, 1:]))
 
     def tensor(self, data: ScaledTransitions) -> KoopmanTensor:
         """All of K, by least squares (EDMD) on the features as they are. Rows count as in the robust loss.

@@ -1,7 +1,5 @@
 """Stretches that were logged under different constant loads. Each gets a constant of its own in the model's step."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from koopmanrl.core.arrays import Array, standardise
@@ -43,10 +41,6 @@ def loads_may_differ(log: Log) -> bool:
 
     def squares(columns: Array) -> Array:
         misses = columns @ ridge_solve(columns.T @ columns, columns.T @ steps, _PENALTY) - steps
-        return np.asarray(np.square(misses).mean(axis=0) + FLOOR**2)
+        return np.square(misses).mean(axis=0) + FLOOR**2
 
     return bool((squares(np.c_[design, indicators(log.loads, rows)]) < _WORTH_A_SEARCH * squares(design)).any())
-
-
-def under_one_load(log: Log) -> Log:
-    return replace(log, loads=None)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Array, as_floats, nearest_turn
+from koopmanrl.core.arrays import Array, as_floats, nearest_turn, root_mean_square
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
@@ -19,6 +19,8 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.base import DynamicsModel, Noise
 from koopmanrl.models.law import Form
+
+_EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,22 @@ class Forecasts:
     measured: Array  # (examples, 1 + horizon, n), from the last known state
     forecast: Array  # the same, by the model
     held_out: bool = True  # but not for a model of few coefficients, which is fitted on all rows
+
+    @staticmethod
+    def rms_errors(paths: Array, measured: Array) -> Array:
+        """(horizon, n), from arrays (count, 1 + horizon, n). A forecast that diverged makes it infinite."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.nan_to_num(root_mean_square((paths - measured)[:, 1:]), nan=np.inf, posinf=np.inf)
+
+    @classmethod
+    def of(cls, paths: Array, measured: Array, linear_errors: Array, linear_history: int, held_out: bool) -> Forecasts:
+        errors = {
+            "model": cls.rms_errors(paths, measured),
+            "linear": linear_errors,
+            "no_change": cls.rms_errors(measured[:, :1], measured),
+        }
+        shown = np.unique(np.linspace(0, len(paths) - 1, _EXAMPLES).astype(int))
+        return cls(errors, linear_history, len(paths), measured[shown], paths[shown], held_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +138,7 @@ class Model(DynamicsModel):
     def _heads(self, z: Array) -> Array:
         """What each action feature multiplies: (..., d) -> (..., |ψ|, d)."""
         flat = self.tensor.state_dictionary(z) @ self.readout.reshape(len(self.readout), -1)
-        return np.asarray(flat.reshape(*flat.shape[:-1], *self.readout.shape[1:]))
+        return flat.reshape(*flat.shape[:-1], *self.readout.shape[1:])
 
     def simulate(self, states: ArrayLike, actions: ArrayLike) -> Array:
         """The next T states: (..., h, n) and (..., h − 1 + T, m), starting at the same instant -> (..., T, n).

@@ -103,7 +103,7 @@ class Predictor:
     def step(self, points: Array) -> Array:
         """(reads, batch) -> (n, batch)."""
         offsets, slopes = self.tangents(np.ascontiguousarray(points))
-        return np.asarray(offsets + (slopes * points).sum(axis=1))
+        return offsets + (slopes * points).sum(axis=1)
 
     def slopes_at(self, row: Array) -> Array:
         """(n, reads), having stayed at this row."""
@@ -117,7 +117,7 @@ class Predictor:
 
     def steady_slopes(self, row: Array) -> Array:
         """(n, columns): of the change that one step makes to a steady row."""
-        return np.asarray(self.slopes_at(row) @ self._spread - np.eye(self.n, self.width))
+        return self.slopes_at(row) @ self._spread - np.eye(self.n, self.width)
 
     def nearest_rest(self, target: Array, weights: Array, limits: Array, bias: Array | float = 0.0) -> Array:
         """The steady row within the `limits` (2, columns) whose states are nearest to the target."""
@@ -153,7 +153,8 @@ class Predictor:
 def step_responses(taps: Array, m: int, steps: int) -> Array:
     """(plants, steps, n, m): from a stack of `taps_at`, to a unit step in each of the first m inputs."""
     _, lags, n, _ = taps.shape
-    taps, rows = taps[:, ::-1, :, : n + m], np.zeros((len(taps), lags + steps, n + m, m))
+    taps = taps[:, ::-1, :, : n + m]
+    rows = np.zeros((len(taps), lags + steps, n + m, m))
     rows[:, lags:, n:] = np.eye(m)
     for t in range(lags, lags + steps):
         states = np.einsum("klij,kljm->kim", taps, rows[:, t - lags + 1 : t + 1])

@@ -8,7 +8,7 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.models.candidates import Candidate
 from koopmanrl.models.dead_time import dead_times, moved_later
 from koopmanrl.models.held_out import MARGIN
-from koopmanrl.models.loads import loads_may_differ, under_one_load
+from koopmanrl.models.loads import loads_may_differ
 from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
@@ -36,13 +36,13 @@ def best_reading(log: Log, settings: ModelSettings, hints: Hints, progress: Prog
 
     brief = replace(hints, longest_history=min(_BRIEF, hints.longest_history or _BRIEF))
     if settings.horizon == 1 or not loads_may_differ(moved_later(log, first)):
-        log = under_one_load(log)
+        log = replace(log, loads=None)
     else:
         several = read(log, first, brief)
-        one = read(under_one_load(log), first, brief)
+        one = read(replace(log, loads=None), first, brief)
         needs_less_past = several.chosen.form.history < one.chosen.form.history
         if not several.beats(one, 1 / MARGIN if needs_less_past else _LOADS_GAIN):
-            log = under_one_load(log)
+            log = replace(log, loads=None)
     best = read(log, first)
     # An action's first effect may be too faint for a linear model to see.
     while settings.dead_time is None and any(best.dead_time) and not best.chosen.errors.exact:

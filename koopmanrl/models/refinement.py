@@ -20,9 +20,10 @@ from koopmanrl.models.loads import indicators
 MAX_COEFFICIENTS = 600
 
 _WORK = 4e8  # multiplications in one pass over the forecasts, which sets how many there are
-_FEWEST, _MOST = 200, 600  # forecasts
+_FORECASTS = (200, 600)  # the fewest and the most
 _OVERHEAD = 300  # of a coefficient in one step, in multiplications
-_BASIS_ROWS, _DEPENDENT = 3000, 1e-7  # features are decorrelated on so many rows, without directions weaker than this
+_BASIS_ROWS = 3000  # on which the features are decorrelated
+_DEPENDENT = 1e-7  # of the largest singular value: weaker directions are left out
 _DIVERGED = 100  # spreads: such a forecast says nothing of the way down
 _FIRST_DAMPING = 1e-5
 _LEAST_DAMPING = 1e-9
@@ -39,7 +40,7 @@ def refined(law: StepLaw, log: Log, starts: Array, horizon: int, scale: Array, e
     h = law.features.form.history
     count = law.weights.size
     work = features.n * count * (horizon * features.n * h + _JUDGED_STEPS * count / 4) + _OVERHEAD * horizon * count
-    starts = some(starts, int(effort * np.clip(_WORK / work, _FEWEST, _MOST)))
+    starts = some(starts, int(effort * np.clip(_WORK / work, *_FORECASTS)))
     rows = some(np.unique(starts[:, None] + np.arange(horizon)), _BASIS_ROWS)
     _, singular, right = scipy.linalg.svd(features.design(log, rows), full_matrices=False)
     # Steps are measured by how much they change single-step predictions, whatever the features' correlations.

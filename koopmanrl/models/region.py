@@ -9,7 +9,8 @@ from koopmanrl.tasks.cost import Cost
 
 FEWEST_ROWS = 400  # are kept, however far away they are
 _UNTYPICAL_STARTS = 0.02  # starts that are all cheaper than this share of the data say nothing of what matters
-_PILE, _NEIGHBOURS = 2, 10  # a wall is hit so many times as often as any of so many values next to it
+_PILE = 2  # a saturation limit is read so many times as often...
+_NEIGHBOURS = 10  # ...as any of so many values next to it
 _MARGIN = 0.5  # of the data's range: how far beyond it imagined states may go
 
 
@@ -24,7 +25,7 @@ def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: floa
         return np.ones(len(x), bool)
     least = min(costs.min(), first.min())
     limit = max(least + reach * (first.max() - least), np.partition(costs, FEWEST_ROWS)[FEWEST_ROWS])
-    return np.asarray(costs <= limit)
+    return costs <= limit
 
 
 def walls(x: Array, hits: int = 2) -> Array:
@@ -44,7 +45,7 @@ def walls(x: Array, hits: int = 2) -> Array:
 
 def off_the_walls(x: Array, limits: Array) -> Array:
     """Which states are not clipped. A smooth model cannot follow a clip, and would be bent everywhere by trying."""
-    return np.asarray(((x > limits[0]) & (x < limits[1])).all(axis=1))
+    return ((x > limits[0]) & (x < limits[1])).all(axis=1)
 
 
 def trusted_box(points: Array, share: float | None = None) -> Array:

@@ -10,13 +10,15 @@ from koopmanrl.core.linearising import differentiate, half_hessian, riccati
 
 Batched = Callable[[Array], Array]  # of rows (z, a)
 
-_SLOPE_STEP, _CURVATURE_STEP = 1e-3, 0.1  # of central differences
+_SLOPE_STEP = 1e-3  # of central differences
+_CURVATURE_STEP = 0.1
 _STIFFNESS = 1e3  # of the penalty on moving, against a cost whose curvature is 1
 _NEWTON_STEPS = 20
 _CONVERGED = 1e-9
 _WEAK = 1e-4  # of the largest: a weaker direction is given this curvature, or left out of a least-squares fit
 # The least curvature that the regulator sees, as a share of the largest: where the cost is exact, and where it is not.
-_EXACT_CURVATURE, _FITTED_CURVATURE = 1e-9, 1e-3
+_EXACT_CURVATURE = 1e-9
+_FITTED_CURVATURE = 1e-3
 _FLAT = 1e-6  # a curvature below this, in typical costs, is none
 
 
@@ -73,7 +75,7 @@ def _jacobian(function: Batched, point: Array) -> Array:
 
 
 def _gradient(cost: Batched, point: Array) -> Array:
-    return np.asarray(_jacobian(lambda rows: cost(rows)[:, None], point)[0])
+    return _jacobian(lambda rows: cost(rows)[:, None], point)[0]
 
 
 def _half_hessian(cost: Batched, point: Array) -> Array:
@@ -90,4 +92,4 @@ def _convex(curvature: Array, floor: float) -> Array:
     """The nearest symmetric matrix whose eigenvalues are at least `floor` of the largest (or are 1, if none counts)."""
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     least = floor * values.max() if values.max() > _FLAT else 1.0
-    return np.asarray(vectors * np.maximum(values, least) @ vectors.T)
+    return vectors * np.maximum(values, least) @ vectors.T

@@ -31,7 +31,9 @@ Progress = Callable[[int, int, str], None]  # done, total, and a remark
 
 _ROWS = 15_000  # of each candidate; the chosen one is fitted again on all
 # Limits on a form that nobody asked for: its unknowns for each state, and |φ|·|ψ| if it is linear and if it is not.
-_MAX_UNKNOWNS, _MAX_LINEAR_LIFTED, _MAX_LIFTED = 260, 2500, 1000
+_MAX_UNKNOWNS = 260
+_MAX_LINEAR_LIFTED = 2500
+_MAX_LIFTED = 1000
 _ROWS_PER_UNKNOWN = 4
 _HIGHEST_STATE_ORDER = 7
 _HIGHEST_ACTION_ORDER = 3

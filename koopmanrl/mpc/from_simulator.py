@@ -31,9 +31,11 @@ from koopmanrl.training.user_code import UserCode
 
 _HORIZONS = (12, 36, 108, 324)  # tried in turn, for as long as that gains...
 _GAIN = 0.003  # ...this share of the cost
-_STARTS, _STEPS = 6, 500  # of the episodes that are imagined for that
+_STARTS = 6  # of the episodes that are imagined for that
+_STEPS = 500
 _DIVERGED = 100.0  # units, at which an imagined state is held
-_BIAS, _NOISY_BIAS = 0.05, 0.002  # the share of a surprise that is taken for a lasting load
+_BIAS = 0.05  # the share of an innovation that is taken for a constant disturbance
+_NOISY_BIAS = 0.002
 
 
 def mpc_loop(settings: MpcSettings, simulator: Simulator, code: UserCode) -> Learner:

@@ -17,16 +17,16 @@ _RECENT = 0.15  # the share of a batch that comes from the newest rows
 def robust_gradient(outputs: Array, targets: Array) -> Array:
     """Of √(mean squared error + floor²) for each row, up to a factor, so that an impact does not bend the rest."""
     errors = outputs - targets
-    return np.asarray(errors / np.sqrt((errors * errors).mean(axis=0) + ROBUST_FLOOR**2))
+    return errors / np.sqrt((errors * errors).mean(axis=0) + ROBUST_FLOOR**2)
 
 
 def huber_gradient(outputs: Array, targets: Array) -> Array:
-    return np.asarray((outputs - targets).clip(-1, 1))
+    return (outputs - targets).clip(-1, 1)
 
 
 def logistic_gradient(outputs: Array, targets: Array) -> Array:
     """Of the cross-entropy, for outputs that are logits."""
-    return np.asarray(expit(outputs) - targets)
+    return expit(outputs) - targets
 
 
 @dataclass(frozen=True)

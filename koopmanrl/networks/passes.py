@@ -60,7 +60,7 @@ class Passes:
         return self.features
 
     def forward(self, *inputs: Array) -> Array:
-        return np.asarray(self._weights.last @ self.lift(*inputs))
+        return self._weights.last @ self.lift(*inputs)
 
     def weight_gradient(self, d_outputs: Array) -> Weights:
         """Of the last forward pass, summed over the batch."""
@@ -78,11 +78,11 @@ class Passes:
     def lift_gradient(self, d_features: Array) -> Array:
         """The gradient at z, of the last `lift`."""
         skipped = self._backward(d_features)[:, self._width + 1 :] + d_features[:, 1 : self._end - self._width]
-        return np.asarray(self._weights.first[..., 1:].mT @ self._d_sums[0] + skipped)
+        return self._weights.first[..., 1:].mT @ self._d_sums[0] + skipped
 
     def _d_features(self, d_outputs: Array) -> Array:
         last = self._weights.last
-        return np.asarray(last.mT * d_outputs if last.shape[1] == 1 else last.mT @ d_outputs)
+        return last.mT * d_outputs if last.shape[1] == 1 else last.mT @ d_outputs
 
     def _backward(self, d_features: Array) -> Array:
         """The gradient at the second layer's input."""
@@ -90,7 +90,7 @@ class Passes:
         _activate_backward(self._sums[1], self._scales[1], d_features, linear, self._d_sums[1], *self._activation)
         below = self._weights.second.mT @ self._d_sums[1]
         _activate_backward(self._sums[0], self._scales[0], below, 0, self._d_sums[0], *self._activation)
-        return np.asarray(below)
+        return below
 
 
 @lazy_kernel

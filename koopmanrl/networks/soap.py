@@ -10,7 +10,8 @@ from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.compiled import lazy_kernel
 
 _MEAN_RATE, _SQUARE_RATE, _COVARIANCE_RATE = (np.float32(rate) for rate in (0.1, 0.01, 0.05))
-_COVARIANCE_EVERY, _BASIS_EVERY = 4, 100  # steps
+_COVARIANCE_EVERY = 4  # steps
+_BASIS_EVERY = 100
 _WARM_UP = 5  # steps that only gather moments
 _EARLY_BASES = (_WARM_UP, 15, 40)
 _TINY = np.float32(1e-16)  # keeps squares away from zero and from denormal numbers, which are slow
@@ -51,7 +52,7 @@ class Soap:
         left, right = self.bases
         rotated = left.mT @ gradient @ right
         _adam(rotated.ravel(), self.mean.ravel(), self.square.ravel(), np.float32(length))
-        return np.asarray(left @ rotated @ right.mT)
+        return left @ rotated @ right.mT
 
     def _rotate(self) -> None:
         """Take up new bases, and carry the moments over."""

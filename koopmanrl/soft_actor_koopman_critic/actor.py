@@ -8,7 +8,8 @@ from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.residual import LINEAR_LIMIT, ResidualPolicy, Weights, activation
 
 # Deep in saturation no gradient reaches the actor, and it would never come back. So going there has a price.
-SATURATED, SATURATION_PRICE = 1.5, 0.01
+SATURATED = 1.5
+SATURATION_PRICE = 0.01
 _ONE = np.float32(1)  # a plain 1 would turn float32 arithmetic into float64
 
 
@@ -33,7 +34,8 @@ class Actor:
         def room(rows: int, fill: float = 0) -> Array:
             return np.full((slots, rows, batch), fill, dtype)
 
-        self._outer, self._inner = room(n + 1 + hidden, 1), room(hidden + 1, 1)  # (e, 1, h₂) and (h₁, 1)
+        self._outer = room(n + 1 + hidden, 1)  # (e, 1, h₂)
+        self._inner = room(hidden + 1, 1)  # (h₁, 1)
         self._slope1 = room(hidden)
         self._slope2 = room(hidden)
         self._heads = room(2 * m)
@@ -70,7 +72,7 @@ class Actor:
         """(slots, batch): −α times each action's entropy, up to a constant, plus the price of deep saturation."""
         entropy = self.weights.log_std.sum() - 1.125 * np.log(self._base).sum(axis=1)
         excess = np.maximum(np.abs(self._heads[:, self._sizes[2] :]) - SATURATED, 0)
-        return np.asarray(SATURATION_PRICE * (excess * excess).sum(axis=1) - alpha * entropy)
+        return SATURATION_PRICE * (excess * excess).sum(axis=1) - alpha * entropy
 
     def backward(self, t: int, d_a: Array, share: Array, alpha: float, d_z: Array) -> None:
         """Add to `d_z` what passes back through step t, whose penalty counts with `share`.
@@ -92,7 +94,7 @@ class Actor:
         (w1, b1, w2, b2, w3, b3), linear, log_std = Weights.of(flat, *self._sizes)
 
         def total(gradients: Array, inputs: Array) -> Array:
-            return np.asarray((gradients @ inputs.transpose(0, 2, 1)).sum(axis=0))
+            return (gradients @ inputs.transpose(0, 2, 1)).sum(axis=0)
 
         first = total(self._slope1, self._outer[:, : n + 1])
         second = total(self._slope2, self._inner)

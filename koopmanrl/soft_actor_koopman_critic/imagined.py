@@ -18,7 +18,8 @@ from koopmanrl.soft_actor_koopman_critic.actor import Actor
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
-_HIDDEN_SIZE, _POLICY_LR = 32, 0.007  # unless others are given
+_HIDDEN_SIZE = 32  # unless another is given
+_POLICY_LR = 0.007  # likewise
 _FIRST_LOG_STD = -1.2
 # Factors on the usual first weights and biases of each layer. They are larger so that the units bend within the data,
 # but the correction starts at zero.

@@ -24,11 +24,13 @@ from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
 from koopmanrl.tasks.environment_cost import POOR_FIT
 from koopmanrl.tasks.quadratic import QuadraticCost, quadratic_in_action
 
-_FIRST_STEP, _LAST_STEP = 0.7, 0.15  # how far the value moves towards each new fit
+_FIRST_STEP = 0.7  # how far the value moves towards each new fit
+_LAST_STEP = 0.15
 # Of the actions' half range: how far apart the few actions are that the value's tensor is fitted on. They span nearly
 # all of it, since a quadratic through near ones misses an actuator that saturates.
 _PROBE = 0.9
-_FULL_PROBES, _THINNEST = 15, 3  # with more such actions, the states are thinned, up to so many times
+_FULL_PROBES = 15  # with more such actions, the states are thinned...
+_THINNEST = 3  # ...up to so many times
 _TENSOR_DAMPING = 1e-7
 _NUDGE = 1e-3
 _COST_PROBE = 0.3  # of the half range too, for the actions around the policy's own on which their cost is fitted
@@ -69,7 +71,7 @@ def _missed_slope(env: ModelEnv, dictionary: Dictionary, tensor: Array) -> Array
 
     def misses(a: Array) -> Array:
         x_next = env.model.step(x.repeat(len(a), axis=0), env.actions.undo(a))
-        return np.asarray(dictionary(x_next) - Monomials(2)(a) @ (dictionary(x)[0] @ tensor).T)
+        return dictionary(x_next) - Monomials(2)(a) @ (dictionary(x)[0] @ tensor).T
 
     return differentiate(misses, env.rest[env.n :], np.full(env.m, _NUDGE))
 

@@ -53,7 +53,7 @@ class BumpyCost(QuadraticCost):
         return cls(units, symmetric_form(coefficients, len(units.scale)), error, bumps=bumps, weights=weights)
 
     def __call__(self, x: Array, u: Array) -> Array:
-        return np.asarray(super().__call__(x, u) + self.bumps(x) @ self.weights)
+        return super().__call__(x, u) + self.bumps(x) @ self.weights
 
     def gradient(self, x: Array, u: Array) -> tuple[Array, Array]:
         d_x, d_u = super().gradient(x, u)

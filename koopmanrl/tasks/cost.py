@@ -56,7 +56,7 @@ class Cost(ABC):
     def cheapest_state(self, x: Array, u: Array) -> Array:
         """About where the cost is least, given rows of data."""
         order = np.argsort(self(x, np.broadcast_to(u.mean(axis=0), u.shape)), kind="stable")
-        return np.asarray(x[order[: max(1, int(_CHEAPEST_SHARE * len(x)))]].mean(axis=0))
+        return x[order[: max(1, int(_CHEAPEST_SHARE * len(x)))]].mean(axis=0)
 
     def on_paths(self, states: Standardiser, actions: Standardiser, costs: Standardiser, dtype: np.dtype) -> PathCost:
         """The form that rollouts use, in these units."""

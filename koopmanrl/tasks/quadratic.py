@@ -17,7 +17,8 @@ from koopmanrl.tasks.cost import Cost, PathCost, joint_units
 
 # A direction is one that the cost does not see if its curvature is below these shares of the largest curvature and of
 # the largest coefficient.
-_UNSEEN, _ROUNDING = 1e-7, 1e-13
+_UNSEEN = 1e-7
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class QuadraticCost(Cost):
 
     def __call__(self, x: Array, u: Array) -> Array:
         v = self.units(np.concatenate([x, u], axis=-1))
-        return np.asarray(self.matrix[0, 0] + np.vecdot(v @ self.matrix[1:, 1:] + 2 * self.matrix[0, 1:], v))
+        return self.matrix[0, 0] + np.vecdot(v @ self.matrix[1:, 1:] + 2 * self.matrix[0, 1:], v)
 
     def gradient(self, x: Array, u: Array) -> tuple[Array, Array]:
         v = self.units(np.concatenate([x, u], axis=-1))

@@ -69,7 +69,7 @@ class RewardModel:
 
     def reward(self, z: Array, a: Array, z_next: Array) -> Array:
         """Without that of a termination."""
-        return np.asarray(self._centre + self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0])
+        return self._centre + self._scale * self._reward(self._inputs(z, a, z_next))[0, :, 0]
 
     def termination(self, z_next: Array) -> tuple[Array, Array]:
         """Its chance, and the reward that it would add."""

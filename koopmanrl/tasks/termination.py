@@ -15,7 +15,9 @@ from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.tasks.cost import Cost
 
 _PENALTY = 1e-2  # keeps the boundary soft where the endings can be told apart perfectly
-_NEWTON_STEPS, _LONGEST_STEP, _CONVERGED = 60, 4.0, 1e-8  # the last two in Newton's own norm, and its square
+_NEWTON_STEPS = 60
+_LONGEST_STEP = 4.0  # in Newton's own norm
+_CONVERGED = 1e-8  # in its square
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def collect_round(replay: Replay, controller: Controller, may_cut: bool, rng: np
     cutting = may_cut and whole > SCHEDULE.short_paths[1] and not replay.data.terminated.any()
     # Counted from the end of the budget, so that the run ends on a whole episode.
     period = round(whole / (1 - SCHEDULE.cut_share))
-    short = SCHEDULE.short_path(replay.progress, replay.start_coverage)
+    short = SCHEDULE.short_path(replay.progress, replay.start_coverage) if cutting else whole
     while replay.left and replay.rows < until:
         before_whole = (replay.left - 1) % period + 1 - whole
         steps = min(short, before_whole) if cutting and before_whole > 0 else whole

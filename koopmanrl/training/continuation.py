@@ -24,7 +24,8 @@ from koopmanrl.training.warm_start import WarmStart, adopted
 
 # Kept back for episodes of the earlier policy and the new one from the same starts: this share of the budget, within
 # so many episodes in all, but never more than half.
-_PLAYOFF_SHARE, _FEWEST_EPISODES, _MOST_EPISODES = 0.25, 4, 60
+_PLAYOFF_SHARE = 0.25
+_PLAYOFF_EPISODES = (4, 60)
 _LONE_MARGIN = 0.1  # of a typical episode's cost: the lead that is needed where one episode must decide
 
 
@@ -51,7 +52,7 @@ class Continuation(Learner):
         warm_start = replace(warm_start, same_cost=warm_start.same_cost and warm_start.same_goal)
         if simulator and warm_start.same_cost:
             affordable = settings.total_timesteps / simulator.episode_steps
-            episodes = int(min(np.clip(_PLAYOFF_SHARE * affordable, _FEWEST_EPISODES, _MOST_EPISODES), affordable / 2))
+            episodes = int(min(np.clip(_PLAYOFF_SHARE * affordable, *_PLAYOFF_EPISODES), affordable / 2))
             self._episodes = episodes if episodes > 1 else 0
             changes["total_timesteps"] = settings.total_timesteps - self._episodes * simulator.episode_steps
         if warm_start.data:

@@ -19,9 +19,12 @@ from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _NOISY_REPEATS = 16
 _NOISE_SEED = 8
-_EVALUATED_STEPS, _EPISODES = 5000, (5, 20)  # at the end of a run, so that long episodes do not take longer than it did
+_EVALUATED_STEPS = 5000  # at the end of a run, so that long episodes do not take longer than it did
+_EPISODES = (5, 20)  # the fewest and the most
 _LEAST_ALLOWANCE = 600
-_WORSE, _FAR_WORSE = 0.02, 0.2  # of the cost of no control: the first must also be beyond the scatter of the episodes
+# A policy is worse than no control by the first of these shares if that is significant, or else by the second.
+_WORSE = 0.02
+_FAR_WORSE = 0.2
 
 
 @dataclass(frozen=True)

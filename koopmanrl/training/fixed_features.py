@@ -22,7 +22,9 @@ from koopmanrl.training.sources import Source
 
 # The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
 # and a long one less biased.
-_SHORTEST, _LONGEST, _LATENESS = 0.25, 8.0, 3
+_SHORTEST = 0.25
+_LONGEST = 8.0
+_LATENESS = 3
 
 
 @checkpointed

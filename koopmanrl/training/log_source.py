@@ -1,7 +1,7 @@
 """Measured logs as the only data of a run."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from koopmanrl.agents.settings import MOST_STARTS, LogControlSettings
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some, stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_rows, delay_transitions, only_rows, usable_rows
@@ -36,18 +36,41 @@ from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.tasks.task import Task
 from koopmanrl.training.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
 from koopmanrl.training.log_goal import LogGoal
+from koopmanrl.training.log_review import closed_loop_steady_state, warn_of_extrapolation, warn_of_offset
 from koopmanrl.training.sources import Source
 from koopmanrl.training.user_code import UserCode
 
 _MAX_VARIABLES = 40  # that a policy reads, delays included
 _MAX_ROWS = 100_000  # that a run keeps, to show where the model holds
-_MANY_EPISODES, _EARLY_ROWS = 20, 3  # from so many episodes on, their first few rows show where episodes begin
-_REACHES = (16, 8, 4, 2)  # costs, as multiples of the dearest start's
-_WORTH_TRYING, _WORTH_CUTTING = 0.95, 0.8  # a cut must leave less than these shares of the rows, and of the error
+_MANY_EPISODES = 20  # from so many on, their first rows show where episodes begin
+_EARLY_ROWS = 3
+_REACHES = (16, 8, 4, 2)  # costs, as multiples of that of the costliest start
+_WORTH_TRYING = 0.95  # a cut must leave less than this share of the rows...
+_WORTH_CUTTING = 0.8  # ...and this share of the error
 _MARGIN = 0.05  # of the logged range, which still counts as covered
-_RESTING_STEPS, _STILL, _ASTRAY = 1000, 1e-3, 10.0  # the last two are in the units of the states
-_ON_TARGET = 0.02  # of the logged range
-_OUTSIDE, _REVIEWED_STEPS = 0.05, 500  # the share of imagined paths that may leave it in so many steps
+
+
+@dataclass(frozen=True)
+class LogFacts:
+    """What a run keeps of its logs, beside their transitions."""
+
+    history: int
+    rows: int
+    states: Array  # (2, n): the box that the logs cover
+    actions: Array  # (2, m)
+    idle_action: Array  # the mean
+    state_names: list[str]
+    action_names: list[str]
+    rows_used: int | None = None
+    findings: State = field(default_factory=dict)
+    whole: Model | None = None  # the model with its dead time, if it has one
+    turns: Array | None = None  # as `LoggedPolicy` takes them
+    steady_action: Array | None = None
+    rests_at: State | None = None  # the closed loop's steady state, in the model
+
+    @property
+    def dead_time(self) -> int:
+        return self.whole.dead_time[0] if self.whole else 0
 
 
 @checkpointed
@@ -55,7 +78,7 @@ class LogSource(Source):
     """The logs are read and the model is fitted once, by `begin`. A resumed run has both in its checkpoint."""
 
     _data: Transitions
-    _known: State
+    _known: LogFacts
 
     def __init__(self, settings: LogControlSettings, code: UserCode) -> None:
         super().__init__(settings.episode_steps, code.warm_start)
@@ -70,37 +93,37 @@ class LogSource(Source):
     def begin(self) -> None:
         settings = self._settings
         log = read_logs(self._code.logs(settings.data), settings, skip_copies=bool(settings.start_from))
-        log, rows = in_standard_order(replace(log, loads=long_stretches(log))), len(log.states)
-        self._read_goal(log.state_names, log.action_names)
-        log = in_one_turn(log, self._goal.target)
+        log = in_standard_order(replace(log, loads=long_stretches(log)))
+        goal = self._goal = LogGoal(settings, log.state_names, log.action_names, self._code.cost)
+        log = in_one_turn(log, goal.target)
         steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)
         check_identification(settings, len(log.state_names), len(log.action_names), steps, self._code.state_dictionary)
         used = self._useful_part(log)
         whole = self._fit(used)
-        counts = {"rows": rows, "rows_used": len(used.states)}
         self._model = whole.prompt or whole
-        dead_time = max(whole.dead_time, default=0)
         history = self._model.history
         check_excitation(log, history)
         warn_if_poor(whole)
-        log = moved_later(log, (dead_time,) * len(self.low))
-        used = moved_later(used, (dead_time,) * len(self.low))
-        self._known = {
-            "history": history,
-            "turns": whole.turns
-            if whole.turns is None or self._goal.target is None
-            else np.array([log.periods, self._goal.target]),
-            **counts,
-            "findings": findings(whole),
-            "whole": whole.to_state() if dead_time else None,
-            "states": trusted_box(used.states, _MARGIN),
-            "actions": trusted_box(used.actions, _MARGIN),
-            "idle_action": log.actions.mean(axis=0).clip(self.low, self.high),
-            "state_names": list(log.state_names),
-            "action_names": list(log.action_names),
-        }
-        if settings.steady_action and self._code.cost is None:
-            self._known["steady_action"] = self._steady_action(used)
+
+        rows = len(log.states)
+        rows_used = len(used.states)
+        if whole.prompt:
+            log = moved_later(log, whole.dead_time)
+            used = moved_later(used, whole.dead_time)
+        self._known = LogFacts(
+            history,
+            rows,
+            trusted_box(used.states, _MARGIN),
+            trusted_box(used.actions, _MARGIN),
+            log.actions.mean(axis=0).clip(goal.low, goal.high),
+            list(log.state_names),
+            list(log.action_names),
+            rows_used,
+            findings(whole),
+            whole if whole.prompt else None,
+            whole.turns if whole.turns is None or goal.target is None else np.array([log.periods, goal.target]),
+            self._steady_action(used) if settings.steady_action and self._code.cost is None else None,
+        )
         self._data = delay_transitions(used, history, some(usable_rows(used, history), _MAX_ROWS))
         self.starts = self._starts(log if len(log.lengths) >= _MANY_EPISODES else used, history)
 
@@ -110,16 +133,8 @@ class LogSource(Source):
             age = rows - np.repeat(log.starts, log.lengths)[rows]
             rows = rows[age < history - 1 + _EARLY_ROWS]
         count = self._settings.num_starts
-        chosen = stream(self._settings.seed, "starts").permutation(rows)[
-            : MOST_STARTS if count is None else max(1, count)
-        ]
-        return delay_rows(log, np.sort(chosen), history)
-
-    def _read_goal(self, state_names: tuple[str, ...], action_names: tuple[str, ...]) -> None:
-        """Only the log says how many columns an array has."""
-        self._goal = LogGoal(self._settings, state_names, action_names, self._code.cost)
-        self.low = self._goal.low
-        self.high = self._goal.high
+        rows = stream(self._settings.seed, "starts").permutation(rows)
+        return delay_rows(log, np.sort(rows[: MOST_STARTS if count is None else max(1, count)]), history)
 
     def _useful_part(self, log: Log) -> Log:
         """The whole log, unless the model is clearly better without rows that are clipped or far from the starts."""
@@ -169,108 +184,66 @@ class LogSource(Source):
         assert goal.target is not None
         n = len(goal.target)
         units = Standardiser.of_spread(rows)
-        predictor = Predictor(self._model, np.zeros(len(self.low), int), units, units(trusted_box(rows)))
-        limits = units(np.hstack([np.full((2, n), [[-np.inf], [np.inf]]), [self.low, self.high]]))
+        predictor = Predictor(self._model, np.zeros(len(goal.low), int), units, units(trusted_box(rows)))
+        limits = units(np.hstack([np.full((2, n), [[-np.inf], [np.inf]]), [goal.low, goal.high]]))
         target = (goal.target - units.centre[:n]) / units.scale[:n]
         return units.undo(predictor.nearest_rest(target, goal.state_weights * units.scale[:n] ** 2, limits))[n:]
 
     def task(self) -> Task:
-        steady = self._known.get("steady_action")
-        target = self._goal.delayed_target(
-            self._known["history"], self._known["idle_action"] if steady is None else steady
-        )
-        cost = self._goal.cost(self._data, target, steady)
-        return Task(cost, self.starts, self.low, self.high, self.episode_steps, target=target)
+        known = self._known
+        goal = self._goal
+        steady = known.steady_action
+        target = goal.delayed_target(known.history, known.idle_action if steady is None else steady)
+        cost = goal.cost(self._data, target, steady)
+        return Task(cost, self.starts, goal.low, goal.high, self.episode_steps, target=target)
 
     def stored(self, model: DynamicsModel) -> Model:
         assert isinstance(model, Model)
-        return Model.from_state(whole) if (whole := self._known.get("whole")) else model
+        return self._known.whole or model
 
     def fit(self, data: Transitions, units: Standardiser, previous: DynamicsModel | None) -> Model:
         return self._model
 
     def deliver(self, policy: Policy) -> Policy:
         known = self._known
-        memory = (known["history"], known["idle_action"], known["states"], known["state_names"])
-        whole = known.get("whole")
-        late = {"model": whole["prompt"], "dead_time": whole["dead_time"][0]} if whole else {}
         return LoggedPolicy(
-            len(known["state_names"]),
-            self.low,
-            self.high,
+            len(known.state_names),
+            policy.low,
+            policy.high,
             policy.value,
             policy,
-            *memory,
-            **late,
-            turns=known.get("turns"),
+            known.history,
+            known.idle_action,
+            known.states,
+            known.state_names,
+            known.whole.to_state()["prompt"] if known.whole else None,
+            known.dead_time,
+            known.turns,
         )
 
     def received(self, policy: Policy) -> Policy | None:
         if not isinstance(policy, LoggedPolicy):
             return None
         known = self._known
-        whole = self._known.get("whole")
-        ours = (known["state_names"], known["history"], whole["dead_time"][0] if whole else 0, *self.low, *self.high)
-        return (
-            policy.inner
-            if ours == (policy.names, policy.history, policy.dead_time, *policy.low, *policy.high)
-            else None
-        )
+        ours = (known.state_names, known.history, known.dead_time, *self._goal.low, *self._goal.high)
+        theirs = (policy.names, policy.history, policy.dead_time, *policy.low, *policy.high)
+        return policy.inner if ours == theirs else None
 
     def review(self, env: ModelEnv, act: Act) -> None:
-        """Warn where the controller, in the model, goes beyond the logs, or comes to rest away from its target."""
         known = self._known
-        goal = self._goal
-        tape = env.dynamics.rollout(act, env.starts, min(self.episode_steps, _REVIEWED_STEPS), stream(0, "review"))
-        x = env.states.undo(tape.states.swapaxes(1, 2))
-        u = env.actions.undo(tape.actions.swapaxes(1, 2))
-        for role, paths in (("state", x[..., : len(known["state_names"])]), ("action", u)):
-            low, high = known[f"{role}s"]
-            shares = ((paths < low) | (paths > high)).any(axis=0).mean(axis=0)
-            for name, share, bottom, top in zip(known[f"{role}_names"], shares, low, high, strict=True):
-                if share > _OUTSIDE:
-                    warn(
-                        f"the controller leaves the region that the logs cover: in the model, {share:.0%} of its paths "
-                        f"take {name!r} outside {bottom:.4g} to {top:.4g}. Record more data there before you trust it."
-                    )
-        if goal.target is not None:
-            outside = (goal.target < known["states"][0]) | (goal.target > known["states"][1])
-            if (outside & (goal.state_weights > 0)).any():
-                warn(f"the target {goal.target.tolist()} lies outside the region that the logs cover.")
-        self._find_rest(env, act)
-
-    def _find_rest(self, env: ModelEnv, act: Act) -> None:
-        known = self._known
-        goal = self._goal
-        n = len(self._known["state_names"])
-        z = env.rest[: env.n, None].astype(env.dtype)
-        a = np.zeros((env.m, 1), env.dtype)
-        for step in range(_RESTING_STEPS):
-            act(z, a, step)
-            change = env.increment(np.vstack([z, a]).T).T
-            z = (z + change).clip(-_ASTRAY, _ASTRAY).astype(env.dtype)
-        x = env.states.undo(z[:, 0])[:n]
-        u = env.actions.undo(a[:, 0])
-        at_rest = np.abs(change).max() < _STILL and np.abs(z).max() < _ASTRAY
-        names = known["state_names"] + known["action_names"]
-        known["rests_at"] = dict(zip(names, np.r_[x, u].tolist(), strict=True)) if at_rest else None
-        if goal.target is None:
-            return
-        off = (np.abs(x - goal.target) > _ON_TARGET * np.ptp(known["states"], axis=0)) & (goal.state_weights > 0)
-        if not at_rest:
-            warn("in the model, the controller does not come to rest. Try other weights, or `koopmanrl mpc`.")
-        elif off.any():
-            cause = "The target cannot be held" if "steady_action" in known else "Holding the target has a price"
-            warn(
-                f"in the model, {names[off.argmax()]!r} comes to rest at {x[off.argmax()]:.4g}, and its target is "
-                f"{goal.target[off.argmax()]:.4g}. {cause}: check it against the actions' bounds and weights."
-            )
+        n = len(known.state_names)
+        names = known.state_names + known.action_names
+        warn_of_extrapolation(env, act, n, names, np.hstack([known.states, known.actions]))
+        steady = closed_loop_steady_state(env, act, n)
+        cause = "Holding the target has a price" if known.steady_action is None else "The target cannot be held"
+        warn_of_offset(self._goal, steady, names, known.states, cause)
+        if steady is not None:
+            self._known = replace(known, rests_at=dict(zip(names, steady.tolist(), strict=True)))
 
     def facts(self) -> dict[str, Any]:
         known = self._known
-        rows = {"rows": known["rows"], "rows_used": known.get("rows_used", known["rows"])}
-        logs = {**rows, "history": known["history"], "steps": self.episode_steps, **known.get("findings", {})}
-        return {"logs": logs, "rests_at": known.get("rests_at")}
+        logs = {"rows": known.rows, "rows_used": known.rows_used or known.rows, "history": known.history}
+        return {"logs": {**logs, "steps": self.episode_steps, **known.findings}, "rests_at": known.rests_at}
 
     def after_restore(self) -> None:
-        self._read_goal(self._known["state_names"], self._known["action_names"])
+        self._goal = LogGoal(self._settings, self._known.state_names, self._known.action_names, self._code.cost)

@@ -32,8 +32,10 @@ from koopmanrl.training.rewards import novelty, reward_units
 from koopmanrl.training.schedule import SCHEDULE
 from koopmanrl.training.user_code import UserCode
 
-_LOST_VARIANCE, _MOST_COMPONENTS = 1e-4, 48  # of the principal components of many states
-_RECENT_EPISODES, _RECENT_ROUNDS = 3, 5  # that the summary reports
+_LOST_VARIANCE = 1e-4  # by the principal components of many states
+_MOST_COMPONENTS = 48
+_RECENT_EPISODES = 3  # that the summary reports
+_RECENT_ROUNDS = 5
 _LEARNT = ("directions", "first_repeat", "agent", "dynamics", "reward_model", "states", "learnt_rows")  # to inherit
 
 
@@ -185,7 +187,7 @@ class Online(Method):
             return rewards
         bonus = novelty(data)
         if shows_no_goal(replay.data, SCHEDULE.goals if replay.progress < 0.5 else 1):
-            return np.asarray(bonus / (np.abs(bonus).max() or 1))
+            return bonus / (np.abs(bonus).max() or 1)
         return rewards + SCHEDULE.novelty(replay.progress) * bonus
 
     def _test_model(self, data: ScaledTransitions, rewards: Array) -> Array:

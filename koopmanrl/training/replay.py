@@ -33,7 +33,7 @@ class Replay:
 
     @property
     def starts(self) -> Array:
-        return np.asarray(self.data.x[self.data.first])
+        return self.data.x[self.data.first]
 
     @property
     def start_coverage(self) -> float:

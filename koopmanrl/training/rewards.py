@@ -7,7 +7,8 @@ from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.seeds import some
 from koopmanrl.data.transitions import ScaledTransitions, Transitions
 
-_COMPARED, _NEIGHBOUR = 300, 3  # novelty is the distance to this nearest of so many states
+_COMPARED = 300  # states, among which...
+_NEIGHBOUR = 3  # ...novelty is the distance to this nearest one
 
 
 def reward_units(data: Transitions, horizon: float) -> Standardiser:
@@ -29,4 +30,4 @@ def novelty(data: ScaledTransitions) -> Array:
     """
     others = some(data.x_next, _COMPARED)
     distances = np.tanh(KDTree(others).query(data.x_next, [min(_NEIGHBOUR, len(others))])[0][:, 0])
-    return np.asarray(distances - distances.mean())
+    return distances - distances.mean()

@@ -38,7 +38,7 @@ class Schedule:
         """The share of the learning rate for each of the updates that these rows earn."""
         count = round(len(rows) * updates_per_row * np.clip(self.least_work / final_rows, 1, self.most_work))
         progress = np.linspace(rows.start, rows.stop, max(1, count)) / final_rows
-        return np.asarray(1 - (1 - self.last_rate) * progress.clip(max=1))
+        return 1 - (1 - self.last_rate) * progress.clip(max=1)
 
     def short_path(self, progress: float, coverage: float) -> int:
         """`coverage` is the starts' spread, as a share of that of all states."""

@@ -19,8 +19,11 @@ from koopmanrl.tasks.kinds import fit_cost
 
 REPLAYED_PATHS = 3
 REPLAYED_STEPS = 10
-_PRICING_PATHS, _PRICING_STEPS = 40, 10  # random ones, to which another cost is fitted
-_ALIKE, _ROUNDING = 1e-5, 1e-6  # of a column's range and of its size: another processor may round a step differently
+_PRICING_PATHS = 40  # random ones, to which another cost is fitted
+_PRICING_STEPS = 10
+# Another processor may round a step differently, by these shares of a column's range and of its size.
+_ALIKE = 1e-5
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
