@@ -30,8 +30,9 @@ def _is_checkpointed(value: Any) -> bool:
 
 def snapshot(value: Any) -> Any:
     """A tree for `storage.save`. It shares its arrays with the value."""
-    if hasattr(value, "to_state") and not _is_checkpointed(value):
-        return value.to_state()
+    # A `to_state` of None is a base class's, for users' subclasses that have nothing to save.
+    if hasattr(value, "to_state") and ((state := value.to_state()) is not None or not _is_checkpointed(value)):
+        return state
     if is_dataclass(value):
         names = [field.name for field in fields(value) if hasattr(value, field.name)]
         return {name.strip("_"): snapshot(getattr(value, name)) for name in names}
