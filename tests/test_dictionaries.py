@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from naming import feature_names
 
 from koopmanrl import InputError
 from koopmanrl.core.arrays import Standardiser
@@ -64,7 +65,7 @@ def test_a_new_kind_needs_one_line_to_be_stored(monkeypatch, tmp_path):
 
 def test_monomials_run_by_degree():
     assert Monomials(2)([2.0, 3.0, 5.0]).tolist() == [1, 2, 3, 5, 4, 6, 10, 9, 15, 25]
-    assert Monomials(2).names("xy") == ["1", "x", "y", "x^2", "x*y", "y^2"]
+    assert feature_names(Monomials(2), "xy") == ["1", "x", "y", "x^2", "x*y", "y^2"]
 
 
 def test_gaussians_follow_their_formula():
@@ -84,7 +85,7 @@ def test_gaussians_find_clusters_whatever_the_units_and_the_order_of_the_rows():
 
 def test_fourier_features_match_their_names():
     a, b = 0.3, -1.1
-    named = dict(zip(Fourier(2).names("ab"), Fourier(2)([a, b]), strict=True))
+    named = dict(zip(feature_names(Fourier(2), "ab"), Fourier(2)([a, b]), strict=True))
     assert named == pytest.approx({name: eval(name, {"sin": np.sin, "cos": np.cos, "a": a, "b": b}) for name in named})
     assert len(named) == Fourier(2).size(2) == 8
 
@@ -93,7 +94,7 @@ def test_fourier_features_match_their_names():
 def test_a_point_a_batch_and_a_stack_agree(dictionary):
     fitted = dictionary.fit(POINTS)
     batch = fitted(POINTS)
-    assert batch.shape == (400, fitted.size(2)) == (400, len(fitted.names("xy")))
+    assert batch.shape == (400, fitted.size(2)) == (400, len(feature_names(fitted, "xy")))
     np.testing.assert_allclose(fitted(POINTS[7]), batch[7], rtol=1e-12)
     np.testing.assert_allclose(fitted(POINTS.reshape(4, 100, 2)), batch.reshape(4, 100, -1), rtol=1e-12)
 

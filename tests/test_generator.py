@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from naming import feature_names
 
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import DoubleWell, Lorenz
@@ -15,7 +16,7 @@ def generator_of(system, order, paths, steps):
 
 def lorenz_field():
     """The rows of x, y and z in the true generator."""
-    field, column = np.zeros((3, 10, 2)), Monomials(2).names("xyz").index
+    field, column = np.zeros((3, 10, 2)), feature_names(Monomials(2), "xyz").index
     for row, terms in enumerate([{"x": -10, "y": 10}, {"x": 28, "y": -1, "x*z": -1}, {"z": -8 / 3, "x*y": 1}]):
         for name, coefficient in terms.items():
             field[row, column(name), 0] = coefficient
@@ -33,7 +34,7 @@ def test_the_error_on_lorenz_is_of_first_order_in_dt():
 def test_the_second_order_term_finds_the_diffusion():
     """Itô: L(y²) = 2y·(−2y + u) + 0.5², whose constant the drift alone would miss."""
     tensor, _ = generator_of(DoubleWell(), 2, 4000, 100)
-    names = Monomials(2).names("xy")
+    names = feature_names(Monomials(2), "xy")
     row = tensor.K[names.index("y^2")]
     assert row[names.index("y^2"), 0] == pytest.approx(-4, abs=0.1)
     assert row[names.index("y"), 1] == pytest.approx(2, abs=0.05)

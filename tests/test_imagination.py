@@ -22,9 +22,9 @@ from koopmanrl.models.noise import significant_fit
 from koopmanrl.models.region import walls, within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
+from koopmanrl.published.adam import Parameters
 from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
-from koopmanrl.sac.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.tasks.quadratic import QuadraticCost
 from koopmanrl.training.evaluation import episode_costs

@@ -9,7 +9,7 @@ import pytest
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
-from koopmanrl.soft_koopman_value_iteration.published import ValueIteration
+from koopmanrl.published.skvi import ValueIteration
 from koopmanrl.soft_koopman_value_iteration.settings import SkviSettings
 from koopmanrl.tasks.kinds import fit_cost
 

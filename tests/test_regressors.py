@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from naming import feature_names
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import Lasso, LinearRegression, MultiTaskLasso, Ridge
 from sklearn.tree import DecisionTreeRegressor
@@ -121,7 +122,7 @@ def test_sindy_finds_exactly_the_terms_of_a_sparse_system():
     x_next = x + 0.1 * np.column_stack([x[:, 1], -x[:, 0] + x[:, 0] ** 2 * x[:, 1] + u[:, 0] * x[:, 0]])
     tensor = KoopmanTensor(Monomials(3), Monomials(1), "sindy", regressor_setting=0.03)
     rows = tensor.fit(x, u, x_next + 1e-4 * rng.standard_normal(x.shape)).K[1:3]
-    names = Monomials(3).names("xy")
+    names = feature_names(Monomials(3), "xy")
     found = {("xy"[i], names[j], "1u"[z]): rows[i, j, z] for i, j, z in np.argwhere(rows)}
     of_x = {("x", "x", "1"): 1, ("x", "y", "1"): 0.1}
     of_y = {("y", "y", "1"): 1, ("y", "x", "1"): -0.1, ("y", "x^2*y", "1"): 0.1, ("y", "x", "u"): 0.1}

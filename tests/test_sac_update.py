@@ -14,13 +14,13 @@ from koopmanrl.baselines.reinforce import autograd_score_gradient, discounted_re
 from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.policies.layers import initial_parameters
-from koopmanrl.sac.adam import Parameters
-from koopmanrl.sac.autograd import AutogradUpdate
-from koopmanrl.sac.model import Batch, SacModel
-from koopmanrl.sac.settings import ValueSacSettings
-from koopmanrl.sac.sparse_product import sparse_product
-from koopmanrl.sac.update import FastUpdate
-from koopmanrl.soft_actor_koopman_critic.published import PublishedSakc
+from koopmanrl.published.adam import Parameters
+from koopmanrl.published.autograd import AutogradUpdate
+from koopmanrl.published.model import Batch, SacModel
+from koopmanrl.published.sakc import PublishedSakc
+from koopmanrl.published.settings import ValueSacSettings
+from koopmanrl.published.sparse_product import sparse_product
+from koopmanrl.published.update import FastUpdate
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
 LOW, HIGH, FEATURES = np.array([-2.0, 0.0]), np.array([1.0, 5.0]), 6

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from koopmanrl.baselines.settings import LqrSettings
 from koopmanrl.core.settings import ActorSettings
+from koopmanrl.published.settings import SacSettings, ValueSacSettings
 from koopmanrl.runs.algorithm import Algorithm
-from koopmanrl.sac.settings import SacSettings, ValueSacSettings
 from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _lqr(settings: LqrSettings, simulator: Simulator, _: UserCode) -> Learner:
 
 
 def _sac(settings: SacSettings, simulator: Simulator, _: UserCode) -> Learner:
-    from koopmanrl.sac.learner import SacLearner
+    from koopmanrl.published.sac import SacLearner
 
     return SacLearner(settings, simulator, "network" if isinstance(settings, ValueSacSettings) else "critics")
 

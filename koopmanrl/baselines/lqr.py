@@ -8,7 +8,9 @@ from koopmanrl.training.learner import Learner, Report, log_episodes
 
 class Lqr(Learner):
     def __init__(self, settings: LqrSettings, simulator: Simulator) -> None:
-        self._seed, self._simulator, self.total = settings.seed, simulator, settings.total_timesteps
+        self._seed = settings.seed
+        self._simulator = simulator
+        self.total = settings.total_timesteps
         self._policy = lqr_on_true_model(simulator, settings.linearize_at)
 
     def advance(self) -> Report:

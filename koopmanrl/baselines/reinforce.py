@@ -11,12 +11,10 @@ from koopmanrl.core.settings import ActorSettings, discount
 from koopmanrl.data.episode import EpisodeStream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.policies.gaussian import LOG_STD_HALF_RANGE, GaussianPolicy, log_std
-from koopmanrl.policies.layers import initial_parameters
-from koopmanrl.sac.adam import Parameters
-from koopmanrl.sac.network import Network, buffers
+from koopmanrl.policies.layers import Shape, initial_parameters
+from koopmanrl.published.adam import Parameters
+from koopmanrl.published.network import Network, workspaces
 from koopmanrl.training.learner import Episode, Learner, Report
-
-Shape = tuple[int, int, int]
 
 
 def discounted_returns(rewards: list[float], gamma: float) -> Array:
@@ -28,20 +26,22 @@ def score_gradient(actor: Parameters, shape: Shape, x: Array, z: Array, advantag
 
     The squashing's share of log π does not depend on the parameters, and is left out.
     """
-    network = Network(actor.values, actor.gradient, shape, buffers(4, len(x), shape[1], x.dtype))
-    mean, spread = np.split(network.forward(x), 2, axis=1)
-    spread = np.tanh(spread)
-    sigma, weight = np.exp(log_std(spread)), -advantage[:, None] / len(x)
+    network = Network(actor.values, actor.gradient, shape, *workspaces(1, len(x), shape[1], x.dtype))
+    mean, std_head = np.split(network.forward(x), 2, axis=1)
+    std_head = np.tanh(std_head)
+    log_sigma = log_std(std_head)
+    sigma = np.exp(log_sigma)
     noise = (z - mean) / sigma
-    network.backward(weight * np.hstack([noise / sigma, (noise**2 - 1) * LOG_STD_HALF_RANGE * (1 - spread**2)]))
-    return float((weight * (-(noise**2) / 2 - log_std(spread) - np.log(2 * np.pi) / 2)).sum())
+    weight = -advantage[:, None] / len(x)
+    network.backward(weight * np.hstack([noise / sigma, (noise**2 - 1) * LOG_STD_HALF_RANGE * (1 - std_head**2)]))
+    return float((weight * (-(noise**2) / 2 - log_sigma - np.log(2 * np.pi) / 2)).sum())
 
 
 def autograd_score_gradient(actor: Parameters, shape: Shape, *arrays: Array, device: str = "cuda") -> float:
     """The same in torch, for `--cuda` and for the tests."""
     import torch
 
-    from koopmanrl.sac.autograd import gaussian
+    from koopmanrl.published.autograd import gaussian
 
     flat, x, z, advantage = (torch.tensor(array, device=device) for array in (actor.values, *arrays))
     loss = -(advantage * gaussian(flat.requires_grad_(), shape, x).log_prob(z).sum(dim=1)).mean()
@@ -57,7 +57,9 @@ class Reinforce(Learner):
     def __init__(self, settings: ActorSettings, simulator: Simulator) -> None:
         if simulator.offer:
             simulator.offer.warn_if_unread()
-        self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
+        self._settings = settings
+        self._simulator = simulator
+        self.total = settings.total_timesteps
         self._shape = (simulator.state_size, settings.hidden_size, 2 * simulator.action_size)
         self._actor = Parameters.of(
             initial_parameters(*self._shape, stream(settings.seed, "networks")).astype(settings.dtype)
@@ -65,16 +67,24 @@ class Reinforce(Learner):
         self._episodes = EpisodeStream(simulator, settings.seed)
 
     def advance(self) -> Report:
-        settings, policy, rng = self._settings, self.policy(), stream(self._settings.seed, "actions", self.done)
-        states, draws, rewards, over, ended = [], [], [], False, None
-        while not over and self.done < self.total:
-            states.append(self._episodes.x)
-            draws.append(policy.before_squashing(states[-1], rng))
-            require_finite("the actor's action", draws[-1])
-            _, reward, _, _, over, ended = self._episodes.step(policy.units.undo(np.tanh(draws[-1])))
-            rewards.append(reward)
+        settings = self._settings
+        policy = self.policy()
+        rng = stream(settings.seed, "actions", self.done)
+        states = []
+        draws = []
+        rewards = []
+        while self.done < self.total:
+            x = self._episodes.x
+            z = policy.before_squashing(x, rng)
+            require_finite("the actor's action", z)
+            step = self._episodes.step(policy.units.undo(np.tanh(z)))
+            states.append(x)
+            draws.append(z)
+            rewards.append(step.reward)
             self.done = self.env_steps = self.done + 1
-        if not ended:
+            if step.over:
+                break
+        if not step.whole:
             return Report(self.done)
         gamma = discount(settings.gamma, self._simulator.episode_steps)
         advantage = standardise(discounted_returns(rewards, gamma).astype(settings.dtype))
@@ -84,7 +94,7 @@ class Reinforce(Learner):
         )
         self._actor.step(settings.policy_lr)
         require_finite("the actor's loss or parameters", loss, self._actor.values)
-        return Report(self.done, [Episode(self.done, ended[1], ended[0])], {"actor_loss": loss})
+        return Report(self.done, [Episode(self.done, step.whole[1], step.whole[0])], {"actor_loss": loss})
 
     def policy(self) -> GaussianPolicy:
         n, hidden, _ = self._shape

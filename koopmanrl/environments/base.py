@@ -34,6 +34,8 @@ class System(gymnasium.Env[Array, Array]):
     action_bound: ClassVar[float]
     action_weight: ClassVar[float] = 1.0
     noise_size: ClassVar[int] = 0
+    setpoint: ClassVar[ArrayLike] = 0.0
+    _field: Callable[..., Coordinates]  # the derivatives of the coordinates, for a system in continuous time
 
     def __init__(self, dt: float = 0.01, render_mode: str | None = None) -> None:
         if render_mode is not None:
@@ -43,18 +45,20 @@ class System(gymnasium.Env[Array, Array]):
             raise InputError(f"dt must be positive and finite, not {dt}.")
         self.dt = float(dt)
         size = len(self.start_low)
-        self.reference_point = np.zeros(size)
+        self.reference_point = np.full(size, self.setpoint)
         # Trajectories leave the start box, so it is not the observation space.
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64)
         self.action_space = gymnasium.spaces.Box(-self.action_bound, self.action_bound, (1,), np.float64)
         self._state = np.zeros(size)
 
     def _equations(self, state: Coordinates, u: Any, noise: Coordinates) -> Coordinates:
-        raise NotImplementedError
+        """The next state. By default, one Runge–Kutta step along `_field`."""
+        return runge_kutta(self._field, state, u, self.dt)
 
     def dynamics(self, x: ArrayLike, u: ArrayLike, noise: ArrayLike | None = None) -> Array:
         """The next state: (..., n), (..., 1) and standard normal noise (..., noise_size), if any -> (..., n)."""
-        x, u = np.asarray(x, np.float64), self._clip(u)
+        x = np.asarray(x, np.float64)
+        u = self._clip(u)
         noise = np.zeros(self.noise_size) if noise is None else np.asarray(noise)
         if x.ndim == u.ndim == noise.ndim == 1:
             return np.array(self._equations(x.tolist(), u.item(), noise.tolist()))
@@ -63,7 +67,8 @@ class System(gymnasium.Env[Array, Array]):
 
     def cost(self, x: ArrayLike, u: ArrayLike) -> Array:
         """(..., n) and (..., 1) -> (...)."""
-        error, u = np.asarray(x) - self.reference_point, np.asarray(u)
+        error = np.asarray(x) - self.reference_point
+        u = np.asarray(u)
         return (error * error).sum(-1) + self.action_weight * (u * u).sum(-1)
 
     def _clip(self, u: ArrayLike) -> Array:

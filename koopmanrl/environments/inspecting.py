@@ -50,13 +50,15 @@ def settings_that_make(env: gymnasium.Env, with_module: bool = False) -> tuple[d
 
     `with_module` names the module of its class in the id, so that another process can find it.
     """
-    inner, limit, plain = env.unwrapped, time_limit(env), not any(map(may_alter, wrappers(env)))
+    inner = env.unwrapped
+    limit = time_limit(env)
+    plain = not any(map(may_alter, wrappers(env)))
     settings: dict[str, Any] = {"env_id": inner.spec.id if inner.spec else type(inner).__name__, "env_kwargs": {}}
     keywords = inner.spec.kwargs if inner.spec else {}
-    if (
-        plain and isinstance(inner, System) and type(inner) in BENCHMARKS.values()
-    ):  # a benchmark gets its tuned settings, however it was made
-        settings["env_id"], keywords = f"{type(inner).__name__}-v0", {}
+    # A benchmark gets its tuned settings, however it was made.
+    if plain and isinstance(inner, System) and type(inner) in BENCHMARKS.values():
+        settings["env_id"] = f"{type(inner).__name__}-v0"
+        keywords = {}
         if isinstance(inner, LinearSystem):
             settings["system_seed"] = inner.system_seed
         elif inner.dt != type(inner)().dt:

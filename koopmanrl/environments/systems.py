@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.errors import InputError
-from koopmanrl.environments.base import Coordinates, System, runge_kutta
+from koopmanrl.environments.base import Coordinates, System
 
 
 class LinearSystem(System):
@@ -17,7 +17,8 @@ class LinearSystem(System):
 
     slug = "linear_system"
     episode_steps = 200
-    start_low, start_high = (-25.0, -25.0, -25.0), (25.0, 25.0, 25.0)
+    start_low = (-25.0, -25.0, -25.0)
+    start_high = (25.0, 25.0, 25.0)
     action_bound = 10.0
 
     def __init__(self, system_seed: int = 1, render_mode: str | None = None) -> None:
@@ -26,7 +27,8 @@ class LinearSystem(System):
             raise InputError(f"system_seed must be a whole number from 0 to 2**32 - 1, not {system_seed!r}.")
         self.system_seed = int(system_seed)
         rng = np.random.RandomState(system_seed)
-        radius, factor = rng.uniform(0.7, 1), rng.rand(3, 3)
+        radius = rng.uniform(0.7, 1)
+        factor = rng.rand(3, 3)
         self.A = radius * factor.T @ factor / np.linalg.norm(factor, 2) ** 2
         self.B = np.ones((3, 1))
 
@@ -42,15 +44,13 @@ class FluidFlow(System):
     """
 
     slug = "fluid_flow"
-    start_low, start_high = (-1.0, -1.0, 0.0), (1.0, 1.0, 1.0)
+    start_low = (-1.0, -1.0, 0.0)
+    start_high = (1.0, 1.0, 1.0)
     action_bound = 10.0
 
     @staticmethod
     def _field(x: Any, y: Any, z: Any, u: Any) -> Coordinates:
         return 0.1 * x - y - 0.1 * x * z, x + 0.1 * y - 0.1 * y * z + u, x * x + y * y - z
-
-    def _equations(self, state: Coordinates, u: Any, noise: Coordinates) -> Coordinates:
-        return runge_kutta(self._field, state, u, self.dt)
 
 
 class Lorenz(System):
@@ -61,20 +61,15 @@ class Lorenz(System):
     """
 
     slug = "lorenz"
-    start_low, start_high = (-20.0, -50.0, 0.0), (20.0, 50.0, 50.0)
+    start_low = (-20.0, -50.0, 0.0)
+    start_high = (20.0, 50.0, 50.0)
     action_bound = 75.0
     action_weight = 0.001
-
-    def __init__(self, dt: float = 0.01, render_mode: str | None = None) -> None:
-        super().__init__(dt, render_mode)
-        self.reference_point = np.array([math.sqrt(72), math.sqrt(72), 27.0])
+    setpoint = (math.sqrt(72), math.sqrt(72), 27.0)
 
     @staticmethod
     def _field(x: Any, y: Any, z: Any, u: Any) -> Coordinates:
         return 10 * (y - x) + u, (28 - z) * x - y, x * y - 8 / 3 * z
-
-    def _equations(self, state: Coordinates, u: Any, noise: Coordinates) -> Coordinates:
-        return runge_kutta(self._field, state, u, self.dt)
 
 
 class DoubleWell(System):
@@ -84,12 +79,15 @@ class DoubleWell(System):
     """
 
     slug = "double_well"
-    start_low, start_high = (-2.0, -2.0), (2.0, 2.0)
+    start_low = (-2.0, -2.0)
+    start_high = (2.0, 2.0)
     action_bound = 25.0
     noise_size = 2
 
     def _equations(self, state: Coordinates, u: Any, noise: Coordinates) -> Coordinates:
-        (x, y), (first, second), root = state, noise, math.sqrt(self.dt)
+        x, y = state
+        first, second = noise
+        root = math.sqrt(self.dt)
         return (
             x + (4 * x - 4 * x * x * x + u) * self.dt + (0.7 * first + x * second) * root,
             y + (u - 2 * y) * self.dt + 0.5 * second * root,

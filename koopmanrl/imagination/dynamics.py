@@ -1,6 +1,7 @@
 """A model's step as rollouts want it: in scaled units, batch last, with its noise, and with a backward pass."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,8 @@ class TensorDynamics(Dynamics):
         noise = model.noise
         require_defined(tensor.state_dictionary, states.undo(limits))
         self.noisy = noise is not None
-        self.phi = tensor.state_dictionary.batch_last(states, dtype)
+        self._new_lift = partial(tensor.state_dictionary.batch_last, states, dtype)
+        self.phi = self._new_lift()
         self.psi = tensor.action_dictionary.batch_last(actions, dtype)
         # Blocks of n rows: Θ for each action feature, and then the variance.
         blocks = model.readout.transpose(1, 2, 0).copy()
@@ -110,7 +112,7 @@ class TensorDynamics(Dynamics):
         tape = Tape(self, steps, batch)
         for _ in range(steps if backward else 1):
             room = (np.zeros((rows, batch), self.dtype) for rows in (self.phi.size, self.psi.size, len(self.matrix)))
-            tape.scratch.append((self.phi.twin() if backward else self.phi, *room))
+            tape.scratch.append((self._new_lift() if backward else self.phi, *room))
         return tape
 
     def draw_noise(self, tape: Tape, rng: np.random.Generator, copies: int = 1) -> None:

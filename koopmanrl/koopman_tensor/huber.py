@@ -1,5 +1,7 @@
 """Huber's robust regression by reweighted least squares, for many outputs of one orthonormal design."""
 
+from collections import deque
+
 import numpy as np
 import scipy.linalg
 
@@ -23,8 +25,7 @@ class _Iteration:
     """
 
     def __init__(self) -> None:
-        self.points: list[Array] = []
-        self.steps: list[Array] = []
+        self._history: deque[Array] = deque(maxlen=_MEMORY + 1)  # the latest points, each with the step that led to it
 
     def reweigh(self, single: Array, size: Array, limit: float) -> None:
         # Only rows beyond the limit lose weight, so the weighted Gram matrix is the identity less their share.
@@ -32,31 +33,35 @@ class _Iteration:
         share = single.take(far, axis=0)
         share *= np.sqrt(1 - limit / size[far], dtype=np.float32)[:, None]
         self._factor = scipy.linalg.lu_factor(np.eye(single.shape[1]) * (1 + 1e-5) - share.T @ share)
-        self.points, self.steps = [], []
+        self._history.clear()
 
     def advance(self, point: Array, gradient: Array) -> Array:
         step = scipy.linalg.lapack.dgetrs(*self._factor, gradient)[0]
-        if self.steps and step @ step > self.steps[-1] @ self.steps[-1]:  # the extrapolation misled
-            self.points, self.steps = [], []
-        self.points, self.steps = [*self.points[-_MEMORY:], point + step], [*self.steps[-_MEMORY:], step]
-        if len(self.steps) == 1:
-            return self.points[-1]
-        mixture = np.linalg.lstsq(np.diff(self.steps, axis=0).T, step, rcond=1e-6)[0]
-        return self.points[-1] - mixture @ np.diff(self.points, axis=0)
+        if self._history and step @ step > self._history[-1][1] @ self._history[-1][1]:  # the extrapolation misled
+            self._history.clear()
+        point = point + step
+        self._history.append(np.array([point, step]))
+        if len(self._history) == 1:
+            return point
+        point_changes, step_changes = np.diff(self._history, axis=0).swapaxes(0, 1)
+        return point - np.linalg.lstsq(step_changes.T, step, rcond=1e-6)[0] @ point_changes
 
 
 def huber_coefficients(basis: Array, targets: Array) -> Array:
     """Orthonormal columns (rows, p), and what least squares left of targets of unit RMS (rows, k) -> (p, k).
 
-    The spread of each output is re-estimated in every round from its median absolute residual.
+    The scale of each output is re-estimated in every round from its median absolute residual.
     """
-    single, root = np.ascontiguousarray(basis, np.float32), np.sqrt(len(basis))
+    single = np.ascontiguousarray(basis, np.float32)
+    root = np.sqrt(len(basis))
     coefficients = np.zeros((targets.shape[1], basis.shape[1]))
     # Residuals are exact at an anchor. What a short way from it adds to them needs only single precision.
-    anchors, anchored = coefficients.copy(), np.ascontiguousarray(targets.T, np.float32)
+    anchors = coefficients.copy()
+    anchored = np.ascontiguousarray(targets.T, np.float32)
     active = {output: _Iteration() for output in range(len(coefficients))}
     for number in range(_MAX_ROUNDS):
-        outputs, limits = list(active), {}
+        outputs = list(active)
+        limits = {}
         residuals = (anchors[outputs] - coefficients[outputs]).astype(np.float32) @ single.T
         for output, residual in zip(outputs, residuals, strict=True):
             size = np.abs(np.add(residual, anchored[output], out=residual))
@@ -65,7 +70,8 @@ def huber_coefficients(basis: Array, targets: Array) -> Array:
                 active[output].reweigh(single, size, limit)
             residual.clip(-limit, limit, out=residual)
         for output, gradient in zip(outputs, (residuals @ single).astype(np.float64), strict=True):
-            before, unit = coefficients[output].copy(), limits[output] * root
+            before = coefficients[output].copy()
+            unit = limits[output] * root
             if limits[output] >= _EXACT:
                 coefficients[output] = active[output].advance(before, gradient)
             if np.linalg.norm(coefficients[output] - anchors[output]) > _SHORT_WAY * unit:

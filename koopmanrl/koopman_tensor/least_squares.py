@@ -29,11 +29,11 @@ class Problem:
     def of(cls, design: Array, targets: Array) -> "Problem":
         return cls(*design.shape, lambda rows: (design[rows], targets[rows]))  # type: ignore[call-arg]
 
-    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[Array, Array]]:
+    def blocks(self, start: int = 0) -> Iterator[tuple[Array, Array]]:
         # Small enough to stay in the cache, and tall beside the triangle that QR stacks on it.
-        size, stop = max(2048, min(4 * self.unknowns, 8192)), self.rows if stop is None else stop
-        for first in range(start, stop, size):
-            yield self.block(slice(first, min(first + size, stop)))
+        size = max(2048, min(4 * self.unknowns, 8192))
+        for first in range(start, self.rows, size):
+            yield self.block(slice(first, min(first + size, self.rows)))
 
     def head(self, rows: int) -> "Problem":
         return Problem(rows, self.unknowns, self.block)
@@ -50,6 +50,10 @@ class Factorisation:
     rows: int
     rank: int
 
+    @property
+    def full_rank(self) -> bool:
+        return self.rank == len(self.r)
+
 
 def factorise(problem: Problem) -> Factorisation:
     if problem.rows < problem.unknowns:
@@ -57,7 +61,8 @@ def factorise(problem: Problem) -> Factorisation:
     gram = moment = target_gram = np.zeros(())
     with np.errstate(over="ignore", invalid="ignore"):
         for design, targets in problem.blocks():
-            gram, moment = gram + design.T @ design, moment + design.T @ targets
+            gram = gram + design.T @ design
+            moment = moment + design.T @ targets
             target_gram = target_gram + targets.T @ targets
     if not (np.isfinite(gram).all() and np.isfinite(target_gram).all()):
         raise InputError("the features overflow float64. Rescale the data, or lower the order of the dictionary.")
@@ -67,24 +72,22 @@ def factorise(problem: Problem) -> Factorisation:
     r, failed = scipy.linalg.lapack.dpotrf(gram / scale / scale[:, None])
     singular = np.ones(1) if failed else scipy.linalg.svdvals(r)
     if failed or singular[0] > _CHOLESKY_CONDITION * singular[-1]:
-        r, projected = _householder(problem, scale)
+        r, projected = _householder(problem, scale, len(target_gram))
         singular = scipy.linalg.svdvals(r)
     else:
         projected = scipy.linalg.solve_triangular(r, moment / scale[:, None], trans="T")
     return Factorisation(r, projected, scale, target_gram, problem.rows, int((singular > RCOND * singular[0]).sum()))
 
 
-def _householder(problem: Problem, scale: Array) -> tuple[Array, Array]:
+def _householder(problem: Problem, scale: Array, outputs: int) -> tuple[Array, Array]:
     """R and QᵀY, from the triangle of [Z/scale, Y] updated block by block."""
-    triangle = None
+    size = problem.unknowns
+    width = size + outputs
+    triangle = np.zeros((width, width), order="F")
     for design, targets in problem.blocks():
         block = np.asfortranarray(np.hstack([design / scale, targets]))
-        width = block.shape[1]
-        if triangle is None:
-            triangle = np.zeros((width, width), order="F")
         triangle = scipy.linalg.lapack.dtpqrt(0, min(16, width), triangle, block, overwrite_a=1, overwrite_b=1)[0]
-    assert triangle is not None
-    return np.triu(triangle[: len(scale), : len(scale)]), triangle[: len(scale), len(scale) :]
+    return np.triu(triangle[:size, :size]), triangle[:size, size:]
 
 
 def check_driver(driver: str) -> str:
@@ -103,7 +106,8 @@ def lapack_solve(matrix: Array, targets: Array, driver: str, full_rank: bool = T
 
 def solve(problem: Problem, factors: Factorisation, driver: str) -> Array:
     """The driver's solution on the small factor R, corrected once against the data: RᵀR·δ = Zᵀ(Y − ZM)."""
-    scale, full_rank = factors.scale[:, None], factors.rank == problem.unknowns
+    scale = factors.scale[:, None]
+    full_rank = factors.full_rank
     solution = lapack_solve(factors.r, factors.projected, driver, full_rank) / scale
     gradient = np.zeros_like(solution)
     for design, targets in problem.blocks():
@@ -121,7 +125,8 @@ def ridge_solve(gram: Array, moments: Array, relative: float, absolute: Array | 
     """
     diagonal = np.where(gram.diagonal() > 0, gram.diagonal(), 1.0)
     scale = np.sqrt(diagonal + absolute)
-    matrix, moments = gram / scale / scale[:, None], (moments.T / scale).T
+    matrix = gram / scale / scale[:, None]
+    moments = (moments.T / scale).T
     matrix[np.diag_indices_from(matrix)] += (relative * diagonal + absolute) / scale**2
     _, solution, failed = scipy.linalg.lapack.dposv(matrix, moments)
     if failed:  # rounding has outweighed a tiny penalty
@@ -142,10 +147,11 @@ def ols(design: ArrayLike, targets: ArrayLike, lstsq_driver: str = "gelsd") -> A
 
     Columns are scaled by powers of two, and the driver's solution is refined once.
     """
-    design, targets = as_rows("design", design), as_floats("targets", targets)
+    design = as_rows("design", design)
+    targets = as_floats("targets", targets)
     problem = Problem.of(design, as_rows("targets", targets[:, None] if targets.ndim == 1 else targets, len(design)))
     factors = factorise(problem)
-    if factors.rank < problem.unknowns:
+    if not factors.full_rank:
         warn_of_rank(factors, lstsq_driver, "some columns are zero, repeated, or combinations of others")
     solution = solve(problem, factors, check_driver(lstsq_driver))
     return solution[:, 0] if targets.ndim == 1 else solution
@@ -162,13 +168,16 @@ class RowSubsets:
         factors = factorise(Problem.of(design, design[:, :1]))
         _, singular, right = scipy.linalg.svd(factors.r)
         self._to_weights = (right[: factors.rank] / singular[: factors.rank, None]).T / factors.scale[:, None]
-        self._design, self._driver = np.ascontiguousarray(design), driver
+        self._design = np.ascontiguousarray(design)
+        self._driver = driver
         self._basis = np.ascontiguousarray(design @ self._to_weights)
 
     def solve(self, rows: Array, targets: Array) -> Array:
         """(count,) row numbers and (count,) targets -> (unknowns,)."""
-        basis, design = self._basis[rows], self._design[rows]
-        gram, weights = basis.T @ basis, np.zeros(design.shape[1])
+        basis = self._basis[rows]
+        design = self._design[rows]
+        gram = basis.T @ basis
+        weights = np.zeros(design.shape[1])
         full_rank = self._driver != "gels" or np.linalg.cond(gram) < 1 / RCOND
         for _ in range(2):  # the solution, and one refinement
             moment = basis.T @ (targets - design @ weights)

@@ -51,7 +51,8 @@ def errors_by_degree(tensor: KoopmanTensor, held_out: Transitions, system: Syste
     """For a tensor on monomials, the one-step error of each degree from 1 and that of no change: (order, 2)."""
     phi = tensor.state_dictionary
     assert isinstance(phi, Monomials)
-    degrees, target = phi.exponents(held_out.x.shape[1]).sum(axis=1), expected_features(phi, held_out, system)
+    degrees = phi.exponents(held_out.x.shape[1]).sum(axis=1)
+    target = expected_features(phi, held_out, system)
     forecasts = (tensor.predict_features(held_out.x, held_out.u), phi(held_out.x))
     groups = (degrees == degree for degree in range(1, phi.order + 1))
     return np.array([[relative_error(forecast[:, j], target[:, j]) for forecast in forecasts] for j in groups])
@@ -59,7 +60,8 @@ def errors_by_degree(tensor: KoopmanTensor, held_out: Transitions, system: Syste
 
 def expected_paths(system: System, starts: Array, actions: Array, rng: np.random.Generator) -> Array:
     """The true mean state after each action: (paths, n) and (steps, paths, m) -> (steps, paths, n)."""
-    x, means = np.tile(starts, (2 * _NOISE_PAIRS if system.noise_size else 1, 1, 1)), []
+    x = np.tile(starts, (2 * _NOISE_PAIRS if system.noise_size else 1, 1, 1))
+    means = []
     for u in actions:
         # Draws in opposite pairs cancel the part of the sampling error that is linear in the noise.
         noise = rng.standard_normal((_NOISE_PAIRS, len(starts), system.noise_size))
@@ -70,7 +72,8 @@ def expected_paths(system: System, starts: Array, actions: Array, rng: np.random
 
 def rolled_out(tensor: KoopmanTensor, starts: Array, actions: Array, relift: bool) -> Array:
     """The tensor's forecast of `expected_paths`: in the lifted space alone, or lifted anew from each decoded state."""
-    features, states = tensor.state_dictionary(starts), []
+    features = tensor.state_dictionary(starts)
+    states = []
     with np.errstate(over="ignore", invalid="ignore"):
         for u in actions:
             features = tensor.advance(features, u)

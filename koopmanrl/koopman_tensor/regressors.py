@@ -1,6 +1,6 @@
 """Regressors other than `ols`. All but `huber` need only one factorisation of the data, whatever their setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import scipy.linalg
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.koopman_tensor.huber import huber_coefficients
-from koopmanrl.koopman_tensor.least_squares import RCOND, Factorisation, Problem, factorise, lapack_solve, solve
+from koopmanrl.koopman_tensor.least_squares import RCOND, Problem, factorise, lapack_solve, solve
 
 _AGREEING = 1e-6  # of the largest prediction
 
@@ -19,16 +19,17 @@ class Regression:
     """A problem with the columns of Z and Y scaled to unit RMS, reduced to |R·M − P| with RᵀR = ZᵀZ/N."""
 
     def __init__(self, problem: Problem, driver: str = "gelsd") -> None:
-        self.problem, self.driver = problem, driver
-        self.factors: Factorisation = factorise(problem)
+        self.problem = problem
+        self.driver = driver
+        self.factors = factors = factorise(problem)
         root = np.sqrt(problem.rows)
-        column_rms = _or_one(np.linalg.norm(self.factors.r, axis=0) / root)
-        self.column_scale = column_rms * self.factors.scale
-        self.target_scale = _or_one(np.sqrt(np.diag(self.factors.target_gram)) / root)
-        self.r = self.factors.r / column_rms / root
-        projected = self.factors.projected
-        if self.factors.rank == problem.unknowns:  # a Cholesky factor is accurate only with the refinement of `ols`
-            projected = self.factors.r @ (solve(problem, self.factors, "gels") * self.factors.scale[:, None])
+        column_rms = _or_one(np.linalg.norm(factors.r, axis=0) / root)
+        self.column_scale = column_rms * factors.scale
+        self.target_scale = _or_one(np.sqrt(np.diag(factors.target_gram)) / root)
+        self.r = factors.r / column_rms / root
+        projected = factors.projected
+        if factors.full_rank:  # a Cholesky factor is accurate only with the refinement of `ols`
+            projected = factors.r @ (solve(problem, factors, "gels") * factors.scale[:, None])
         self.projected = projected / self.target_scale / root
 
     @cached_property
@@ -43,25 +44,25 @@ class Regression:
         left, _, right = self.svd
         return right.T @ (gains[:, None] * (left.T @ self.projected))
 
-    def least_squares(self, columns: Any = slice(None), outputs: Any = slice(None)) -> Array:
-        full_rank = self.factors.rank == self.problem.unknowns
-        return lapack_solve(self.r[:, columns], self.projected[:, outputs], self.driver, full_rank)
+    def least_squares(self) -> Array:
+        return lapack_solve(self.r, self.projected, self.driver, self.factors.full_rank)
 
     def on_support(self, columns: Array, output: int) -> Array:
         """Least squares on some columns. Those of a full-rank design have full rank, so plain QR serves."""
-        if self.factors.rank < self.problem.unknowns:
-            return self.least_squares(columns, [output])[:, 0]
-        return lapack_solve(self.r[:, columns], self.projected[:, [output]], "gels")[:, 0]
+        full_rank = self.factors.full_rank
+        driver = "gels" if full_rank else self.driver
+        return lapack_solve(self.r[:, columns], self.projected[:, [output]], driver, full_rank)[:, 0]
 
     def fit(self, regressor: Any, setting: float | None = None) -> Array:
         """The coefficients (unknowns, outputs) in the problem's own units, by name or by a scikit-learn estimator."""
         scaled = METHODS[regressor][0](self, setting) if isinstance(regressor, str) else _estimator(self, regressor)
         return scaled * self.target_scale / self.column_scale[:, None]
 
-    def scaled_data(self) -> tuple[Array, Array]:
-        """All rows at once, for the regressors that must see them."""
-        design, targets = self.problem.block(slice(0, self.problem.rows))
-        return design / self.column_scale, targets / self.target_scale
+    def residuals(self, solution: Array) -> Iterator[tuple[Array, Array]]:
+        """Each block of Z, unscaled, and what a solution of the scaled problem leaves of the scaled Y there."""
+        coefficients = solution / self.column_scale[:, None]
+        for design, targets in self.problem.blocks():
+            yield design, targets / self.target_scale - design @ coefficients
 
 
 def _or_one(scale: Array) -> Array:
@@ -86,7 +87,8 @@ def _sindy(regression: Regression, threshold: float) -> Array:
             large = np.abs(column) >= threshold
             if np.array_equal(large, support):
                 break
-            support, column[:] = large, 0
+            support = large
+            column[:] = 0
             if support.any():
                 column[support] = regression.on_support(support, output)
     return solution
@@ -106,9 +108,11 @@ def _lasso(regression: Regression, penalty: float) -> Array:
     """
     from scipy.optimize import nnls
 
-    size, moments = len(regression.r), regression.r.T @ regression.projected
+    size = len(regression.r)
+    moments = regression.r.T @ regression.projected
     matrix = np.vstack([np.hstack([regression.r, -regression.r]), np.zeros(2 * size)])
-    last, solution = np.eye(1, size + 1, size)[0], np.zeros_like(moments)
+    last = np.eye(1, size + 1, size)[0]
+    solution = np.zeros_like(moments)
     for output, moment in enumerate(moments.T):
         matrix[-1] = np.concatenate([moment, -moment]) - penalty
         parts = nnls(matrix, last, maxiter=1000 * size)[0]
@@ -118,16 +122,12 @@ def _lasso(regression: Regression, penalty: float) -> Array:
 
 def _tls(regression: Regression, _: None) -> Array:
     """Errors in the regressors too, for each output by itself."""
-    size = len(regression.r)
-    least = regression.least_squares()
-    squares, to_fit = np.zeros(least.shape[1]), least / regression.column_scale[:, None]
-    for design, targets in regression.problem.blocks():
-        squares += ((targets / regression.target_scale - design @ to_fit) ** 2).sum(0)
+    squares = np.sum([(block**2).sum(0) for _, block in regression.residuals(regression.least_squares())], axis=0)
     left, singular, right = regression.svd
-    rank, solution = len(singular), np.zeros((size, len(squares)))
+    solution = np.zeros(regression.projected.shape)
     for output, residual in enumerate(np.sqrt(squares / regression.problem.rows)):
         augmented = np.diag(np.append(singular, residual))
-        augmented[:rank, rank] = left.T @ regression.projected[:, output]
+        augmented[:-1, -1] = left.T @ regression.projected[:, output]
         null = scipy.linalg.svd(augmented)[2][-1]
         if abs(null[-1]) < RCOND:
             raise InputError("total least squares has no solution here: the regressors are nearly dependent.")
@@ -138,59 +138,40 @@ def _tls(regression: Regression, _: None) -> Array:
 def _huber(regression: Regression, _: None) -> Array:
     """As a correction to least squares, so that an exact fit stays exact."""
     _left, singular, right = regression.svd
-    least, to_solution = regression.least_squares(), right.T / singular / np.sqrt(regression.problem.rows)
-    to_fit, to_basis = (matrix / regression.column_scale[:, None] for matrix in (least, to_solution))
-    blocks = [
-        (design @ to_basis, targets / regression.target_scale - design @ to_fit)
-        for design, targets in regression.problem.blocks()
-    ]
+    least = regression.least_squares()
+    to_solution = right.T / singular / np.sqrt(regression.problem.rows)
+    to_basis = to_solution / regression.column_scale[:, None]
+    blocks = [(design @ to_basis, residuals) for design, residuals in regression.residuals(least)]
     return least + to_solution @ huber_coefficients(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def _affine_form(fitted: Any, design: Array) -> tuple[Array, Array]:
-    """Slopes (features, outputs) and an intercept: the estimator's own, if they are what it predicts by."""
-    inner = getattr(fitted, "estimator_", fitted)
-    if not hasattr(inner, "coef_"):
-        raise InputError(f"regressor must be linear, but {type(fitted).__name__} has no coef_ once fitted.")
-    slopes, intercept = np.atleast_2d(inner.coef_).T, np.ravel(getattr(inner, "intercept_", 0.0))
-    if not hasattr(fitted, "predict"):
-        return slopes, intercept
-
-    def predict(rows: Array) -> Array:
-        return np.reshape(fitted.predict(rows), (len(rows), -1))
-
-    def agrees() -> bool:
-        return len(slopes) == size and np.abs(rows @ slopes + intercept - expected).max() <= allowed
-
-    rows, size = design[:: max(1, len(design) // 1000)], design.shape[1]
-    allowed = _AGREEING * np.abs(expected := predict(rows)).max()
-    if not agrees():
-        intercept = predict(np.zeros((1, size)))[0]
-        slopes = predict(np.eye(size)) - intercept
-    if not agrees():
-        raise InputError(f"regressor must be linear, but the predictions of {type(fitted).__name__} are not.")
-    return slopes, intercept
-
-
 def _estimator(regression: Regression, estimator: Any) -> Array:
+    """The coefficients are read off the predictions, since some estimators' `coef_` is for centred or scaled data."""
     from sklearn.base import clone
 
-    design, targets = regression.scaled_data()
+    name = type(estimator).__name__
+    design, targets = regression.problem.block(slice(regression.problem.rows))
+    design = design / regression.column_scale
+    targets = targets / regression.target_scale
+    size = design.shape[1]
+    sample = design[:: max(1, len(design) // 1000)]
+    probes = np.vstack([np.zeros(size), np.eye(size), sample])
+    predicted = np.zeros((len(probes), targets.shape[1]))
+    if name.startswith("MultiTask"):  # these want a matrix, and every other linear regressor takes a single output
+        predicted = clone(estimator).fit(design, targets).predict(probes)
+    else:
+        for output in np.flatnonzero(targets.any(axis=0)):
+            predicted[:, output] = np.ravel(clone(estimator).fit(design, targets[:, output]).predict(probes))
+    intercept, at_axes, at_sample = np.split(predicted, [1, 1 + size])
+    solution = at_axes - intercept
+    if not (np.abs(sample @ solution + intercept - at_sample) <= _AGREEING * np.abs(at_sample).max(axis=0)).all():
+        raise InputError(f"regressor must be linear, but the predictions of {name} are not.")
+
     constant = np.flatnonzero((np.ptp(design, axis=0) == 0) & (design[0] != 0))
-    solution = np.zeros((design.shape[1], targets.shape[1]))
-    for output in np.flatnonzero(targets.any(axis=0)):
-        # One output at a time suits every linear regressor but the multi-task ones, which want a matrix.
-        wants_matrix = type(estimator).__name__.startswith("MultiTask")
-        fitted = clone(estimator).fit(design, targets if wants_matrix else targets[:, output])
-        slopes, intercept = _affine_form(fitted, design)
-        outputs = slice(None) if wants_matrix else slice(output, output + 1)
-        solution[:, outputs] = slopes
-        if len(constant):
-            solution[constant[0], outputs] += intercept / design[0, constant[0]]
-        elif np.abs(intercept).max() > _AGREEING * np.abs(targets).max():
-            warn(f"the intercept of {type(estimator).__name__} is lost, since the dictionaries have no constant.")
-        if wants_matrix:
-            break
+    if len(constant):
+        solution[constant[0]] += intercept[0] / design[0, constant[0]]
+    elif np.abs(intercept).max() > _AGREEING * np.abs(targets).max():
+        warn(f"the intercept of {name} is lost, since the dictionaries have no constant.")
     return solution
 
 
@@ -206,6 +187,11 @@ METHODS: dict[str, tuple[Callable[[Regression, Any], Array], tuple[float, ...]]]
 }
 
 
+def settings_grid(regressor: Any) -> tuple[float, ...]:
+    """The settings that are tried for any regressor. It is empty for one that takes none."""
+    return METHODS[regressor][1] if isinstance(regressor, str) and regressor in METHODS else ()
+
+
 def training_rows(x: Array, x_next: Array) -> int:
     """The rows before the last 20% of whole paths. A path goes on while a row starts where the one before it ended."""
     starts = np.flatnonzero((x[1:] != x_next[:-1]).any(axis=1)) + 1
@@ -217,7 +203,8 @@ def training_rows(x: Array, x_next: Array) -> int:
 def choose_setting(name: str, problem: Problem, training: Regression) -> float:
     """The setting of least error on the rows of `problem` that follow those of `training`."""
     grid = METHODS[name][1]
-    solutions, errors = [training.fit(name, setting) for setting in grid], np.zeros(len(grid))
+    solutions = [training.fit(name, setting) for setting in grid]
+    errors = np.zeros(len(grid))
     for design, targets in problem.blocks(training.problem.rows):
         errors += [(((design @ solution - targets) / training.target_scale) ** 2).sum() for solution in solutions]
     return grid[int(np.argmin(errors))]

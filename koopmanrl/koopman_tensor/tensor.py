@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, fitted_and_ch
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials, leading_order
 from koopmanrl.koopman_tensor.least_squares import Problem, check_driver, factorise, solve, warn_of_rank
-from koopmanrl.koopman_tensor.regressors import METHODS, Regression, choose_setting, hold_out, training_rows
+from koopmanrl.koopman_tensor.regressors import Regression, choose_setting, hold_out, settings_grid, training_rows
 
 # The fit holds a few square matrices of this side: about 3 GB at the limit.
 MAX_UNKNOWNS = 8192
 
 
+@dataclass(eq=False, repr=False)
 class KoopmanTensor:
     """K of shape (|φ|, |φ|, |ψ|), such that E[φ(x′) | x, u] ≈ Kᵘφ(x) with Kᵘ[i, j] = Σ_z K[i, j, z]·ψ_z(u).
 
@@ -35,31 +37,25 @@ class KoopmanTensor:
     fix it with `threadpoolctl.threadpool_limits` where that matters.
     """
 
-    K: Array
-    decoder: Array  # (n, |φ|): x ≈ decoder·φ(x)
-    chosen_setting: float | None
-    stride = 1  # the environment's steps that one of its own spans. Only files of format 2 have more.
+    state_dictionary: Dictionary
+    action_dictionary: Dictionary
+    regressor: Any = "ols"
+    _: KW_ONLY
+    regressor_setting: float | None = None
+    lstsq_driver: str = "gelsd"
+    generator_dt: float | None = None
 
-    def __init__(
-        self,
-        state_dictionary: Dictionary,
-        action_dictionary: Dictionary,
-        regressor: Any = "ols",
-        *,
-        regressor_setting: float | None = None,
-        lstsq_driver: str = "gelsd",
-        generator_dt: float | None = None,
-    ) -> None:
-        for name, dictionary in (("state_dictionary", state_dictionary), ("action_dictionary", action_dictionary)):
-            if not isinstance(dictionary, Dictionary):
+    stride = 1  # the action repeat: the environment's steps that one of its own spans. Only format 2 has more.
+
+    def __post_init__(self) -> None:
+        for name in ("state_dictionary", "action_dictionary"):
+            if not isinstance(dictionary := getattr(self, name), Dictionary):
                 raise InputError(f"{name} must be a dictionary such as Monomials(2), not {dictionary!r}.")
-        check_regressor(regressor, regressor_setting)
-        if generator_dt is not None and not 0 < generator_dt < np.inf:
-            raise InputError(f"generator_dt must be positive and finite, not {generator_dt}.")
-        self.state_dictionary, self.action_dictionary = state_dictionary, action_dictionary
-        self._unfitted = (state_dictionary, action_dictionary)
-        self.regressor, self.regressor_setting = regressor, regressor_setting
-        self.lstsq_driver, self.generator_dt = check_driver(lstsq_driver), generator_dt
+        check_regressor(self.regressor, self.regressor_setting)
+        check_driver(self.lstsq_driver)
+        if self.generator_dt is not None and not 0 < self.generator_dt < np.inf:
+            raise InputError(f"generator_dt must be positive and finite, not {self.generator_dt}.")
+        self._unfitted = (self.state_dictionary, self.action_dictionary)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("K", "decoder", "chosen_setting"):
@@ -69,32 +65,38 @@ class KoopmanTensor:
     def fit(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> KoopmanTensor:
         """Regress φ(x′) on ψ(u) ⊗ φ(x). A row is a sample: (rows, n), (rows, m) and (rows, n)."""
         x = as_rows("x", x)
-        u, x_next = as_rows("u", u, len(x)), as_rows("x_next", x_next, *x.shape)
-        check_size(self._unfitted[0].size(x.shape[1]), self._unfitted[1].size(u.shape[1]), len(x))
-        phi = fitted_and_checked(self._unfitted[0].fit_steps(x, u, x_next), x)
-        psi = fitted_and_checked(self._unfitted[1], u)
+        u = as_rows("u", u, len(x))
+        x_next = as_rows("x_next", x_next, *x.shape)
+        phi, psi = self._unfitted
+        check_size(phi.size(x.shape[1]), psi.size(u.shape[1]), len(x))
+        phi = fitted_and_checked(phi.fit_steps(x, u, x_next), x)
+        psi = fitted_and_checked(psi, u)
         setting = self.regressor_setting
-        if self.regressor == "ols":
-            problem = tensor_problem(phi, psi, x, u, x_next, generator_dt=self.generator_dt)
-            factors = factorise(problem)
-            if factors.rank < problem.unknowns:
-                warn_of_rank(factors, self.lstsq_driver, _likely_cause(phi, psi, x, u))
-            tensor = as_tensor(solve(problem, factors, self.lstsq_driver))
-        else:
-            # On φ(x′) itself these regressors would shrink the dynamics away and keep the identity.
-            problem = tensor_problem(phi, psi, x, u, x_next, increments=True, generator_dt=self.generator_dt)
-            if setting is None and isinstance(self.regressor, str) and (grid := METHODS[self.regressor][1]):
+        # On φ(x′) itself the other regressors would shrink the dynamics away and keep the identity.
+        increments = self.regressor != "ols"
+        problem = tensor_problem(phi, psi, x, u, x_next, increments, self.generator_dt)
+        if increments:
+            if setting is None and (grid := settings_grid(self.regressor)):
                 training = hold_out(self.regressor, problem, training_rows(x, x_next), self.lstsq_driver)
                 setting = choose_setting(self.regressor, problem, training) if training else grid[len(grid) // 2]
             tensor = as_tensor(Regression(problem, self.lstsq_driver).fit(self.regressor, setting))
             if self.generator_dt is None:
                 tensor[:, :, _constant_feature(psi, u)] += np.eye(len(tensor))
-        self.state_dictionary, self.action_dictionary = phi, psi
+        else:
+            factors = factorise(problem)
+            if not factors.full_rank:
+                warn_of_rank(factors, self.lstsq_driver, _likely_cause(phi, psi, x, u))
+            tensor = as_tensor(solve(problem, factors, self.lstsq_driver))
+        self.state_dictionary = phi
+        self.action_dictionary = psi
         return self.filled(tensor, _fit_decoder(phi, x, self.lstsq_driver), u.shape[1], setting)
 
     def filled(self, tensor: Array, decoder: Array, action_size: int, setting: float | None) -> KoopmanTensor:
         """Take the outcome of a fit, wherever it was made."""
-        self.K, self.decoder, self.action_size, self.chosen_setting = tensor, decoder, action_size, setting
+        self.K = tensor
+        self.decoder = decoder
+        self.action_size = action_size
+        self.chosen_setting = setting
         return self
 
     def operator(self, u: ArrayLike) -> Array:
@@ -103,7 +105,8 @@ class KoopmanTensor:
 
     def predict_features(self, x: ArrayLike, u: ArrayLike) -> Array:
         """The expected φ(x′): (..., n) and (..., m) -> (..., |φ|)."""
-        x, u = as_points("x", x, len(self.decoder)), as_points("u", u, self.action_size)
+        x = as_points("x", x, len(self.decoder))
+        u = as_points("u", u, self.action_size)
         try:
             np.broadcast_shapes(x.shape[:-1], u.shape[:-1])
         except ValueError:
@@ -151,7 +154,8 @@ class KoopmanTensor:
     def from_state(cls, state: State) -> KoopmanTensor:
         dictionaries = (dictionary_from_state(state[name]) for name in ("state_dictionary", "action_dictionary"))
         tensor = cls(*dictionaries, lstsq_driver=state["lstsq_driver"], generator_dt=state["generator_dt"])
-        tensor.regressor, tensor.regressor_setting = state["regressor"], state["regressor_setting"]
+        tensor.regressor = state["regressor"]
+        tensor.regressor_setting = state["regressor_setting"]
         tensor.stride = state.get("stride", 1)
         return tensor.filled(state["K"], state["decoder"], state["action_size"], state["chosen_setting"])
 
@@ -165,13 +169,13 @@ class _NotFitted(InputError, AttributeError):
 
 def check_regressor(regressor: Any, setting: float | None) -> None:
     if not isinstance(regressor, str):
-        if isinstance(regressor, type) or not hasattr(regressor, "get_params"):
-            raise InputError(f"regressor must be a name or a scikit-learn estimator object, not {regressor!r}.")
+        if isinstance(regressor, type) or not (hasattr(regressor, "get_params") and hasattr(regressor, "predict")):
+            raise InputError(f"regressor must be a name or a scikit-learn regressor object, not {regressor!r}.")
     elif regressor not in REGRESSORS:
         raise InputError(unknown("regressor", regressor, REGRESSORS))
     if setting is None:
         return
-    if not (isinstance(regressor, str) and regressor in METHODS and METHODS[regressor][1]):
+    if not settings_grid(regressor):
         raise InputError(f"the regressor {regressor} takes no regressor_setting.")
     if not 0 < setting <= (1 if regressor in ("rrr", "tsvd") else np.finfo(float).max):
         raise InputError(f"regressor_setting must be positive (for rrr and tsvd at most 1), not {setting}.")
@@ -248,10 +252,10 @@ def _likely_cause(phi: Dictionary, psi: Dictionary, x: Array, u: Array) -> str:
         if len(constant := np.flatnonzero(np.ptp(values, axis=0) == 0)):
             return f"{name} column {constant[0]} never changes"
 
-    def deficient(dictionary: Dictionary, *parts: Array) -> bool:
-        points = np.hstack([part[:: max(1, len(part) // 20_000)] for part in parts])
+    def deficient(dictionary: Dictionary, values: Array) -> bool:
+        points = values[:: max(1, len(values) // 20_000)]
         problem = Problem(len(points), dictionary.size(points.shape[1]), lambda i: (dictionary(points[i]), points[i]))
-        return problem.rows >= problem.unknowns and factorise(problem).rank < problem.unknowns
+        return problem.rows >= problem.unknowns and not factorise(problem).full_rank
 
     if deficient(psi, u):
         return "the actions take too few distinct values for the action dictionary, or depend on one another"

@@ -11,7 +11,9 @@ from koopmanrl.koopman_tensor import Dictionary
 _MAX_GRID = 16_384
 _SCATTERED_ACTIONS = 4096
 _MAX_SWEEPS = 100
-OFFSETS, FINEST_REACH = np.linspace(-1, 1, 9), 1e-7  # of a search along an axis
+# Of a search along an axis.
+OFFSETS = np.linspace(-1, 1, 9)
+FINEST_REACH = 1e-7
 _FEW_ACTIONS = 2  # with more, a compiled loop is worth loading
 
 
@@ -35,7 +37,8 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
     `coefficients` has one entry per monomial of degree up to 2, and the result one per action. The entries are floats
     for a single state, or arrays for a batch.
     """
-    m, single = len(low), isinstance(coefficients[0], float)
+    m = len(low)
+    single = isinstance(coefficients[0], float)
     if m > _FEW_ACTIONS:
         columns = np.array(coefficients, np.float64).reshape(len(coefficients), -1)
         actions = _by_coordinates(np.ascontiguousarray(columns.T), np.array(low), np.array(high), tolerance).T
@@ -46,14 +49,15 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
     for _ in range(_MAX_SWEEPS if m > 1 else 1):
         before = list(action)
         for i in range(m):
-            slope = sum((square[min(i, j), max(i, j)] * action[j] for j in range(m) if j != i), coefficients[1 + i])
+            gradient = sum((square[min(i, j), max(i, j)] * action[j] for j in range(m) if j != i), coefficients[1 + i])
             # Without upward curvature the better end wins, which a tiny curvature about the middle also gives.
-            middle, curvature = (low[i] + high[i]) / 2, square[i, i]
-            slope = slope + 2 * curvature * middle
+            middle = (low[i] + high[i]) / 2
+            curvature = square[i, i]
+            gradient = gradient + 2 * curvature * middle
             if single:
-                action[i] = min(max(middle - slope / (2 * max(curvature, 1e-20)), low[i]), high[i])
+                action[i] = min(max(middle - gradient / (2 * max(curvature, 1e-20)), low[i]), high[i])
             else:
-                action[i] = (middle - slope / (2 * np.maximum(curvature, 1e-20))).clip(low[i], high[i])
+                action[i] = (middle - gradient / (2 * np.maximum(curvature, 1e-20))).clip(low[i], high[i])
         moves = (abs(a - b) / (top - bottom) for a, b, bottom, top in zip(action, before, low, high, strict=True))
         if m > 1 and all((move if single else move.max()) <= tolerance for move in moves):
             break
@@ -64,9 +68,11 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
 def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> Array:
     """The same steps, for each row of coefficients until it has converged: (rows, monomials) -> (rows, m)."""
     m = len(low)
-    actions, hessian = np.empty((len(rows), m)), np.empty((m, m))
+    actions = np.empty((len(rows), m))
+    hessian = np.empty((m, m))
     for row in range(len(rows)):
-        term, action = 1 + m, actions[row]
+        term = 1 + m
+        action = actions[row]
         for i in range(m):
             action[i] = (low[i] + high[i]) / 2
             for j in range(i, m):
@@ -75,11 +81,12 @@ def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> A
         for _ in range(_MAX_SWEEPS):
             farthest = 0.0
             for i in range(m):
-                before, action[i] = action[i], (low[i] + high[i]) / 2
-                slope = rows[row, 1 + i]
+                before = action[i]
+                action[i] = (low[i] + high[i]) / 2
+                gradient = rows[row, 1 + i]
                 for j in range(m):
-                    slope += hessian[i, j] * action[j]
-                action[i] = min(max(action[i] - slope / max(hessian[i, i], 2e-20), low[i]), high[i])
+                    gradient += hessian[i, j] * action[j]
+                action[i] = min(max(action[i] - gradient / max(hessian[i, i], 2e-20), low[i]), high[i])
                 farthest = max(farthest, abs(action[i] - before) / (high[i] - low[i]))
             if farthest <= tolerance:
                 break
@@ -92,11 +99,11 @@ def narrowing(m: int) -> float:
 
 def refine(coefficients: Array, psi: Dictionary, action: Array, low: Array, high: Array, reach: float) -> Array:
     """Improve actions (rows, m) by ever finer searches along each axis, starting at `reach` of the range."""
-    offsets, rows = OFFSETS, np.arange(len(action))
+    rows = np.arange(len(action))
     while reach > FINEST_REACH:
         for i in range(len(low)):
-            trials = np.repeat(action[:, None], len(offsets), axis=1)
-            trials[:, :, i] = (action[:, i, None] + reach * (high[i] - low[i]) * offsets).clip(low[i], high[i])
-            action = trials[rows, np.vecdot(psi(trials), coefficients[:, None]).argmin(axis=1)]
+            candidates = np.repeat(action[:, None], len(OFFSETS), axis=1)
+            candidates[:, :, i] = (action[:, i, None] + reach * (high[i] - low[i]) * OFFSETS).clip(low[i], high[i])
+            action = candidates[rows, np.vecdot(psi(candidates), coefficients[:, None]).argmin(axis=1)]
         reach /= narrowing(len(low))
     return action

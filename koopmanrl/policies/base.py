@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
 from koopmanrl.core.arrays import Array, as_points
+from koopmanrl.core.checkpoint import snapshot
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
@@ -19,6 +21,8 @@ from koopmanrl.data.observations import flattened
 from koopmanrl.data.simulator import Controller, Simulator
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
+from koopmanrl.tasks.cost import Cost
+from koopmanrl.tasks.kinds import cost_state
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Value:
     def __call__(self, x: Array) -> Array:
         return np.asarray(self.dictionary(x) @ self.weights)
 
-    def state(self) -> State:
+    def to_state(self) -> State:
         return {"dictionary": dictionary_state(self.dictionary), "weights": self.weights}
 
     @classmethod
@@ -39,6 +43,7 @@ class Value:
         return cls(dictionary_from_state(state["dictionary"]), state["weights"])
 
 
+@dataclass(eq=False, repr=False)
 class Policy(ABC):
     """A trained controller. It needs neither the environment nor the training data.
 
@@ -47,14 +52,21 @@ class Policy(ABC):
     """
 
     kind: ClassVar[str]
-    observation_shape: tuple[int, ...] = ()  # of an observation that is not flat
-    observation_layout: Sequence[Any] = ()  # of one that is a Dict or a Tuple
-    action_shape: tuple[int, ...] | None = None  # of the action space, where one is known
+
+    # These fields, and those of a subclass, are what is saved.
+    state_size: int
+    low: Array
+    high: Array
+    value: Value | None
+
+    observation_shape: tuple[int, ...] = field(default=(), init=False)  # of an observation that is not flat
+    observation_layout: Sequence[Any] = field(default=(), init=False)  # of one that is a Dict or a Tuple
+    action_shape: tuple[int, ...] | None = field(default=None, init=False)  # of the action space, where one is known
     action_dtype = "float32"  # likewise. A space of any wider type contains such actions too.
 
-    def __init__(self, state_size: int, low: Array, high: Array, value: Value | None) -> None:
-        self.state_size, self.low, self.high, self.value = state_size, low, high, value
-        self._rng: np.random.Generator | None = None
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def act(
         self,
@@ -72,12 +84,13 @@ class Policy(ABC):
         A policy of `mpc` also takes the keywords `target`, `disturbance` and `applied`.
         """
         x = as_points("observations", self._flat(observations), self.state_size)
-        if not deterministic:
-            if rng is None:
-                rng = self._rng = self._rng or np.random.default_rng(0)
-            elif not isinstance(rng, np.random.Generator):
-                raise InputError(f"rng must be a generator, such as numpy.random.default_rng(1), not {rng!r}.")
-        action = self.action(x, None if deterministic else rng)
+        if deterministic:
+            rng = None
+        elif rng is None:
+            rng = self._rng
+        elif not isinstance(rng, np.random.Generator):
+            raise InputError(f"rng must be a generator, such as numpy.random.default_rng(1), not {rng!r}.")
+        action = self.action(x, rng)
         if np.count_nonzero(np.isnan(action)):
             row = int(np.isnan(action.reshape(-1, len(self.low))).any(axis=1).argmax())
             raise InputError(f"observations is so large in row {row} that the policy overflows.")
@@ -112,8 +125,8 @@ class Policy(ABC):
             observations = flattened(observations, list(self.observation_layout))
         if isinstance(observations, Mapping):
             raise InputError("this policy was not trained on Dict observations: give it an array.")
-        if self.observation_shape and np.shape(observations)[-len(self.observation_shape) :] == self.observation_shape:
-            observations = np.reshape(observations, (*np.shape(observations)[: -len(self.observation_shape)], -1))
+        if (axes := len(self.observation_shape)) and np.shape(observations)[-axes:] == self.observation_shape:
+            observations = np.reshape(observations, (*np.shape(observations)[:-axes], -1))
         return observations
 
     def reset(self) -> None:  # noqa: B027
@@ -124,10 +137,12 @@ class Policy(ABC):
 
     def suit(self, simulator: Simulator) -> None:
         """Take observations and give actions in the form of this environment's spaces."""
-        observations, actions = simulator.env.observation_space, simulator.env.action_space
+        observations = simulator.env.observation_space
+        actions = simulator.env.action_space
         self.observation_layout = simulator.layout
         self.observation_shape = shape if len(shape := observations.shape or ()) > 1 else ()
-        self.action_shape, self.action_dtype = actions.shape, str(actions.dtype)
+        self.action_shape = actions.shape
+        self.action_dtype = str(actions.dtype)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `koopmanrl.load` opens."""
@@ -150,22 +165,28 @@ class Policy(ABC):
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
         """(..., n) -> (..., m), unchecked."""
 
-    @abstractmethod
     def arguments(self) -> State:
-        """What the subclass's `from_state` needs, beyond what every policy has."""
+        """What `from_state` needs beyond the fields."""
+        return {}
 
     def to_state(self) -> State:
-        common = {"state_size": self.state_size, "low": self.low, "high": self.high, "shape": self.observation_shape}
+        state = {each.name: _stored(getattr(self, each.name)) for each in fields(self) if each.init}
         if self.observation_layout:
-            common["layout"] = self.observation_layout
+            state["layout"] = self.observation_layout
         if self.action_shape is not None:
-            common["action_space"] = (self.action_shape, self.action_dtype)
-        return {"kind": self.kind, "value": self.value and self.value.state(), **common, **self.arguments()}
+            state["action_space"] = (self.action_shape, self.action_dtype)
+        return state | {"kind": self.kind, "shape": self.observation_shape} | self.arguments()
 
     @classmethod
     def from_state(cls, state: State) -> Policy:
-        """`state` holds the constructor's arguments, with `value` already rebuilt."""
+        """`state` holds the constructor's arguments, with the parts that `kinds.py` knows already rebuilt."""
         return cls(**state)
 
     def __repr__(self) -> str:
         return f"<{self.kind} policy: {self.state_size} states -> {len(self.low)} actions>"
+
+
+def _stored(part: Any) -> Any:
+    if isinstance(part, Dictionary):
+        return dictionary_state(part)
+    return cost_state(part) if isinstance(part, Cost) else snapshot(part)

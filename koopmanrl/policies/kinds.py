@@ -3,6 +3,8 @@
 from typing import Annotated
 
 from koopmanrl.core.storage import State
+from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state
+from koopmanrl.models.model import Model
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
@@ -11,6 +13,7 @@ from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.policies.value import ValuePolicy
+from koopmanrl.tasks.kinds import cost_from_state
 
 KINDS: dict[str, type[Policy]] = {
     kind.kind: kind
@@ -27,16 +30,27 @@ KINDS: dict[str, type[Policy]] = {
 
 
 def policy_from_state(state: State) -> Policy:
-    arguments: State = state | {"value": state["value"] and Value.from_state(state["value"])}
-    if "inner" in state:
-        arguments["inner"] = policy_from_state(state["inner"])
-    kind, shape = arguments.pop("kind"), arguments.pop("shape", ())
-    layout, actions = arguments.pop("layout", []), arguments.pop("action_space", None)
+    arguments = {name: _PARTS[name](tree) if name in _PARTS and tree else tree for name, tree in state.items()}
+    kind = arguments.pop("kind")
+    shape = arguments.pop("shape", ())
+    layout = arguments.pop("layout", [])
+    actions = arguments.pop("action_space", None)
     policy = KINDS[kind].from_state(arguments)
-    policy.observation_shape, policy.observation_layout = tuple(shape), layout
+    policy.observation_shape = tuple(shape)
+    policy.observation_layout = layout
     if actions:
-        policy.action_shape, policy.action_dtype = tuple(actions[0]), actions[1]
+        policy.action_shape = tuple(actions[0])
+        policy.action_dtype = actions[1]
     return policy
 
 
+# How the fields that are not plain data are read.
+_PARTS: State = {
+    "value": Value.from_state,
+    "inner": policy_from_state,
+    "dictionary": dictionary_from_state,
+    "psi": dictionary_from_state,
+    "cost": cost_from_state,
+    "model": Model.from_state,
+}
 StoredPolicy = Annotated[Policy, policy_from_state]  # for the field of a checkpoint

@@ -7,6 +7,8 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 
+Shape = tuple[int, int, int]  # the sizes of the input, of each hidden layer and of the output
+
 
 def _shapes(inputs: int, hidden: int, outputs: int) -> list[tuple[int, ...]]:
     return [(hidden, inputs), (hidden,), (hidden, hidden), (hidden,), (outputs, hidden), (outputs,)]
@@ -24,7 +26,8 @@ class Layers(NamedTuple):
 
     @classmethod
     def of(cls, flat: Any, inputs: int, hidden: int, outputs: int) -> "Layers":
-        views, start = [], 0
+        views = []
+        start = 0
         for shape in _shapes(inputs, hidden, outputs):
             views.append(flat[start : start + math.prod(shape)].reshape(shape))
             start += math.prod(shape)

@@ -22,7 +22,9 @@ class LinearPolicy(Policy):
         self, state_size: int, low: Array, high: Array, value: Value | None, gain: Array, target: Array, action: Array
     ) -> None:
         super().__init__(state_size, low, high, value)
-        self.gain, self._target, self._action = gain, target, action
+        self.gain = gain
+        self._target = target
+        self._action = action
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
         return self._action - (x - self._target) @ self.gain.T
@@ -33,7 +35,8 @@ class LinearPolicy(Policy):
 
 def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | None = None) -> LinearPolicy:
     """Undiscounted LQR about the reference point, on the noise-free step's Jacobians there or at `linearize_at`."""
-    n, m = simulator.state_size, simulator.action_size
+    n = simulator.state_size
+    m = simulator.action_size
     reference = simulator.attribute("reference_point")
     target = np.zeros(n) if reference is None else as_floats("the environment's reference_point", reference).ravel()
     point = target if linearize_at is None else np.array(linearize_at)
@@ -54,12 +57,15 @@ def lqr_on_true_model(simulator: Simulator, linearize_at: tuple[float, ...] | No
     # Steps wide enough for float32 observations; and a steady action, where the target needs one to stay put.
     width = 1e-5 if simulator.env.observation_space.dtype == np.float64 else 1e-2
     steps = np.concatenate([np.maximum(1, np.abs(point) / 100), (simulator.high - simulator.low) / 2])
-    action = np.zeros(m).clip(simulator.low + 0.03 * steps[n:], simulator.high - 0.03 * steps[n:])
+    margin = 0.03 * steps[n:]
+    interior = (simulator.low + margin, simulator.high - margin)  # where no difference reaches past a bound
+    action = np.zeros(m).clip(*interior)
     for _ in range(5):
-        rest = np.concatenate([target, action])
-        push = differentiate(step, rest, width * steps)[:, n:]
-        action = (action + np.linalg.lstsq(push, target - step(rest[None])[0])[0]).clip(simulator.low, simulator.high)
-    inside = action.clip(simulator.low + 0.03 * steps[n:], simulator.high - 0.03 * steps[n:])
+        equilibrium = np.concatenate([target, action])
+        input_matrix = differentiate(step, equilibrium, width * steps)[:, n:]
+        correction = np.linalg.lstsq(input_matrix, target - step(equilibrium[None])[0])[0]
+        action = (action + correction).clip(simulator.low, simulator.high)
+    inside = action.clip(*interior)
     jacobian = differentiate(step, np.concatenate([point, inside]), width * steps)
     try:
         gain, p = riccati(jacobian, half_hessian(cost, np.concatenate([target, inside]), 0.01 * steps))

@@ -1,5 +1,7 @@
 """A policy learnt from logs, as its user meets it: raw states in, with a memory of its own."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, nearest_turn
@@ -9,9 +11,10 @@ from koopmanrl.core.storage import State
 from koopmanrl.data.delays import delay_state
 from koopmanrl.models.model import Model
 from koopmanrl.models.region import trusted_box
-from koopmanrl.policies.base import Policy, Value
+from koopmanrl.policies.base import Policy
 
 
+@dataclass(eq=False, repr=False)
 class LoggedPolicy(Policy):
     """Feeds `inner` the delay state of the last `history` states, and warns once outside the box `covered` (2, n).
 
@@ -22,26 +25,17 @@ class LoggedPolicy(Policy):
 
     kind = "logged"
 
-    def __init__(
-        self,
-        state_size: int,
-        low: Array,
-        high: Array,
-        value: Value | None,
-        inner: Policy,
-        history: int,
-        idle_action: Array,
-        covered: Array,
-        names: list[str],
-        model: State | None = None,
-        dead_time: int = 0,
-        turns: Array | None = None,
-    ) -> None:
-        super().__init__(state_size, low, high, value)
-        self.inner, self.history, self.idle_action = inner, history, idle_action
-        self.covered, self.names, self.turns = covered, names, turns
-        self.model, self.dead_time = Model.from_state(model) if model else None, dead_time
-        self.reach = trusted_box(covered)  # of what is expected
+    inner: Policy
+    history: int
+    idle_action: Array
+    covered: Array
+    names: list[str]
+    model: Model | None = None
+    dead_time: int = 0
+    turns: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.reach = trusted_box(self.covered)  # of what is expected
         self.reset()
 
     def reset(self) -> None:
@@ -56,7 +50,8 @@ class LoggedPolicy(Policy):
         if self.turns is not None:
             x = nearest_turn(x, self.turns[1], self.turns[0])
         if not self._warned and (outside := (x < self.covered[0]) | (x > self.covered[1])).any():
-            self._warned, column = True, int(np.argwhere(outside)[0][-1])
+            self._warned = True
+            column = int(np.argwhere(outside)[0][-1])
             warn(
                 f"{self.names[column]!r} has left the region that the logs cover ({self.covered[0, column]:.4g} to "
                 f"{self.covered[1, column]:.4g}): the controller is extrapolating."
@@ -70,32 +65,35 @@ class LoggedPolicy(Policy):
                 f"{(*states.shape[:-2], x.shape[-1])}. Call reset() before it starts on other episodes."
             )
         if self._restarting is not None:
-            rows, (still, idle), self._restarting = self._restarting[:, None, None], self._standing_still(x), None
-            states, actions = np.where(rows, still, states), np.where(rows, idle, actions)
+            rows = self._restarting[:, None, None]
+            still, idle = self._standing_still(x)
+            states = np.where(rows, still, states)
+            actions = np.where(rows, idle, actions)
+            self._restarting = None
         states = np.concatenate([states, x[..., None, :]], axis=-2)
         u = self.inner.action(self._expected(states, actions), rng)
         self._past = states[..., 1:, :], np.concatenate([actions, u[..., None, :]], axis=-2)[..., 1:, :]
         return u
 
     def _standing_still(self, x: Array) -> tuple[Array, Array]:
-        lags = (*x.shape[:-1], self.history - 1)
-        idle = np.tile(self.idle_action, (*lags[:-1], lags[-1] + self.dead_time, 1))
-        return np.broadcast_to(x[..., None, :], (*lags, x.shape[-1])), idle
+        idle = np.tile(self.idle_action, (*x.shape[:-1], self.history - 1 + self.dead_time, 1))
+        return x[..., None, :].repeat(self.history - 1, axis=-2), idle
 
     def _expected(self, states: Array, actions: Array) -> Array:
         """z, once the actions that are on their way have acted."""
-        z, n = delay_state(states, actions[..., : self.history - 1, :]), self.state_size
+        z = delay_state(states, actions[..., : self.history - 1, :])
+        n = self.state_size
         for step in range(self.history - 1, actions.shape[-2]):
             assert self.model is not None
             z = self.model.step(z, actions[..., step, :])
             z[..., :n] = z[..., :n].clip(*self.reach)
         return z
 
-    def arguments(self) -> State:
-        memory = {"history": self.history, "idle_action": self.idle_action, "turns": self.turns}
-        if self.model:
-            memory |= {"model": self.model.to_state(), "dead_time": self.dead_time}
-        return {"inner": self.inner.to_state(), "covered": self.covered, "names": self.names, **memory}
+    def to_state(self) -> State:
+        state = super().to_state()
+        if self.model is None:
+            del state["model"], state["dead_time"]
+        return state
 
 
 def predicted_paths(
@@ -103,7 +101,8 @@ def predicted_paths(
 ) -> list[tuple[Array, Array]]:
     """States and actions of paths in the model, from within the logs. Each ends where it leaves them far behind."""
     model = model.prompt or model  # a dead time only shifts the paths
-    box, h = Standardiser.of_box(*policy.covered), policy.history
+    box = Standardiser.of_box(*policy.covered)
+    h = policy.history
     states = np.repeat(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, 1, len(box.scale)))), h + steps, axis=1)
     actions = np.tile(policy.idle_action, (count, h + steps, 1))
     for t in range(h - 1, h - 1 + steps):

@@ -1,15 +1,15 @@
-"""The default SAKC's actor: a linear law about a resting point, corrected by a small smooth network."""
+"""The default SAKC's actor: linear feedback about an equilibrium, corrected by a small smooth network."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
-from koopmanrl.core.storage import State
-from koopmanrl.policies.base import Policy, Value
+from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import Layers
 
-LINEAR_LIMIT = 1.25  # the linear law stops here, where the network can still overrule it
+LINEAR_LIMIT = 1.25  # the linear feedback stops here, where the network can still overrule it
 
 
 def activation(v: Any) -> Any:
@@ -18,7 +18,7 @@ def activation(v: Any) -> Any:
 
 
 def squash(y: Any) -> Any:
-    """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so a linear law stays linear."""
+    """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so linear feedback stays linear."""
     square = y * y
     return y / (1 + (square * square) ** 2) ** 0.125
 
@@ -39,34 +39,28 @@ class Weights(NamedTuple):
         return cls(Layers.of(flat, n, hidden, m), flat[-m * (n + 1) : -m].reshape(m, n), flat[-m:])
 
 
+@dataclass(eq=False, repr=False)
 class ResidualPolicy(Policy):
     """a = squash(clip(bias − gain·e) + reach·(f(e) − f(0) + L·e + b₃ + σ·ε)), with e = units(x).
 
-    f(0) is taken off so that the network's noise cannot shift the resting point: only its last bias b₃ does.
+    f(0) is taken off so that the network's noise cannot shift the equilibrium: only its last bias b₃ does.
     """
 
     kind = "residual"
 
-    def __init__(
-        self,
-        state_size: int,
-        low: Array,
-        high: Array,
-        value: Value | None,
-        centre: Array,
-        scale: Array,
-        gain: Array,
-        bias: Array,
-        reach: Array,
-        hidden_size: int,
-        parameters: Array,
-    ) -> None:
-        super().__init__(state_size, low, high, value)
-        self.units, self._actions = Standardiser(centre, scale), Standardiser.of_box(low, high)
-        self.gain, self.bias, self.reach = gain, bias, reach
-        self.hidden_size, self.parameters = hidden_size, parameters
-        self.weights = Weights.of(parameters.astype(np.float64), state_size, hidden_size, len(low))
-        self.offset = self.weights.layers.b3 - self._network(np.zeros(state_size))
+    centre: Array
+    scale: Array
+    gain: Array
+    bias: Array
+    reach: Array
+    hidden_size: int
+    parameters: Array
+
+    def __post_init__(self) -> None:
+        self.units = Standardiser(self.centre, self.scale)
+        self._actions = Standardiser.of_box(self.low, self.high)
+        self.weights = Weights.of(self.parameters.astype(np.float64), self.state_size, self.hidden_size, len(self.low))
+        self.offset = self.weights.layers.b3 - self._network(np.zeros(self.state_size))
 
     def _network(self, e: Array) -> Array:
         w1, b1, w2, b2, w3, _ = self.weights.layers
@@ -79,11 +73,3 @@ class ResidualPolicy(Policy):
             correction += np.exp(self.weights.log_std) * rng.standard_normal(correction.shape)
         y = np.minimum(np.maximum(self.bias - e @ self.gain.T, -LINEAR_LIMIT), LINEAR_LIMIT) + self.reach * correction
         return self._actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
-
-    def arguments(self) -> State:
-        law = {"gain": self.gain, "bias": self.bias, "reach": self.reach}
-        return vars(self.units) | law | {"hidden_size": self.hidden_size, "parameters": self.parameters}
-
-    def updated(self, value: Value | None, parameters: Array) -> "ResidualPolicy":
-        arguments: State = self.arguments() | {"parameters": parameters}
-        return ResidualPolicy(self.state_size, self.low, self.high, value, **arguments)

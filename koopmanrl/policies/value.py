@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
-from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
 from koopmanrl.policies.action_search import action_set, is_grid, minimise_quadratic, refine
 from koopmanrl.policies.base import Policy, Value
-from koopmanrl.tasks.kinds import cost_from_state, cost_state
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 _CACHE_NUMBERS = 32_768
@@ -25,51 +23,43 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
+@dataclass(eq=False, repr=False)
 class ValuePolicy(Policy):
     """`transition` is β·K, and `backup` is w contracted with it, of shape (|φ|, |ψ|): all that acting needs of it."""
 
     kind = "value"
     value: Value
+    psi: Monomials
+    backup: Array
+    cost: QuadraticCost
+    alpha: float
+    num_actions: int
+    refine_actions: bool
+    transition: Array
 
-    def __init__(
-        self,
-        state_size: int,
-        low: Array,
-        high: Array,
-        value: Value,
-        psi: Monomials,
-        backup: Array,
-        cost: QuadraticCost,
-        alpha: float,
-        num_actions: int,
-        refine_actions: bool,
-        transition: Array,
-    ) -> None:
-        super().__init__(state_size, low, high, value)
-        self._psi, self.backup, self.cost, self._transition = psi, backup, cost, transition
-        self.alpha, self._num_actions, self._refine_actions = alpha, num_actions, refine_actions
+    def __post_init__(self) -> None:
         # The cost is quadratic in the action, so Q is φ(x)·gain·ψ(u), less a part that the action does not change.
-        n, m = state_size, len(low)
-        self.units = psi.input_units(m)
-        self.powers = Monomials(max(2, psi.order), centre=psi.centre, scale=psi.scale)
-        self.gain = np.zeros((len(backup), self.powers.size(m)))
-        self.gain[:, 1 : backup.shape[1]] = backup[:, 1:]
-        matrix = cost.matrix_in(value.dictionary.input_units(n), self.units)
-        self.gain[: 1 + n, 1 : 1 + m] += 2 * matrix[: 1 + n, 1 + n :]
-        squares = monomial_coefficients(matrix[1 + n :, 1 + n :])
+        n = self.state_size
+        m = len(self.low)
+        self.units = self.psi.input_units(m)
+        self.powers = Monomials(max(2, self.psi.order), centre=self.psi.centre, scale=self.psi.scale)
+        self.gain = np.zeros((len(self.backup), self.powers.size(m)))
+        self.gain[:, 1 : self.psi.size(m)] = self.backup[:, 1:]
+        of_actions = self.cost.matrix_in(self.value.dictionary.input_units(n), self.units)[:, 1 + n :]
+        self.gain[: 1 + n, 1 : 1 + m] += 2 * of_actions[: 1 + n]
+        squares = monomial_coefficients(of_actions[1 + n :])
         self.gain[0, 1 + m : 1 + m + len(squares)] += squares
-        self._box = self.units(low).tolist(), self.units(high).tolist()
-        self.between = refine_actions or not is_grid(m, num_actions)
+        self._box = self.units(self.low).tolist(), self.units(self.high).tolist()
+        self.between = self.refine_actions or not is_grid(m, self.num_actions)
 
     def with_weights(self, weights: Array) -> ValuePolicy:
         """The policy of another value on the same features."""
-        value, backup = Value(self.value.dictionary, weights), np.tensordot(weights, self._transition, 1)
-        rest = (self.cost, self.alpha, self._num_actions, self._refine_actions, self._transition)
-        return ValuePolicy(self.state_size, self.low, self.high, value, self._psi, backup, *rest)
+        value = Value(self.value.dictionary, weights)
+        return replace(self, value=value, backup=np.tensordot(weights, self.transition, 1))
 
     @cached_property
     def actions(self) -> Array:
-        return action_set(self.low, self.high, self._num_actions)
+        return action_set(self.low, self.high, self.num_actions)
 
     @cached_property
     def table(self) -> Array:
@@ -91,7 +81,8 @@ class ValuePolicy(Policy):
         if rng is not None:
             cumulative = self.probabilities(x).cumsum(axis=-1)
             return self.actions[(cumulative[..., :-1] < rng.random((*x.shape[:-1], 1))).sum(axis=-1)]
-        coefficients, shape = self.value.dictionary(x) @ self.gain, (*x.shape[:-1], -1)
+        coefficients = self.value.dictionary(x) @ self.gain
+        shape = (*x.shape[:-1], -1)
         rows = coefficients.reshape(-1, coefficients.shape[-1])
         if self.between and self.powers.order == 2:
             best = minimise_quadratic(rows[0].tolist() if len(rows) == 1 else rows.T, *self._box)
@@ -101,17 +92,3 @@ class ValuePolicy(Policy):
         if self.between:
             action = refine(rows, self.powers, action, self.low, self.high, self.reach)
         return action.reshape(shape)
-
-    def arguments(self) -> State:
-        parts = {
-            "psi": dictionary_state(self._psi),
-            "backup": self.backup,
-            "transition": self._transition,
-            "cost": cost_state(self.cost),
-        }
-        return parts | {"alpha": self.alpha, "num_actions": self._num_actions, "refine_actions": self._refine_actions}
-
-    @classmethod
-    def from_state(cls, state: State) -> ValuePolicy:
-        parts: State = {"psi": dictionary_from_state(state["psi"]), "cost": cost_from_state(state["cost"])}
-        return cls(**state | parts)

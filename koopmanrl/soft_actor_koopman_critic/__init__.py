@@ -24,7 +24,7 @@ def _build(settings: SakcSettings, simulator: Simulator | None, code: UserCode) 
 
         agent = ImaginedSakc(settings)
         return default_learner(settings, simulator, code, agent, _hyperparameters(settings), pathwise_gradient)
-    from koopmanrl.soft_actor_koopman_critic.published import PublishedSakc
+    from koopmanrl.published.sakc import PublishedSakc
 
     settings = replace(
         settings,

@@ -6,7 +6,7 @@ from koopmanrl.agents.value_fit import ScaledValue
 from koopmanrl.core.arrays import Array
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.residual import ResidualPolicy
-from koopmanrl.sac.adam import Parameters
+from koopmanrl.published.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.actor import Actor
 
 

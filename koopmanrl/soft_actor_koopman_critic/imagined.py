@@ -1,5 +1,7 @@
 """The default SAKC: a stochastic actor that descends a critic made of the tensor and a value linear in features."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from koopmanrl.agents.policy_iteration import PolicyIteration, annealed
@@ -13,7 +15,7 @@ from koopmanrl.models.resting import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import initial_parameters
 from koopmanrl.policies.residual import ResidualPolicy, Weights, unsquash
-from koopmanrl.sac.adam import Parameters
+from koopmanrl.published.adam import Parameters
 from koopmanrl.soft_actor_koopman_critic.actor import Actor
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
@@ -98,5 +100,5 @@ class ImaginedSakc(PolicyIteration):
                 adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
                 adam.step(rate)
             require_finite("the actor's loss or parameters", loss, adam.values)
-            self.latest = self.latest.updated(value, adam.values.copy())
+            self.latest = replace(self.latest, value=value, parameters=adam.values.copy())
         return {"actor_loss": loss, "alpha": alpha}

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-from koopmanrl.agents.settings import LogControlSettings
 from koopmanrl.core.fields import setting
-from koopmanrl.sac.settings import ValueSacSettings
+from koopmanrl.published.settings import KoopmanSacSettings
 
 _IMAGINED = ("critic", "imagined")
 
 
 @dataclass(frozen=True)
-class SakcSettings(LogControlSettings, ValueSacSettings):
+class SakcSettings(KoopmanSacSettings):
     critic: str = setting(
         "networks", "twin networks as published, or steps imagined through the tensor", choices=("networks", "imagined")
     )

@@ -22,7 +22,7 @@ def _build(settings: SkviSettings, simulator: Simulator | None, code: UserCode) 
 
         hyper = Hyperparameters(first_temperature=settings.alpha)
         return default_learner(settings, simulator, code, ImaginedSkvi(settings), hyper, boltzmann_gradient)
-    from koopmanrl.soft_koopman_value_iteration.published import PublishedSkvi
+    from koopmanrl.published.skvi import PublishedSkvi
 
     return PublishedSkvi(settings, required_simulator(settings, simulator), code.state_dictionary)
 

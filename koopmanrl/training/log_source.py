@@ -216,7 +216,7 @@ class LogSource(Source):
             known.idle_action,
             known.states,
             known.state_names,
-            known.whole.to_state()["prompt"] if known.whole else None,
+            known.whole.prompt if known.whole else None,
             known.dead_time,
             known.turns,
         )

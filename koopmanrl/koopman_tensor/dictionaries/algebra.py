@@ -15,10 +15,6 @@ def monomial_terms(n: int, order: int) -> tuple[tuple[int, ...], ...]:
 
 
 @cache
-def monomial_recurrence(n: int, order: int) -> tuple[Array, Array]:
-    return recurrence_of(monomial_terms(n, order))
-
-
 def recurrence_of(terms: tuple[tuple[int, ...], ...]) -> tuple[Array, Array]:
     """`parent` and `variable` such that monomial i > 0 is monomial parent[i] times variable[i]."""
     position = {term: index for index, term in enumerate(terms)}
@@ -31,7 +27,7 @@ def substitution(matrix: Array, offset: Array, order: int) -> Array:
     position = {term: index for index, term in enumerate(terms)}
     lower = [term for term in terms if len(term) < order]
     times = [[position[tuple(sorted((*term, v)))] for term in lower] for v in range(matrix.shape[1])]
-    parent, variable = monomial_recurrence(len(matrix), order)
+    parent, variable = recurrence_of(monomial_terms(len(matrix), order))
     result = np.zeros((len(parent), len(terms)))
     result[0, 0] = 1
     for row, p, i in zip(result[1:], parent[1:], variable[1:], strict=True):

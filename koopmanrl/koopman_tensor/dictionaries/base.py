@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,9 +29,8 @@ class Dictionary(ABC):
         super().__init_subclass__(**options)
         # A parent's shortcuts describe the parent's values, not these.
         if "__call__" in vars(cls):
-            for name in ("vjp", "batch_last", "taylor_change", "for_print"):
-                if name not in vars(cls):
-                    setattr(cls, name, getattr(Dictionary, name))
+            for name in {"vjp", "batch_last", "taylor_change", "for_print"} - vars(cls).keys():
+                setattr(cls, name, getattr(Dictionary, name))
 
     @abstractmethod
     def size(self, n: int) -> int:
@@ -49,14 +48,9 @@ class Dictionary(ABC):
         """Likewise, for what is chosen from whole transitions. A tensor calls this before `fit`."""
         return self
 
-    def names(self, variables: Sequence[str]) -> list[str]:
-        """A name for each feature."""
-        return [f"{type(self).__name__.lower()}{i}" for i in range(self.size(len(variables)))]
-
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
         """The gradient of cotangent·φ(x): (..., n) and (..., k) -> (..., n). By default, from central differences."""
-        x, cotangent = np.asarray(x, np.float64), np.asarray(cotangent, np.float64)
-        return gradient_by_differences(lambda points: np.vecdot(self(points), cotangent), x)
+        return gradient_by_differences(lambda points: np.vecdot(self(points), cotangent), np.asarray(x))
 
     def __add__(self, other: Dictionary) -> Dictionary:
         if not isinstance(other, Dictionary):
@@ -78,14 +72,16 @@ class Dictionary(ABC):
         return Lift(self, units)
 
     def taylor_change(self, x: Array, step: Array) -> Array:
-        """∇φ·Δ + ½·Δᵀ∇²φΔ for steps Δ (rows, n) from x."""
+        """∇φ·Δ + ½·Δᵀ∇²φΔ for steps Δ (rows, n) from x. By default, from central differences."""
         h = _TAYLOR_STEP
-        ahead, behind = self(x + h * step), self(x - h * step)
+        ahead = self(x + h * step)
+        behind = self(x - h * step)
         return (ahead - behind) / (2 * h) + (ahead - 2 * self(x) + behind) / (2 * h * h)
 
     def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
         """Symbols for the features. Those too long to write out take a `spare` one. Polynomials may stay `centred`."""
-        return Printed([variable(name) for name in self.names(variables)], self)
+        name = type(self).__name__.lower()
+        return Printed([variable(f"{name}{i}") for i in range(self.size(len(variables)))], self)
 
     def stored_arguments(self) -> State:
         """The constructor's arguments. By default, the attributes that are not private."""
@@ -94,12 +90,14 @@ class Dictionary(ABC):
 
 def fitted_and_checked(dictionary: Dictionary, x: Array) -> Dictionary:
     """`dictionary.fit(x)`, once each of its parts is seen to keep its word."""
-    fitted, points = dictionary.fit(x), x[:3]
+    fitted = dictionary.fit(x)
+    points = x[:3]
     if not isinstance(fitted, Dictionary):
         raise InputError(f"the fit method of {dictionary!r} must return a dictionary, not {fitted!r}.")
     for part in fitted.joined_parts():
         with np.errstate(all="ignore"):
-            shape, promised = np.shape(part(points)), (len(points), part.size(x.shape[1]))
+            shape = np.shape(part(points))
+            promised = (len(points), part.size(x.shape[1]))
         if shape != promised:
             raise InputError(
                 f"{part!r} must give features of shape {promised} for points of shape {points.shape}, as its size "
@@ -120,10 +118,14 @@ class Printed:
 
 
 class Lift:
-    """A dictionary of points z (n, batch) in given units, which writes into a buffer and has a backward pass."""
+    """A dictionary of points z (n, batch) in given units, which writes into a buffer and has a backward pass.
+
+    `forward` may keep something for `backward`, so a rollout with a backward pass takes one for each step.
+    """
 
     def __init__(self, dictionary: Dictionary, units: Standardiser) -> None:
-        self._dictionary, self._units = dictionary, units
+        self._dictionary = dictionary
+        self._units = units
         self.size = dictionary.size(len(units.scale))
 
     def __call__(self, z: Array, features: Array | None = None) -> Array:
@@ -133,25 +135,23 @@ class Lift:
         self.forward(z, features)
         return features
 
-    def twin(self) -> Lift:
-        """One for another step of a rollout. It need be new only if `forward` keeps something for `backward`."""
-        return self
-
     def forward(self, z: Array, features: Array) -> None:
         features[:] = self._dictionary(self._units.undo(z.T)).T
 
     def backward(self, z: Array, features: Array, d_features: Array, d_z: Array) -> None:
         """Add to `d_z` what `d_features` passes back. `d_features` may be overwritten."""
-        dictionary, units, cotangent = self._dictionary, self._units, d_features.T.astype(np.float64)
+        dictionary = self._dictionary
+        units = self._units
+        cotangent = d_features.T.astype(np.float64)
         if type(dictionary).vjp is Dictionary.vjp:  # the same differences, but with steps that suit the data
             d_z += gradient_by_differences(lambda v: np.vecdot(dictionary(units.undo(v)), cotangent), z.T).T
         else:
             d_z += (dictionary.vjp(units.undo(z.T), cotangent) * units.scale).T
 
 
+@dataclass(eq=False, repr=False)
 class Joined(Dictionary):
-    def __init__(self, parts: list[Dictionary]) -> None:
-        self.parts = parts
+    parts: list[Dictionary]
 
     def size(self, n: int) -> int:
         return sum(part.size(n) for part in self.parts)
@@ -165,9 +165,6 @@ class Joined(Dictionary):
     def fit_steps(self, x: Array, u: Array, x_next: Array) -> Dictionary:
         return Joined([part.fit_steps(x, u, x_next) for part in self.parts])
 
-    def names(self, variables: Sequence[str]) -> list[str]:
-        return [name for part in self.parts for name in part.names(variables)]
-
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
         shares = self.shares(np.shape(x)[-1])
         return np.sum([part.vjp(x, np.asarray(cotangent)[..., share]) for part, share in shares], axis=0)
@@ -177,8 +174,8 @@ class Joined(Dictionary):
 
     def shares(self, n: int) -> list[tuple[Dictionary, slice]]:
         """Each part, and where its features are."""
-        ends = np.cumsum([part.size(n) for part in self.parts]).tolist()
-        return [(part, slice(end - part.size(n), end)) for part, end in zip(self.parts, ends, strict=True)]
+        edges = accumulate((part.size(n) for part in self.parts), initial=0)
+        return list(zip(self.parts, starmap(slice, pairwise(edges)), strict=True))
 
     def joined_parts(self) -> list[Dictionary]:
         return self.parts
@@ -197,11 +194,6 @@ class _JoinedLift(Lift):
     def __init__(self, joined: Joined, units: Standardiser, dtype: np.dtype) -> None:
         super().__init__(joined, units)
         self._lifts = [(part.batch_last(units, dtype), share) for part, share in joined.shares(len(units.scale))]
-
-    def twin(self) -> Lift:
-        other = copy(self)
-        vars(other).update(_lifts=[(lift.twin(), share) for lift, share in self._lifts])
-        return other
 
     def forward(self, z: Array, features: Array) -> None:
         for lift, share in self._lifts:

@@ -29,30 +29,23 @@ class Fourier(Scaled):
 
     def __call__(self, x: ArrayLike) -> Array:
         z = self._scaled(x)
-        sines, cosines = [np.sin(z)], [np.cos(z)]
+        sines = [np.sin(z)]
+        cosines = [np.cos(z)]
         for _ in range(1, self.order):  # adding angles is several times quicker than another sine
-            sin, cos = sines[-1], cosines[-1]
+            sin = sines[-1]
+            cos = cosines[-1]
             sines.append(sin * cosines[0] + cos * sines[0])
             cosines.append(cos * cosines[0] - sin * sines[0])
         return np.concatenate([*sines, *cosines], axis=-1)
 
-    def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
-        return self._vjp_by_lift(x, cotangent)
+    vjp = Scaled.vjp_by_lift
 
     def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
         return _FourierLift(self, units, dtype)
 
-    def taylor_change(self, x: Array, step: Array) -> Array:
-        sin, cos = np.split(self(x), 2, axis=1)
-        turn = np.hstack([k * self._scaled_step(step) for k in range(1, self.order + 1)])
-        return np.hstack([cos * turn - sin * turn**2 / 2, -sin * turn - cos * turn**2 / 2])
-
-    def names(self, variables: Sequence[str]) -> list[str]:
-        angles = [name if k == 1 else f"{k}*{name}" for k in range(1, self.order + 1) for name in variables]
-        return [f"{function}({angle})" for function in ("sin", "cos") for angle in angles]
-
     def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
-        units, angles = self.input_units(len(variables)), []
+        units = self.input_units(len(variables))
+        angles = []
         for k in range(1, self.order + 1):
             for name, centre, rate in zip(variables, units.centre, k / units.scale, strict=True):
                 factor = ONE if rate == 1 else number(rate)

@@ -18,7 +18,9 @@ from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, shifted, varia
 _LEAST_EXPONENT = -60.0  # farther tails would be denormal numbers, which slow every later product
 # In rollouts exp(−d) is the 64th power of a short series for exp(−d/64), which vectorises where the library's exp does
 # not. It is exact to about 1e-6, and flat beyond d = 24.
-_SERIES, _SQUARINGS, _FLAT = (1, -1, 1 / 2, -1 / 6, 1 / 24, -1 / 120, 1 / 720), 6, 24
+_SERIES = (1, -1, 1 / 2, -1 / 6, 1 / 24, -1 / 120, 1 / 720)
+_SQUARINGS = 6
+_FLAT = 24
 
 
 class Gaussians(Scaled):
@@ -56,7 +58,9 @@ class Gaussians(Scaled):
 
     def fit(self, x: Array) -> Dictionary:
         super().fit(x)
-        centre, scale, centres = self.centre, self.scale, self.centres
+        centre = self.centre
+        scale = self.scale
+        centres = self.centres
         if centres is None:
             moments = Standardiser.fit(x)
             centre = moments.centre if centre is None else centre
@@ -70,26 +74,23 @@ class Gaussians(Scaled):
         if self._quadric is None:
             raise InputError(f"{self!r} has no centres yet: use dictionary.fit(x), or fit a tensor with it.")
         z = self._scaled(x)
-        extended = np.empty((*z.shape[:-1], z.shape[-1] + 2))
-        extended[..., :-2], extended[..., -2], extended[..., -1] = z, np.vecdot(z, z), 1
+        extended = np.empty((*z.shape[:-1], len(self._quadric)))
+        extended[..., :-2] = z
+        extended[..., -2] = np.vecdot(z, z)
+        extended[..., -1] = 1
         exponent = extended @ self._quadric
         return np.exp(np.maximum(exponent, _LEAST_EXPONENT, out=exponent), out=exponent)
 
-    def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
-        return self._vjp_by_lift(x, cotangent)
+    vjp = Scaled.vjp_by_lift
 
     def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
         return _GaussianLift(self, units, dtype)
 
-    def taylor_change(self, x: Array, step: Array) -> Array:
-        assert self.centres is not None and self.width is not None
-        z, step = self._scaled(x), self._scaled_step(step)
-        slope = (step @ self.centres.T - (z * step).sum(1, keepdims=True)) / self.width**2
-        return self(x) * (slope + (slope**2 - (step**2).sum(1, keepdims=True) / self.width**2) / 2)
-
     def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
         assert self.centres is not None and self.width is not None
-        units, symbols, definitions = self.input_units(len(variables)), list(islice(spare, self.count)), []
+        units = self.input_units(len(variables))
+        symbols = list(islice(spare, self.count))
+        definitions = []
         for symbol, centre, width in zip(symbols, self.centres, np.full(self.count, self.width), strict=True):
             offsets = map(shifted, map(variable, variables), units.undo(centre))
             squares = (
@@ -125,11 +126,13 @@ def _forward(z: Array, centres: Array, factors: Array, series: tuple[float, ...]
     for k in range(len(centres)):
         centre = centres[k, 0]
         for b in range(len(row)):
-            row[b] = (z[0, b] - centre) * (z[0, b] - centre)
+            offset = z[0, b] - centre
+            row[b] = offset * offset
         for i in range(1, len(z)):
             centre = centres[k, i]
             for b in range(len(row)):
-                row[b] += (z[i, b] - centre) * (z[i, b] - centre)
+                offset = z[i, b] - centre
+                row[b] += offset * offset
         factor = factors[k]
         for b in range(len(row)):
             d = row[b] * factor

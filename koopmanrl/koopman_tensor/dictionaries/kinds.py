@@ -1,5 +1,7 @@
 """The kinds of dictionary that a file may hold."""
 
+from typing import Any
+
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Joined
@@ -17,28 +19,31 @@ KINDS: dict[str, type[Dictionary]] = {
     "Gaussians": Gaussians,
     "Fourier": Fourier,
     "Learnt": Learnt,
+    "Joined": Joined,
+    "Projected": Projected,
+    "Products": Products,
 }
 
 
 def dictionary_state(dictionary: Dictionary) -> State:
-    if type(dictionary) is Joined:
-        return {"kind": "Joined", "parts": [dictionary_state(part) for part in dictionary.parts]}
-    if type(dictionary) is Projected:
-        return {"kind": "Projected", **vars(dictionary), "inner": dictionary_state(dictionary.inner)}
-    if type(dictionary) is Products:
-        sides = {"left": dictionary_state(dictionary.left), "right": dictionary_state(dictionary.right)}
-        return {"kind": "Products", **sides, "pairs": dictionary.pairs}
     for name, kind in KINDS.items():
         if type(dictionary) is kind:
-            return {"kind": name, **dictionary.stored_arguments()}
+            return {"kind": name} | {key: _stored(value) for key, value in dictionary.stored_arguments().items()}
     raise InputError(f"the dictionary {type(dictionary).__name__} cannot be saved: files hold data, never code.")
 
 
 def dictionary_from_state(state: State) -> Dictionary:
-    if state["kind"] == "Joined":
-        return Joined([dictionary_from_state(part) for part in state["parts"]])
-    if state["kind"] == "Projected":
-        return Projected(dictionary_from_state(state["inner"]), state["centre"], state["matrix"])
-    if state["kind"] == "Products":
-        return Products(dictionary_from_state(state["left"]), dictionary_from_state(state["right"]), state["pairs"])
-    return KINDS[state["kind"]](**{name: value for name, value in state.items() if name != "kind"})
+    arguments = {key: _restored(tree) for key, tree in state.items()}
+    return KINDS[arguments.pop("kind")](**arguments)
+
+
+def _stored(argument: Any) -> Any:
+    if isinstance(argument, list):
+        return list(map(_stored, argument))
+    return dictionary_state(argument) if isinstance(argument, Dictionary) else argument
+
+
+def _restored(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return list(map(_restored, tree))
+    return dictionary_from_state(tree) if isinstance(tree, dict) and "kind" in tree else tree

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,7 +16,10 @@ from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation, Passes, Weights
 
 SMOOTH = Activation(1.5)  # within most of the data a unit is a parabola, so products of states are exact
-_STEPS, _RATE, _DECAY = 1500, 0.01, 0.03  # of a training by itself
+# Of a training by itself.
+_STEPS = 1500
+_RATE = 0.01
+_DECAY = 0.03
 
 
 class Learnt(Scaled):
@@ -39,7 +40,8 @@ class Learnt(Scaled):
         scale: ArrayLike | None = None,
     ) -> None:
         super().__init__(centre, scale)
-        self.count, self.width = whole_number("count", count, 1), whole_number("width", width, 1)
+        self.count = whole_number("count", count, 1)
+        self.width = whole_number("width", width, 1)
         self.first = self.second = None
         if first is not None and second is not None:
             self.first = as_rows("first", first, self.width)
@@ -70,9 +72,10 @@ class Learnt(Scaled):
         if self.first is not None:
             return self
         super().fit(x)
-        spread, rng = Standardiser.of_spread(x), stream(0, "learnt dictionary")
+        moments = Standardiser.of_spread(x)
+        rng = stream(0, "learnt dictionary")
         units = Standardiser(
-            spread.centre if self.centre is None else self.centre, spread.scale if self.scale is None else self.scale
+            moments.centre if self.centre is None else self.centre, moments.scale if self.scale is None else self.scale
         )
         examples = step_examples(units(x), Standardiser.of_spread(u)(u), units(x_next))[0]
         network = Network((x.shape[1], self.width, self.count, x.shape[1] * (1 + u.shape[1])), SMOOTH, rng)
@@ -80,12 +83,12 @@ class Learnt(Scaled):
         return features_of(network.weights, SMOOTH, units)[0].joined_parts()[1]
 
     def __call__(self, x: ArrayLike) -> Array:
-        (first, second), z = self._layers(), self._scaled(x)
+        first, second = self._layers()
+        z = self._scaled(x)
         inner = _hardswish(z @ first[:, 1:].T + first[:, 0])
         return _hardswish(inner @ second[:, : self.width].T + second[:, self.width] + z @ second[:, self.width + 1 :].T)
 
-    def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
-        return self._vjp_by_lift(x, cotangent)
+    vjp = Scaled.vjp_by_lift
 
     def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
         first, second = (layer.astype(dtype)[None] for layer in self._layers())
@@ -123,11 +126,6 @@ class _LearntLift(ScaledLift):
         self._weights = weights
         self._passes: dict[int, Passes] = {}  # by batch size
         self._remembered: Array | None = None
-
-    def twin(self) -> Lift:
-        other = copy(self)
-        vars(other).update(_passes={}, _remembered=None)
-        return other
 
     def forward(self, z: Array, features: Array) -> None:
         if (batch := z.shape[1]) not in self._passes:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.compiled import lazy_kernel
 from koopmanrl.koopman_tensor.dictionaries import symbols
-from koopmanrl.koopman_tensor.dictionaries.algebra import expansion, monomial_recurrence, monomial_terms
+from koopmanrl.koopman_tensor.dictionaries.algebra import expansion, monomial_terms, recurrence_of
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift, Printed
 from koopmanrl.koopman_tensor.dictionaries.scaled import Scaled, ScaledLift, whole_number
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol
@@ -43,13 +43,14 @@ class Monomials(Scaled):
         return monomial_terms(n, self.order)
 
     def recurrence(self, n: int) -> tuple[Array, Array]:
-        return monomial_recurrence(n, self.order)
+        return recurrence_of(self.terms(n))
 
     def __call__(self, x: ArrayLike) -> Array:
         z = self._scaled(x)
         parent, variable = (part.tolist()[1:] for part in self.recurrence(z.shape[-1]))
         if z.size == z.shape[-1]:  # one point: floats beat arrays
-            point, values = z.ravel().tolist(), [1.0]
+            point = z.ravel().tolist()
+            values = [1.0]
             for p, v in zip(parent, variable, strict=True):
                 values.append(values[p] * point[v])
             return np.array(values, ndmin=z.ndim)
@@ -64,35 +65,39 @@ class Monomials(Scaled):
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
         if self.order == 1:  # the commonest case, which need not wait for the compiler
             return self._scaled_step(np.zeros(np.shape(x)) + np.asarray(cotangent)[..., 1:])
-        return self._vjp_by_lift(x, cotangent)
+        return self.vjp_by_lift(x, cotangent)
 
     def batch_last(self, units: Standardiser, dtype: np.dtype) -> Lift:
         return _MonomialLift(self, units, dtype)
 
     def taylor_change(self, x: Array, step: Array) -> Array:
-        z, step, values = self._scaled(x), self._scaled_step(step), self(x)
-        first, second = np.zeros_like(values), np.zeros_like(values)
+        """By the product rule. Differences would lose digits on large states and short steps."""
+        z = self._scaled(x)
+        step = self._scaled_step(step)
+        values = self(x)
+        first = np.zeros_like(values)
+        second = np.zeros_like(values)
         parent, variable = self.recurrence(x.shape[1])
         for i in range(1, len(parent)):
-            p, v = parent[i], variable[i]
+            p = parent[i]
+            v = variable[i]
             first[:, i] = first[:, p] * z[:, v] + values[:, p] * step[:, v]
             second[:, i] = second[:, p] * z[:, v] + first[:, p] * step[:, v]
         return first + second
 
-    def names(self, variables: Sequence[str]) -> list[str]:
-        return [product.text or "1" for product in self._products([Symbol(name, name) for name in variables])]
-
     def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
         units = self.input_units(len(variables))
         origin = np.where(centred & (np.abs(units.centre) > _UNPRINTED_CENTRE * units.scale), units.centre, 0.0)
-        factors = list(map(symbols.shifted, map(symbols.variable, variables), origin))
         change = expansion(Standardiser(units.centre - origin, units.scale), self.order)
-        return Printed(list(self._products(factors)), Monomials(self.order, centre=origin), change)
+        return Printed(self._symbols(variables, origin), Monomials(self.order, centre=origin), change)
 
-    def _products(self, factors: Sequence[Symbol]) -> Iterator[Symbol]:
-        for powers in self.exponents(len(factors)):
-            raised = (symbols.power(factor, power) for factor, power in zip(factors, powers, strict=True) if power)
-            yield reduce(Symbol.times, raised, symbols.ONE)
+    def _symbols(self, variables: Sequence[str], origin: Array) -> list[Symbol]:
+        """The monomials of x − origin."""
+        factors = list(map(symbols.shifted, map(symbols.variable, variables), origin))
+        return [
+            reduce(Symbol.times, (symbols.power(factors[i], term.count(i)) for i in sorted(set(term))), symbols.ONE)
+            for term in self.terms(len(variables))
+        ]
 
 
 def leading_order(dictionary: Dictionary) -> int:
@@ -123,7 +128,8 @@ def _forward(z: Array, parent: Array, variable: Array, features: Array) -> None:
     for b in range(z.shape[1]):
         features[0, b] = 1
     for i in range(1, len(parent)):
-        p, v = parent[i], variable[i]
+        p = parent[i]
+        v = variable[i]
         for b in range(z.shape[1]):
             features[i, b] = features[p, b] * z[v, b]
 
@@ -133,7 +139,8 @@ def _backward(
     z: Array, stretch: Array, parent: Array, variable: Array, features: Array, d_features: Array, d_z: Array
 ) -> None:
     for i in range(len(parent) - 1, 0, -1):
-        p, v = parent[i], variable[i]
+        p = parent[i]
+        v = variable[i]
         factor = stretch[v, 0]
         for b in range(z.shape[1]):
             d_z[v, b] += factor * d_features[i, b] * features[p, b]

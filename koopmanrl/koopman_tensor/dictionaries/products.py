@@ -1,5 +1,7 @@
 """Products of the features of two dictionaries."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,11 +9,13 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary
 
 
+@dataclass(eq=False, repr=False)
 class Products(Dictionary):
     """A feature of `left` times one of `right`, for each row of the indices `pairs` (k, 2)."""
 
-    def __init__(self, left: Dictionary, right: Dictionary, pairs: Array) -> None:
-        self.left, self.right, self.pairs = left, right, pairs
+    left: Dictionary
+    right: Dictionary
+    pairs: Array
 
     def __repr__(self) -> str:
         return f"{self.left!r} times {self.right!r}"
@@ -23,7 +27,11 @@ class Products(Dictionary):
         return np.asarray(self.left(x)[..., self.pairs[:, 0]] * self.right(x)[..., self.pairs[:, 1]])
 
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
-        left, right, cotangent = self.left(x), self.right(x), np.asarray(cotangent)
-        of_left, of_right = np.eye(left.shape[-1])[self.pairs[:, 0]], np.eye(right.shape[-1])[self.pairs[:, 1]]
-        d_left, d_right = (right @ of_right.T * cotangent) @ of_left, (left @ of_left.T * cotangent) @ of_right
+        left = self.left(x)
+        right = self.right(x)
+        cotangent = np.asarray(cotangent)
+        of_left = np.eye(left.shape[-1])[self.pairs[:, 0]]
+        of_right = np.eye(right.shape[-1])[self.pairs[:, 1]]
+        d_left = (right @ of_right.T * cotangent) @ of_left
+        d_right = (left @ of_left.T * cotangent) @ of_right
         return np.asarray(self.left.vjp(x, d_left) + self.right.vjp(x, d_right))

@@ -1,17 +1,20 @@
-"""Features of a few directions of many states."""
+"""Features of a projection of many states, such as their principal components."""
 
-import numpy as np
+from dataclasses import dataclass
+
 from numpy.typing import ArrayLike
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary
 
 
+@dataclass(eq=False, repr=False)
 class Projected(Dictionary):
     """`inner` of the coordinates matrix·(x − centre)."""
 
-    def __init__(self, inner: Dictionary, centre: Array, matrix: Array) -> None:
-        self.inner, self.centre, self.matrix = inner, centre, matrix
+    inner: Dictionary
+    centre: Array
+    matrix: Array
 
     def __repr__(self) -> str:
         return f"({self.inner!r} of {len(self.matrix)} directions)"
@@ -20,7 +23,7 @@ class Projected(Dictionary):
         return self.inner.size(len(self.matrix))
 
     def __call__(self, x: ArrayLike) -> Array:
-        return self.inner((np.asarray(x) - self.centre) @ self.matrix.T)
+        return self.inner((x - self.centre) @ self.matrix.T)
 
     def vjp(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
-        return self.inner.vjp((np.asarray(x) - self.centre) @ self.matrix.T, cotangent) @ self.matrix
+        return self.inner.vjp((x - self.centre) @ self.matrix.T, cotangent) @ self.matrix

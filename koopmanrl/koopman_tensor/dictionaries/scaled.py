@@ -39,7 +39,8 @@ class Scaled(Dictionary):
     def _scaled_step(self, step: Array) -> Array:
         return step if self.scale is None else step / self.scale
 
-    def _vjp_by_lift(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
+    def vjp_by_lift(self, x: ArrayLike, cotangent: ArrayLike) -> Array:
+        """`vjp` for a subclass whose `batch_last` has a backward pass of its own."""
         values, cotangent = np.broadcast_arrays(self(x), np.asarray(cotangent, np.float64))
         points = np.broadcast_to(self._scaled(x), (*values.shape[:-1], np.shape(x)[-1]))
         z, features, d_features = (part.reshape(-1, part.shape[-1]).T.copy() for part in (points, values, cotangent))

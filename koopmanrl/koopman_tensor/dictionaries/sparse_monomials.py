@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from koopmanrl.core.arrays import Array
 from koopmanrl.core.storage import State
-from koopmanrl.koopman_tensor.dictionaries import symbols
-from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_terms, recurrence_of
+from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_terms
 from koopmanrl.koopman_tensor.dictionaries.base import Printed
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol
@@ -33,15 +31,13 @@ class SparseMonomials(Monomials):
     def terms(self, n: int) -> tuple[tuple[int, ...], ...]:
         return (*monomial_terms(n, 1), *self.higher)
 
-    def recurrence(self, n: int) -> tuple[Array, Array]:
-        return recurrence_of(self.terms(n))
-
     def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
         """They stay centred, since multiplying out would bring in other monomials."""
         units = self.input_units(len(variables))
-        factors = list(map(symbols.shifted, map(symbols.variable, variables), units.centre))
         change = np.diag(1 / np.prod(units.scale ** self.exponents(len(variables)), axis=1))
-        return Printed(list(self._products(factors)), SparseMonomials(self.higher, centre=units.centre), change)
+        return Printed(
+            self._symbols(variables, units.centre), SparseMonomials(self.higher, centre=units.centre), change
+        )
 
     def stored_arguments(self) -> State:
         return {"higher": self.higher, "centre": self.centre, "scale": self.scale}

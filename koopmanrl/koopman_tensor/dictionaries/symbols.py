@@ -45,7 +45,8 @@ def number(value: float, digits: int = 8) -> Symbol:
 def shifted(symbol: Symbol, centre: float, digits: int = 8) -> Symbol:
     if not centre:
         return symbol
-    sign, size = "-" if centre > 0 else "+", number(abs(centre), digits)
+    sign = "-" if centre > 0 else "+"
+    size = number(abs(centre), digits)
     return Symbol(f"({symbol.text} {sign} {size.text})", f"({symbol.latex} {sign} {size.latex})")
 
 

@@ -9,8 +9,8 @@ from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.policies.base import Value
-from koopmanrl.sac.learner import SacLearner
-from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
+from koopmanrl.published.sac import SacLearner
+from koopmanrl.published.settings import KoopmanSacSettings
 from koopmanrl.training.identification import agent_dictionaries, identify
 from koopmanrl.training.learner import Report
 
@@ -19,7 +19,9 @@ from koopmanrl.training.learner import Report
 class PublishedSakc(SacLearner):
     tensor: KoopmanTensor | None = None
 
-    def __init__(self, settings: SakcSettings, simulator: Simulator, dictionary: Dictionary | None = None) -> None:
+    def __init__(
+        self, settings: KoopmanSacSettings, simulator: Simulator, dictionary: Dictionary | None = None
+    ) -> None:
         self._identify = partial(identify, settings, simulator, settings.seed, dictionary)
         phi, _ = agent_dictionaries(settings, simulator, dictionary)
         super().__init__(settings, simulator, "koopman", phi.size(simulator.state_size))

@@ -4,30 +4,33 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import kernel
-from koopmanrl.policies.layers import Layers
-from koopmanrl.sac.sparse_product import aligned, sparse_product
+from koopmanrl.policies.layers import Layers, Shape
+from koopmanrl.published.sparse_product import aligned, sparse_product
 
 
-def buffers(count: int, rows: int, hidden: int, dtype: np.dtype) -> list[Array]:
-    return [aligned(rows * hidden, dtype).reshape(rows, hidden) for _ in range(count)]
+def workspaces(count: int, rows: int, hidden: int, dtype: np.dtype) -> list[list[Array]]:
+    """For each of `count` networks, room for two layers' activations, and for their gradients, which all share."""
+    gradients, *activations = aligned(2 * (1 + count) * rows * hidden, dtype).reshape(-1, 2, rows, hidden)
+    return [[*each, *gradients] for each in activations]
 
 
 class Network:
     """Two hidden layers over flat `values` and `gradient`. The backward passes refer to the latest `forward`.
 
-    `work` is four `buffers`: two for the activations and two for their gradients. Networks that share them keep more
-    of their work in the cache.
+    `work` is one of the `workspaces`. Networks that share one keep more of their work in the cache.
     """
 
-    def __init__(self, values: Array, gradient: Array, shape: tuple[int, int, int], work: list[Array]) -> None:
-        self._layers, self._gradient = Layers.of(values, *shape), Layers.of(gradient, *shape)
+    def __init__(self, values: Array, gradient: Array, shape: Shape, work: list[Array]) -> None:
+        self._layers = Layers.of(values, *shape)
+        self._gradient = Layers.of(gradient, *shape)
         self._h1, self._h2, self._d1, self._d2 = work
         self._all_rows = np.arange(len(self._h1))
 
     def forward(self, x: Array) -> Array:
         """(rows, inputs) -> (rows, outputs)."""
         w1, b1, w2, b2, w3, b3 = self._layers
-        self._x, output = x, np.empty((len(x), len(b3)), x.dtype)
+        self._x = x
+        output = np.empty((len(x), len(b3)), x.dtype)
         _first_layer(x, np.ascontiguousarray(w1.T), b1, self._h1)
         sparse_product(self._h1, w2.T, self._h2)
         _last_layer(self._h2, b2, w3, b3, output)
@@ -35,7 +38,8 @@ class Network:
 
     def _through_hidden(self, d_output: Array, rows: Array) -> tuple[Array, Array]:
         """The gradients before both ReLUs, for the given rows of the batch."""
-        d1, d2 = self._d1[: len(rows)], self._d2[: len(rows)]
+        d1 = self._d1[: len(rows)]
+        d2 = self._d2[: len(rows)]
         _through_last_layer(d_output, self._layers.w3, self._h2, rows, d2)
         sparse_product(d2, self._layers.w2, d1)
         _through_relu(d1, self._h1, rows)
@@ -46,9 +50,12 @@ class Network:
         d1, d2 = self._through_hidden(d_output, self._all_rows)
         w1, b1, w2, b2, w3, b3 = self._gradient
         ones = np.ones(len(d_output), d_output.dtype)
-        w1[:], b1[:] = _thin_product(self._x, d1).T, ones @ d1
+        w1[:] = _thin_product(self._x, d1).T
+        b1[:] = ones @ d1
         sparse_product(d2.T, self._h1, w2)
-        b2[:], w3[:], b3[:] = ones @ d2, _thin_product(d_output, self._h2), ones @ d_output
+        b2[:] = ones @ d2
+        w3[:] = _thin_product(d_output, self._h2)
+        b3[:] = ones @ d_output
 
     def input_gradient(self, rows: Array, first_input: int) -> Array:
         """The gradient of a single output with respect to the inputs from `first_input` on, at some rows."""
@@ -61,7 +68,8 @@ class Network:
 
 @kernel
 def _first_layer(x: Array, weights: Array, bias: Array, hidden: Array) -> None:
-    zero, width = hidden.dtype.type(0), len(bias)
+    zero = hidden.dtype.type(0)
+    width = len(bias)
     for i in range(len(x)):
         for j in range(width):
             hidden[i, j] = bias[j]
@@ -76,7 +84,8 @@ def _first_layer(x: Array, weights: Array, bias: Array, hidden: Array) -> None:
 @kernel
 def _last_layer(hidden: Array, hidden_bias: Array, weights: Array, bias: Array, output: Array) -> None:
     """Finish the second hidden layer in place, and apply the output layer."""
-    zero, width = hidden.dtype.type(0), len(hidden_bias)
+    zero = hidden.dtype.type(0)
+    width = len(hidden_bias)
     for i in range(len(hidden)):
         for j in range(width):
             value = hidden[i, j] + hidden_bias[j]
@@ -90,7 +99,8 @@ def _last_layer(hidden: Array, hidden_bias: Array, weights: Array, bias: Array, 
 
 @kernel
 def _through_last_layer(d_output: Array, weights: Array, hidden: Array, rows: Array, d2: Array) -> None:
-    zero, width = d2.dtype.type(0), d2.shape[1]
+    zero = d2.dtype.type(0)
+    width = d2.shape[1]
     for i in range(len(rows)):
         row = rows[i]
         for j in range(width):

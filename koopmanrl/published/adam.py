@@ -8,7 +8,10 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import kernel
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # torch's defaults
+# torch's defaults.
+_BETA1 = 0.9
+_BETA2 = 0.999
+_EPSILON = 1e-8
 
 
 @dataclass
@@ -38,14 +41,7 @@ class Parameters:
 
 @kernel
 def _adam(values: Array, gradient: Array, mean: Array, square: Array, numbers: Array) -> None:
-    first, second, rate, epsilon, negligible, zero = (
-        numbers[0],
-        numbers[1],
-        numbers[2],
-        numbers[3],
-        numbers[4],
-        numbers[5],
-    )
+    first, second, rate, epsilon, negligible, zero = numbers
     for i in range(len(values)):
         m = mean[i] + first * (gradient[i] - mean[i])
         v = square[i] + second * (gradient[i] * gradient[i] - square[i])

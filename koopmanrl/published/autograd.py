@@ -8,7 +8,7 @@ from torch.nn.functional import linear, mse_loss, relu, softplus
 from koopmanrl.core.arrays import Array
 from koopmanrl.policies.gaussian import log_std
 from koopmanrl.policies.layers import Layers
-from koopmanrl.sac.model import Batch, SacModel
+from koopmanrl.published.model import Batch, SacModel
 
 
 def network(flat: Tensor, shape: tuple[int, int, int], x: Tensor) -> Tensor:
@@ -26,7 +26,9 @@ class AutogradUpdate:
     """Keeps its own copy of the model on `device`. The actor is copied back at every change, the rest by `store`."""
 
     def __init__(self, model: SacModel, device: str) -> None:
-        self._model, self._settings, self._device = model, model.settings, device
+        self._model = model
+        self._settings = model.settings
+        self._device = device
         self._centre, self._scale, self._target = map(self._tensor, (*vars(model.actions).values(), model.target))
         self._groups = {name: self._tensor(group.values).requires_grad_() for name, group in model.groups.items()}
         self._adams = {name: torch.optim.Adam([flat], lr=model.rates[name]) for name, flat in self._groups.items()}
@@ -43,7 +45,8 @@ class AutogradUpdate:
     def store(self) -> None:
         """Bring the model up to date."""
         for name, flat in self._groups.items():
-            adam, group = self._adams[name].state[flat], self._model.groups[name]
+            adam = self._adams[name].state[flat]
+            group = self._model.groups[name]
             for array, tensor in (
                 (group.values, flat),
                 (group.mean, adam["exp_avg"]),
@@ -55,7 +58,9 @@ class AutogradUpdate:
 
     def __call__(self, batch: Batch, noise: Array) -> dict[str, float]:
         x, u, reward, alive, now, then = map(self._tensor, batch)
-        draws, groups, losses = self._tensor(noise), self._groups, {}
+        draws = self._tensor(noise)
+        groups = self._groups
+        losses = {}
 
         if self._model.kind != "critics":
             with torch.no_grad():
@@ -92,13 +97,15 @@ class AutogradUpdate:
         return loss.item()
 
     def _sample(self, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        normal = gaussian(self._groups["actor"], self._model.actor_shape, x)
+        normal = gaussian(self._groups["actor"], self._model.shapes["actor"][0], x)
         z = normal.loc + normal.scale * noise
         log_slope = self._scale.log() + 2 * (np.log(2) - z - softplus(-2 * z, threshold=50))
         return self._centre + self._scale * z.tanh(), (normal.log_prob(z) - log_slope).sum(dim=1)
 
     def _twins(self, flat: Tensor, x: Tensor, u: Tensor) -> list[Tensor]:
-        return [network(half, self._model.critic_shape, torch.cat([x, u], dim=1))[:, 0] for half in flat.chunk(2)]
+        return [
+            network(half, self._model.shapes["critics"][0], torch.cat([x, u], dim=1))[:, 0] for half in flat.chunk(2)
+        ]
 
     def _soft_value(self, critics: Tensor, x: Tensor, noise: Tensor) -> Tensor:
         action, log_density = self._sample(x, noise)
@@ -106,5 +113,7 @@ class AutogradUpdate:
 
     def _value(self, flat: Tensor, features: Tensor) -> Tensor:
         return (
-            features @ flat if self._model.kind == "koopman" else network(flat, self._model.value_shape, features)[:, 0]
+            features @ flat
+            if self._model.kind == "koopman"
+            else network(flat, self._model.shapes["value"][0], features)[:, 0]
         )

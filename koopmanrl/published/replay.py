@@ -6,7 +6,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.storage import State
-from koopmanrl.sac.model import Batch
+from koopmanrl.published.model import Batch
 
 _MAX_BYTES = 4 * 2**30
 
@@ -21,8 +21,9 @@ class Replay:
             raise InputError(
                 f"the replay buffer would not fit in memory: the limit is a buffer_size of {limit:,} (4 GB)."
             )
-        self._columns = [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-        self._rows, self._added = np.empty((capacity, edges[-1]), dtype), 0
+        self._columns = list(map(slice, edges, edges[1:]))
+        self._rows = np.empty((capacity, edges[-1]), dtype)
+        self._added = 0
 
     def add(self, x: Array, u: Array, reward: float, terminated: bool, now: Array, then: Array) -> None:
         self._rows[self._added % len(self._rows)] = np.concatenate([x, u, (reward, not terminated), now, then])
@@ -38,4 +39,5 @@ class Replay:
         return {"rows": self._rows[: self._added], "added": self._added}
 
     def before_restore(self, state: State) -> None:
-        self._rows[: len(state["rows"])], self._added = state["rows"], state["added"]
+        self._rows[: len(state["rows"])] = state["rows"]
+        self._added = state["added"]

@@ -46,7 +46,8 @@ def _add_rows(_: Any, total: Any, tile: Any, weights: Any, stride: Any, marks: A
 
     def emit(_: Any, builder: ir.IRBuilder, __: Any, arguments: Any) -> None:
         total, tile, weights, stride, marks, fresh = arguments
-        word, row = ir.IntType(64), ir.VectorType(ir.FloatType(), _TILE)
+        word = ir.IntType(64)
+        row = ir.VectorType(ir.FloatType(), _TILE)
         total, tile = (builder.inttoptr(address, row.as_pointer()) for address in (total, tile))
         running = cgutils.alloca_once_value(builder, row(None))
         with builder.if_then(builder.not_(fresh)):
@@ -77,7 +78,8 @@ def _add_rows(_: Any, total: Any, tile: Any, weights: Any, stride: Any, marks: A
 @kernel
 def _product(left: Array, left_turned: bool, right: Array, right_turned: bool, out: Array, tile: Array) -> None:
     """Both factors are contiguous, and stand for their transposes where `turned`."""
-    rows, index = len(out), np.uint64  # an unsigned index needs no check for wrapping round
+    rows = len(out)
+    index = np.uint64  # an unsigned index needs no check for wrapping round
     row_stride, stride = (4, left.strides[0]) if left_turned else (left.strides[0], 4)
     marks = np.empty(rows, np.uint64)
     for inner in range(0, left.size // rows, _TILE):
@@ -103,7 +105,8 @@ def _product(left: Array, left_turned: bool, right: Array, right_turned: bool, o
                 for k in range(_TILE):
                     for j in range(_TILE):
                         tile[k * _TILE + j] = right[index(inner + k), index(column + j)]
-            total, weights = np.int64(out.ctypes.data) + 4 * column, np.int64(left.ctypes.data) + inner * stride
+            total = np.int64(out.ctypes.data) + 4 * column
+            weights = np.int64(left.ctypes.data) + inner * stride
             for i in range(rows):
                 at = total + i * out.strides[0]
                 _add_rows(at, np.int64(tile.ctypes.data), weights + i * row_stride, stride, marks[i], inner == 0)

@@ -15,10 +15,10 @@ from koopmanrl.data.episode import EpisodeStream
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.policies.base import Value
 from koopmanrl.policies.gaussian import GaussianPolicy
-from koopmanrl.sac.model import SacModel, ValueKind
-from koopmanrl.sac.replay import Replay
-from koopmanrl.sac.settings import SacSettings
-from koopmanrl.sac.update import FastUpdate
+from koopmanrl.published.model import SacModel, ValueKind
+from koopmanrl.published.replay import Replay
+from koopmanrl.published.settings import SacSettings
+from koopmanrl.published.update import FastUpdate
 from koopmanrl.training.learner import Episode, Learner, Report
 
 _STEPS_AT_A_TIME = 50
@@ -43,11 +43,15 @@ class SacLearner(Learner):
                 f"nothing will be learnt: total_timesteps ({settings.total_timesteps:,}) must exceed learning_starts "
                 f"({settings.learning_starts:,})."
             )
-        self._settings, self._simulator, self.total = settings, simulator, settings.total_timesteps
-        n, m = simulator.state_size, simulator.action_size
+        self._settings = settings
+        self._simulator = simulator
+        self.total = settings.total_timesteps
+        n = simulator.state_size
+        m = simulator.action_size
         actions = Standardiser.of_box(simulator.low, simulator.high)
-        self._model = SacModel(settings, kind, n, actions, features or n, stream(settings.seed, "networks"))
-        self._replay = Replay(min(settings.buffer_size, self.total), n, m, features or n, settings.dtype)
+        features = features or n
+        self._model = SacModel(settings, kind, n, actions, features, stream(settings.seed, "networks"))
+        self._replay = Replay(min(settings.buffer_size, self.total), n, m, features, settings.dtype)
         self._episodes = EpisodeStream(simulator, settings.seed)
         self._rng = stream(settings.seed, "training")
 
@@ -60,7 +64,7 @@ class SacLearner(Learner):
     def _update(self) -> Any:
         if not self._settings.cuda:
             return FastUpdate(self._model)
-        from koopmanrl.sac.autograd import AutogradUpdate
+        from koopmanrl.published.autograd import AutogradUpdate
 
         return AutogradUpdate(self._model, "cuda")
 
@@ -72,23 +76,25 @@ class SacLearner(Learner):
         return None
 
     def advance(self) -> Report:
-        settings, simulator, rng = self._settings, self._simulator, self._rng
+        settings = self._settings
+        rng = self._rng
         report = Report(min(self.done + _STEPS_AT_A_TIME, self.total))
         for step in range(self.done, report.step):
-            x, learning = self._episodes.x, step >= settings.learning_starts
-            u = self._actor.action(x, rng) if learning else rng.uniform(simulator.low, simulator.high)
+            x = self._episodes.x
+            learning = step >= settings.learning_starts
+            u = self._actor.action(x, rng) if learning else rng.uniform(self._simulator.low, self._simulator.high)
             require_finite("the actor's action", u)
             x_next, reward, terminated, sound, _, whole = self._episodes.step(u)
             if sound:
                 self._replay.add(x, u, reward, terminated, *self._value_inputs(x, u, x_next))
-            self.done, self.env_steps = self.done + 1, self.env_steps + 1
+            self.done += 1
+            self.env_steps += 1
             if whole:
                 report.episodes.append(Episode(self.done, whole[1], whole[0]))
             if learning and sound:
                 actor_updates = 0 if step % settings.policy_frequency else settings.policy_frequency
-                noise = rng.standard_normal(
-                    (1 + 2 * actor_updates, settings.batch_size, len(u)), self._model.target.dtype
-                )
+                shape = (1 + 2 * actor_updates, settings.batch_size, len(u))
+                noise = rng.standard_normal(shape, self._model.target.dtype)
                 losses = self._update(self._replay.sample(settings.batch_size, rng), noise)
                 for name, loss in losses.items():
                     require_finite(_NAMES.get(name, "the temperature"), loss)

@@ -7,8 +7,8 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.policies.layers import initial_parameters
-from koopmanrl.sac.adam import Parameters
-from koopmanrl.sac.settings import SacSettings, ValueSacSettings
+from koopmanrl.published.adam import Parameters
+from koopmanrl.published.settings import SacSettings, ValueSacSettings
 
 # What the critics' target reads at the next state: w̄ᵀKᵘφ(x), a target value network, or target critics.
 ValueKind = Literal["koopman", "network", "critics"]
@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
 @checkpointed
 class SacModel:
-    """The parameters in groups, each with its own Adam, and the slowly following copy of one group."""
+    """The parameters in groups, each with its own Adam, and the target, which is the Polyak average of one group."""
 
     groups: dict[str, Parameters]
     target: Array
@@ -41,20 +41,26 @@ class SacModel:
     ) -> None:
         assert settings.gamma is not None
         self.gamma = settings.gamma
-        self.settings, self.kind, dtype = settings, kind, np.dtype(settings.dtype)
+        self.settings = settings
+        self.kind = kind
+        dtype = settings.dtype
         self.actions = Standardiser(actions.centre.astype(dtype), actions.scale.astype(dtype))
-        m, hidden = len(actions.scale), settings.hidden_size
-        self.actor_shape, self.critic_shape, self.value_shape = (n, hidden, 2 * m), (n + m, hidden, 1), (n, hidden, 1)
+        m = len(actions.scale)
+        hidden = settings.hidden_size
+        # Of the networks in each group.
+        self.shapes = {"actor": [(n, hidden, 2 * m)], "critics": [(n + m, hidden, 1)] * 2}
+        if kind == "network":
+            self.shapes["value"] = [(n, hidden, 1)]
         start = {
-            "actor": initial_parameters(*self.actor_shape, rng),
-            "critics": np.concatenate([initial_parameters(*self.critic_shape, rng) for _ in range(2)]),
-            "log_alpha": np.zeros(1),
+            name: np.concatenate([initial_parameters(*shape, rng) for shape in shapes])
+            for name, shapes in self.shapes.items()
         }
-        self.rates = {"actor": settings.policy_lr, "critics": settings.q_lr, "log_alpha": settings.alpha_lr}
-        if kind != "critics":
-            assert isinstance(settings, ValueSacSettings)
-            start["value"] = np.zeros(features) if kind == "koopman" else initial_parameters(*self.value_shape, rng)
-            self.rates["value"] = settings.v_lr
+        start["log_alpha"] = np.zeros(1)
+        if kind == "koopman":
+            start["value"] = np.zeros(features)
         self.groups = {name: Parameters.of(values.astype(dtype)) for name, values in start.items()}
+        self.rates = {"actor": settings.policy_lr, "critics": settings.q_lr, "log_alpha": settings.alpha_lr}
+        if isinstance(settings, ValueSacSettings):
+            self.rates["value"] = settings.v_lr
         self.followed = "critics" if kind == "critics" else "value"
         self.target = self.groups[self.followed].values.copy()
