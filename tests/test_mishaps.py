@@ -182,6 +182,37 @@ def test_a_bad_cache_of_kernels_means_compiling_again(spawn, tmp_path):
     assert index.stat().st_size
 
 
+LAYOUTS = """
+import errno, os, sys, numpy as np
+from koopmanrl.core.compiled import kernel
+
+@kernel
+def second(x):
+    return x[1]
+
+def full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+if "full" in sys.argv:
+    os.replace = full
+print(second(np.arange(4.0)), second(np.arange(4.0)[::2]))
+"""
+
+
+def test_a_cache_that_cannot_be_written_does_no_harm(spawn, tmp_path):
+    def run(*words, **variables):
+        out, err = spawn("picking.py", *words, NUMBA_CACHE_DIR="cache", **variables).communicate()
+        assert out.split() == ["1.0", "2.0"], err
+
+    (tmp_path / "picking.py").write_text(LAYOUTS)
+    run(NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")  # which finds no folder
+    run("full")
+    run()
+    contiguous, strided = sorted(tmp_path.glob("cache/*/*.nbc"))
+    strided.write_bytes(contiguous.read_bytes())  # numba would run this code, and get a wrong answer
+    run("full")
+
+
 @pytest.mark.parametrize("asked", [False, True])
 def test_the_callers_torch_flags_are_theirs(asked):
     import torch

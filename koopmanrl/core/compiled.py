@@ -1,8 +1,7 @@
-"""How kernels are compiled."""
+"""Kernels: functions that numba compiles on first use, and keeps on disk where it can."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 # Sums may be reordered, so that loops vectorise. The order is fixed at compilation, so results repeat, and NaN and
@@ -11,18 +10,41 @@ _OPTIONS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy", 
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, and keep the result on disk where there is a place for it."""
+    """numba is imported by the first call, so that modules load quickly. One kernel cannot call another."""
+    compiled = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        try:
+            compiled = compiled or _with_checked_cache(function)
+            return compiled(*arguments)
+        except (RuntimeError, OSError):  # no folder for a cache, or a spoilt one that cannot be rewritten
+            import numba
+
+            compiled = numba.njit(function, **_OPTIONS)
+            return compiled(*arguments)
+
+    return call
+
+
+lazy_kernel = kernel
+
+
+def _with_checked_cache(function: Callable[..., Any]) -> Any:
+    """numba trusts its cache. But a file may be spoilt, and two processes that compile for different types at once may
+    take one file name, which leaves code for the wrong types. So what `compile` has loaded is checked before it runs.
+    """
     import numba
 
-    from koopmanrl.core.kernel_cache import CheckedCache
+    dispatcher = numba.njit(function, cache=True, **_OPTIONS)
+    load_or_compile = dispatcher.compile
 
-    compiled = numba.njit(function, **_OPTIONS)
-    with suppress(RuntimeError):  # no folder that numba may write to
-        compiled._cache = CheckedCache(function)  # noqa: SLF001  (what cache=True does, with numba's own class)
-    return compiled
+    def compile_checked(types: tuple[Any, ...]) -> Any:
+        with suppress(Exception):  # a spoilt pickle may raise anything
+            load_or_compile(types)
+        if types not in dispatcher.signatures:
+            dispatcher.recompile()  # which empties the cache
+        return load_or_compile(types)
 
-
-def lazy_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel for modules that must load quickly: numba is imported by the first call. No kernel can call it."""
-    compiled = cache(lambda: kernel(function))
-    return lambda *arguments: compiled()(*arguments)
+    dispatcher.compile = compile_checked
+    return dispatcher
