@@ -1,4 +1,12 @@
-"""The one process pool, for studies, sweeps and tuning. Its processes are long-lived, and die with their parent."""
+"""The one process pool, for studies, sweeps and tuning. Its processes are long-lived, and die with their parent.
+
+It is built on `subprocess`, because the pools of `concurrent.futures` and loky fall short in three ways:
+
+- They cannot start in a daemonic process, which is what `dask worker` runs its tasks in.
+- They watch a pipe to learn that a worker has died. A helper that the user's environment has forked keeps that pipe
+  open, so the sweep would wait for as long as the helper lives.
+- One dead worker breaks the whole pool and fails the other runs under way. Here only its own run is tried again.
+"""
 
 import contextlib
 import os
