@@ -24,8 +24,7 @@ COMMANDS = {
 
 
 def _usage() -> str:
-    rows = {name: text for name, (_, text) in (AGENTS | COMMANDS).items()}
-    listing = "\n".join(f"  {name:<17}{text}" for name, text in rows.items())
+    listing = "\n".join(f"  {name:<17}{text}" for name, (_, text) in (AGENTS | COMMANDS).items())
     return f"usage: koopmanrl COMMAND [flags]\n\n{listing}\n\n`koopmanrl COMMAND --help` lists a command's flags."
 
 
@@ -40,8 +39,7 @@ def dispatch(argv: list[str]) -> int | None:
         return train(find_algorithm(name), argv[1:])
     if name not in COMMANDS:
         raise InputError(unknown("command", argv[0], [*AGENTS, *COMMANDS]))
-    status: int | None = import_module(COMMANDS[name][0]).main(argv[1:])
-    return status
+    return import_module(COMMANDS[name][0]).main(argv[1:])
 
 
 def main(*command: str) -> None:

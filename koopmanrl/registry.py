@@ -26,5 +26,4 @@ def find_algorithm(name: str) -> Algorithm:
     key = str(name).lower().replace("-", "_")
     if key not in AGENTS:
         raise InputError(unknown("algorithm", name, AGENTS))
-    agent: Algorithm = getattr(import_module(AGENTS[key][0]), key.upper())
-    return agent
+    return getattr(import_module(AGENTS[key][0]), key.upper())

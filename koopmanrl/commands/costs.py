@@ -4,14 +4,16 @@ from typing import Any
 
 
 def number(value: float | None) -> str:
-    return "diverged" if value is None else f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
+    if value is None:
+        return "diverged"
+    return f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def mean_cost(evaluation: dict[str, Any]) -> str:
-    interval = evaluation["interval"]
-    return number(evaluation["mean_cost"]) + (
-        f" (95%: {number(interval[0])} to {number(interval[1])})" if interval else ""
-    )
+    text = number(evaluation["mean_cost"])
+    if interval := evaluation["interval"]:
+        text += f" (95%: {' to '.join(map(number, interval))})"
+    return text
 
 
 def cost_ratios(evaluation: dict[str, Any]) -> list[str]:

@@ -3,7 +3,6 @@ taken from their 64 fixed starts, and also shown as a ratio to the best known co
 
 import json
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 from koopmanrl.commands.costs import cost_ratios, mean_cost, number
 from koopmanrl.core.errors import InputError, warn
@@ -11,7 +10,7 @@ from koopmanrl.core.fields import setting
 from koopmanrl.core.keywords import Keywords
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.threads import threads
-from koopmanrl.environments.making import full_id
+from koopmanrl.environments.making import full_id, same_id
 from koopmanrl.runs.cli import Parser, settings_from
 from koopmanrl.runs.display import progress, table
 from koopmanrl.runs.folder import COMPLETE, stored_summary
@@ -31,15 +30,11 @@ class EvaluateSettings:
 def _place(run: AgentSettings, settings: EvaluateSettings) -> AgentSettings:
     """The run's settings, with the environment that is asked for."""
     if settings.env_id is not None:
-        if full_id(settings.env_id).rpartition(":")[2] != run.env_id.rpartition(":")[2]:
+        if not same_id(full_id(settings.env_id), run.env_id):
             run = replace(run, env_kwargs=Keywords(), max_episode_steps=None)
         run = replace(run, env_id=full_id(settings.env_id), from_python=())
     keywords = run.env_kwargs if settings.env_kwargs is None else settings.env_kwargs
     return replace(run, env_kwargs=keywords, max_episode_steps=settings.max_episode_steps or run.max_episode_steps)
-
-
-def _named(place: AgentSettings) -> dict[str, Any]:
-    return {name: getattr(place, name) for name in ("env_id", "env_kwargs", "max_episode_steps")}
 
 
 def main(argv: list[str]) -> None:
@@ -47,13 +42,15 @@ def main(argv: list[str]) -> None:
     parser.add_positional("run_dirs", "run folders", many=True)
     parser.add_settings(EvaluateSettings)
     given = parser.read(argv)
-    folders, settings = given.pop("run_dirs"), settings_from(EvaluateSettings, given)
+    folders = given.pop("run_dirs")
+    settings = settings_from(EvaluateSettings, given)
 
     from koopmanrl.commands.runs import StoredRun
-    from koopmanrl.runs.training import simulator_for
     from koopmanrl.training.evaluation import evaluate
 
-    runs, results, rows = [StoredRun.open(folder) for folder in folders], [], []
+    runs = [StoredRun.open(folder) for folder in folders]
+    results = []
+    rows = []
     for run in runs:
         if run.settings.logs and settings.env_id is None:
             raise InputError(
@@ -71,8 +68,7 @@ def main(argv: list[str]) -> None:
             warn(f"{run.folder} was trained for a cost given in Python. This measures the environment's own rewards.")
         place = _place(run.settings, settings)
         env_id = place.env_id + place.variation
-        with threads(run.settings.threads), simulator_for(place) as simulator:
-            run.check_fits(simulator, env_id)
+        with threads(run.settings.threads), run.simulator(place) as simulator:
             if simulator.system and "episodes" in given:
                 warn(f"episodes has no effect on {env_id}, which is evaluated from its fixed starts.")
             simulator.screen.finds_wild = run.settings.screen_readings
@@ -80,7 +76,8 @@ def main(argv: list[str]) -> None:
                 result = asdict(evaluate(run.policy, simulator, settings.episodes, progress=update))
             if remark := simulator.screen.remark():
                 warn(remark)
-        results.append({"run": str(run.folder), "algorithm": run.algorithm, **_named(place), **result})
+        made = {name: getattr(place, name) for name in ("env_id", "env_kwargs", "max_episode_steps")}
+        results.append({"run": str(run.folder), "algorithm": run.algorithm, **made, **result})
         row = {"agent": run.label, "environment": env_id, "seed": run.settings.seed, "mean cost": mean_cost(result)}
         if result["reference"]:
             row |= zip(_RATIOS, (*cost_ratios(result), result["reference"]), strict=True)

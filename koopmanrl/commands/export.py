@@ -22,7 +22,8 @@ def main(argv: list[str]) -> None:
     parser.add_positional("run_dir", "a run folder, or a saved policy")
     parser.add_settings(ExportSettings)
     given = parser.read(argv)
-    place, settings = Path(given.pop("run_dir")), settings_from(ExportSettings, given)
+    place = Path(given.pop("run_dir"))
+    settings = settings_from(ExportSettings, given)
 
     from koopmanrl.export.files import c_files
     from koopmanrl.policies.base import Policy

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import csv
 import io
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from koopmanrl.core.errors import noting
 from koopmanrl.core.fields import fields_of
-from koopmanrl.core.files import make_folder, write_json, write_text
+from koopmanrl.core.files import write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.signals import unbroken
 from koopmanrl.core.storage import FORMAT_VERSION
@@ -25,26 +24,30 @@ from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.runs.cli import Parser, command_line, note_driver, settings_from
 from koopmanrl.runs.display import progress, table
-from koopmanrl.runs.folder import MODEL, SUMMARY, held, new_folder, require_free
+from koopmanrl.runs.folder import MODEL, SUMMARY, claimed, require_free
 from koopmanrl.runs.forecasting import FitSettings, checked_model
 
 if TYPE_CHECKING:
     from koopmanrl.models.model import Forecasts, Model
 
-_ERRORS, _FIGURE = "errors.csv", "forecast.png"
+_ERRORS = "errors.csv"
+_FIGURE = "forecast.png"
 
 
 def main(argv: list[str]) -> None:
     parser = Parser("fit", __doc__)
     parser.add_positional("logs", "a file with a row for each time step and a column for each signal", many=True)
     parser.usage = "%(prog)s LOG... --state COLUMN... --action COLUMN... [flags]"
-    titles = {"most fits need only these": ["state", "action", "time", "episode"], "reading": fields_of(LogSettings)}
-    groups = parser.groups({**titles, "the model": fields_of(FitSettings)})
-    parser.add_settings(FitSettings, groups=groups)
-    text = "a new or empty folder [under runs/FIT]"
-    groups["state"].add_argument("--run_dir", "--output_dir", metavar="DIR", help=text)
+    sections = {
+        "most fits need only these": ["state", "action", "time", "episode"],
+        "reading": fields_of(LogSettings),
+        "the model": fields_of(FitSettings),
+    }
+    first = parser.add_settings(FitSettings, sections)[0]
+    first.add_argument("--run_dir", "--output_dir", metavar="DIR", help="a new or empty folder [under runs/FIT]")
     given = parser.read(argv)
-    paths, run_dir = given.pop("logs"), given.pop("run_dir")
+    paths = given.pop("logs")
+    run_dir = given.pop("run_dir")
     settings = settings_from(FitSettings, given)
     if run_dir is not None:
         require_free(run_dir)
@@ -63,17 +66,11 @@ def main(argv: list[str]) -> None:
 
     forecasts = model.forecasts
     assert forecasts is not None
-    source = Path(paths[0]).stem
-    with ExitStack() as stack:
-        stack.enter_context(unbroken())
-        folder = new_folder("fit", AgentSettings(exp_name="model"), source) if run_dir is None else make_folder(run_dir)
-        stack.enter_context(held(folder))
-        require_free(folder)  # another command may have taken it during the fit
+    summary = _summary(paths, settings, log, model, forecasts) | findings(model) | {"warnings": noted}
+    with unbroken(), claimed(run_dir, "fit", AgentSettings(exp_name="model"), Path(paths[0]).stem) as folder:
         model.save(folder / MODEL)
         write_text(folder / _ERRORS, _errors_csv(model, forecasts))
-        write_json(
-            folder / SUMMARY, _summary(paths, settings, log, model, forecasts) | findings(model) | {"warnings": noted}
-        )
+        write_json(folder / SUMMARY, summary)
         draw_forecasts(model, forecasts, folder / _FIGURE)
     print(f"{_about_model(model)}\n\n{_error_table(model, forecasts)}")
     print(f"\nSaved in {folder}, with {_FIGURE} and {_ERRORS}. Next:\n  {command_line('explain', folder)}")
@@ -81,12 +78,14 @@ def main(argv: list[str]) -> None:
 
 
 def _about_log(log: Log) -> str:
-    count, step = len(log.lengths), "" if log.dt is None else f", time step {log.dt:.6g}"
+    count = len(log.lengths)
+    step = "" if log.dt is None else f", time step {log.dt:.6g}"
     return f"{len(log.states):,} rows in {count:,} unbroken stretch{'es' * (count > 1)}{step}"
 
 
 def _about_model(model: Model) -> str:
-    tensor, choice = (model.prompt or model).tensor, model.choice
+    tensor = (model.prompt or model).tensor
+    choice = model.choice
     assert choice is not None
     actions = f"{'times' if choice.form.products else 'plus'} action {tensor.action_dictionary!r}"
     method = tensor.regressor + (f" {tensor.chosen_setting:g}" if tensor.chosen_setting else "")
@@ -100,7 +99,8 @@ def _about_model(model: Model) -> str:
 
 
 def _error_table(model: Model, forecasts: Forecasts) -> str:
-    errors, horizon = forecasts.errors, len(forecasts.errors["model"])
+    errors = forecasts.errors
+    horizon = len(forecasts.errors["model"])
     steps = sorted({1, *(step for step in (10, 100) if step < horizon), horizon})
     rows = [
         (name, step, *(f"{values[step - 1, i]:.3g}" for values in errors.values()))
@@ -124,7 +124,8 @@ def _errors_csv(model: Model, forecasts: Forecasts) -> str:
 
 
 def _summary(paths: list[str], settings: FitSettings, log: Log, model: Model, forecasts: Forecasts) -> dict[str, Any]:
-    tensor, choice = model.tensor, model.choice
+    tensor = model.tensor
+    choice = model.choice
     assert choice is not None
     fitted = {"regressor": tensor.regressor, "regressor_setting": tensor.chosen_setting, "refined": choice.refined}
     last = {

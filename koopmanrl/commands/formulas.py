@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
+import scipy.linalg
 
+from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.core.arrays import Array
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, number
 from koopmanrl.runs.display import table
 
 _ROUNDING = 1e-13  # a term this much smaller than the largest is zero
-_DIGITS = 5
+DIGITS = 5
 _GAUSSIANS = "terms with Gaussians"
 _MOST_TERMS = 120  # in the formulas of one section. Nobody reads more.
-_LINE_WIDTH, _LATEX_WIDTH = 105, 70  # characters of plain text
+_LINE_WIDTH = 105
+_LATEX_WIDTH = 70  # in characters of the plain text
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,6 @@ class Basis:
         cls, dictionary: Dictionary, names: Sequence[str], sample: Array, letter: str, centred: bool = False
     ) -> Basis:
         """Monomials are of x itself or, if `centred`, of x − centre. Gaussians are named by `letter` and a number."""
-        import scipy.linalg
-
         spare = (Symbol(f"{letter}_{index}", f"{letter}_{{{index}}}", bump=True) for index in count(1))
         parts = [part.for_print(names, spare, centred) for part in dictionary.joined_parts()]
         changes = [np.eye(len(part.symbols)) if part.change is None else part.change for part in parts]
@@ -52,32 +53,63 @@ class Formula:
     left: Symbol
     terms: list[tuple[float, Symbol]]
     digits: int
-    hidden: int  # small terms that are left out
     folded: str  # words that stand for many terms
+    hidden: int = 0  # small terms that are left out
+
+    @classmethod
+    def of(
+        cls,
+        left: Symbol,
+        coefficients: Array,
+        symbols: Sequence[Symbol],
+        rms: Array,
+        typical: float,
+        settings: ExplainSettings,
+    ) -> Formula:
+        """Σ coefficients·symbols, where `rms` is each symbol's typical size and `typical` that of the result."""
+        sizes = np.abs(coefficients) * rms
+        rounding = _ROUNDING * sizes.max()
+        terms = []
+        gaussians = hidden = 0
+        for coefficient, symbol, size in zip(coefficients, symbols, sizes, strict=True):
+            if size <= rounding:
+                continue
+            if settings.all_terms or (not symbol.bump and size >= (settings.threshold or 0) * typical):
+                terms.append((coefficient, symbol))
+            elif symbol.bump:
+                gaussians += 1
+            else:
+                hidden += 1
+        # Terms that nearly cancel need more digits for their sum to be right.
+        excess = np.log10(sizes.max() / typical) - 1 if typical > rounding else 0
+        digits = settings.digits or min(15, DIGITS + max(0, int(excess)))
+        return cls(left, terms, digits, f"{gaussians} {_GAUSSIANS}" if gaussians else "", hidden)
 
     def _signed(self, form: str) -> list[str]:
+        """Each term with its sign, in the `form` "text" or "latex"."""
         pieces = []
         for coefficient, symbol in self.terms:
-            size, name = getattr(number(abs(coefficient), self.digits), form), getattr(symbol, form)
+            size = getattr(number(abs(coefficient), self.digits), form)
+            name = getattr(symbol, form)
             factors = [name] if size == "1" and name else filter(None, (size, name))
             product = (" " if form == "text" else r"\,").join(factors)
             pieces.append(f"{'-' if coefficient < 0 else '+'} {product}")
         if self.folded:
-            words = f"[{self.folded}]"
-            pieces.append(f"+ {words}" if form == "text" else rf"+ \text{{{words}}}")
+            pieces.append(f"+ [{self.folded}]" if form == "text" else rf"+ \text{{[{self.folded}]}}")
         first, *rest = pieces or ["+ 0"]
-        return [first.removeprefix("+ ").replace("- ", "-", first.startswith("-")), *rest]
+        return [first[2:] if first[0] == "+" else f"-{first[2:]}", *rest]
 
     def _lines(self, form: str, width: int) -> list[str]:
-        lines: list[list[str]] = []
+        lines = []
         used = width
         for plain, piece in zip(self._signed("text"), self._signed(form), strict=True):
             if used + len(plain) >= width:
-                lines.append([])
+                lines.append(piece)
                 used = 0
-            lines[-1].append(piece)
+            else:
+                lines[-1] += f" {piece}"
             used += len(plain) + 1
-        return [" ".join(line) for line in lines]
+        return lines
 
     def text(self) -> str:
         return f"  {self.left.text} = " + "\n      ".join(self._lines("text", _LINE_WIDTH - len(self.left.text)))
@@ -86,29 +118,8 @@ class Formula:
         return f"  {self.left.latex} &= " + " \\\\\n    &\\quad ".join(self._lines("latex", _LATEX_WIDTH))
 
 
-@dataclass(frozen=True)
-class Style:
-    threshold: float  # terms are shown from this share of the formula's typical size
-    digits: int | None
-    all_terms: bool
-
-    def formula(
-        self, left: Symbol, coefficients: Array, symbols: Sequence[Symbol], rms: Array, typical: float
-    ) -> Formula:
-        """Σ coefficients·symbols, where `rms` is each symbol's typical size and `typical` that of the result."""
-        sizes = np.abs(coefficients) * rms
-        real = sizes > _ROUNDING * sizes.max()
-        folded = real & np.array([symbol.bump and not self.all_terms for symbol in symbols])
-        shown = real & ~folded & (self.all_terms | (sizes >= self.threshold * typical))
-        # Terms that nearly cancel need more digits for their sum to be right.
-        excess = np.log10(sizes.max() / typical) - 1 if typical > _ROUNDING * sizes.max() else 0
-        digits = self.digits or min(15, _DIGITS + max(0, int(excess)))
-        terms = [(float(coefficients[i]), symbols[i]) for i in np.flatnonzero(shown).tolist()]
-        words = f"{folded.sum()} {_GAUSSIANS}" if folded.any() else ""
-        return Formula(left, terms, digits, int((real & ~shown & ~folded).sum()), words)
-
-    def too_long(self, formulas: Sequence[Formula]) -> bool:
-        return not self.all_terms and sum(len(formula.terms) for formula in formulas) > _MOST_TERMS
+def too_long(formulas: Sequence[Formula]) -> bool:
+    return sum(len(formula.terms) for formula in formulas) > _MOST_TERMS
 
 
 def is_learnt(dictionary: Dictionary) -> bool:
@@ -121,25 +132,26 @@ def typeset(formulas: Sequence[Formula], latex: bool) -> str:
     lines = [formula.text() for formula in formulas]
     if latex:
         lines += ["", r"\begin{align*}", " \\\\\n".join(formula.latex() for formula in formulas), r"\end{align*}"]
-    hidden = sum(formula.hidden for formula in formulas)
-    folded = any(formula.folded.endswith(_GAUSSIANS) for formula in formulas)
-    if hidden or folded:
-        what = [f"{hidden} small term{'s' if hidden > 1 else ''}"] if hidden else []
-        what += ["the Gaussians"] if folded else []
-        lines.append(f"  (--all_terms also writes out {' and '.join(what)})")
+    left_out = []
+    if hidden := sum(formula.hidden for formula in formulas):
+        left_out.append(f"{hidden} small term{'s' if hidden > 1 else ''}")
+    if any(formula.folded.endswith(_GAUSSIANS) for formula in formulas):
+        left_out.append("the Gaussians")
+    if left_out:
+        lines.append(f"  (--all_terms also writes out {' and '.join(left_out)})")
     return "\n".join(lines)
 
 
 def eigenvalue_table(values: Array, dt: float | None, most: int | None, generator: bool = False) -> str:
     """The slowest to decay first, with a conjugate pair on one row."""
-    count, values = len(values), values.astype(complex)[values.imag >= 0]
-    shown = values[np.argsort(-(values.real if generator else np.abs(values)), kind="stable")][:most]
+    upper = values.astype(complex)[values.imag >= 0]
+    shown = sorted(upper, key=np.real if generator else np.abs, reverse=True)[:most]
     columns = {"eigenvalue": list(map(_complex, shown))}
     if not generator:
         columns["modulus"] = [f"{abs(value):.6g}" for value in shown]
-    if not generator and dt is not None and dt != 1:
-        columns["rate, log(eigenvalue)/dt"] = [_complex(np.log(value) / dt) if value else "-inf" for value in shown]
-    rest = count - len(shown) - int((shown.imag > 0).sum())
+        if dt not in (None, 1):
+            columns["rate, log(eigenvalue)/dt"] = [_complex(np.log(value) / dt) if value else "-inf" for value in shown]
+    rest = len(values) - len(shown) - np.count_nonzero(np.imag(shown))
     return table(list(columns), zip(*columns.values(), strict=True)) + (f"\n(and {rest} more)" if rest else "")
 
 

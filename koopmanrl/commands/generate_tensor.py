@@ -1,12 +1,11 @@
 """Fit a Koopman tensor to uniformly random paths of an environment, report its held-out error, and save it."""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from koopmanrl.agents.settings import TensorSettings
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
-from koopmanrl.core.files import make_folder, write_json
+from koopmanrl.core.files import write_json
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import MAX_SEED, AgentSettings, EnvironmentSettings
 from koopmanrl.core.signals import unbroken
@@ -15,7 +14,7 @@ from koopmanrl.core.threads import threads
 from koopmanrl.environments.making import env_of, full_id
 from koopmanrl.runs.cli import Parser, command_line, note_driver, settings_from
 from koopmanrl.runs.display import table
-from koopmanrl.runs.folder import SUMMARY, TENSOR, new_folder, require_free
+from koopmanrl.runs.folder import SUMMARY, TENSOR, claimed, require_free
 
 
 @dataclass(frozen=True)
@@ -55,9 +54,8 @@ def main(argv: list[str]) -> None:
         if settings.fourier_order:
             phi += Fourier(settings.fourier_order)
         data = identification_data(settings, simulator, settings.seed)
-        tensor = new_tensor(settings, phi, psi, simulator.dt if settings.generator else None).fit(
-            data.x, data.u, data.x_next
-        )
+        tensor = new_tensor(settings, phi, psi, simulator.dt if settings.generator else None)
+        tensor = tensor.fit(data.x, data.u, data.x_next)
         paths = min(max(2, settings.num_paths // 4), 100)
         held_out = simulator.random_paths(paths, settings.num_steps_per_path, stream(settings.seed, "held out"))
         errors = one_step_errors(tensor, held_out, simulator.system)
@@ -67,14 +65,12 @@ def main(argv: list[str]) -> None:
         raise InputError("the features overflow on held-out paths. Lower state_order.")
 
     names = AgentSettings(seed=settings.seed, exp_name="tensor")
-    with unbroken():
-        folder: Path = new_folder("tensor", names, settings.env_id) if run_dir is None else make_folder(run_dir)
+    with unbroken(), claimed(run_dir, "tensor", names, settings.env_id) as folder:
         tensor.save(folder / TENSOR)
         summary = {"format_version": FORMAT_VERSION, "settings": asdict(settings), "one_step_error": errors}
         write_json(folder / SUMMARY, summary)
     print(f"{tensor!r} of shape {tensor.K.shape}, from {len(data):,} transitions of {settings.env_id}\n")
     rows = [(name, f"{errors[name]:.3g}", f"{errors[f'{name}_no_change']:.3g}") for name in ("features", "state")]
     print(table(("held-out one-step error", "tensor", "no change"), rows))
-    print(
-        f"\nSaved in {folder}. Next:\n  {command_line('explain', folder)}\n  in Python: koopmanrl.load({str(folder)!r})"
-    )
+    print(f"\nSaved in {folder}. Next:\n  {command_line('explain', folder)}")
+    print(f"  in Python: koopmanrl.load({str(folder)!r})")

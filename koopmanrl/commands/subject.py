@@ -26,16 +26,16 @@ class Subject:
     @property
     def sizes(self) -> tuple[int, int]:
         """The numbers of states and of actions."""
-        if self.tensor is not None:
+        if self.tensor:
             return len(self.tensor.decoder), self.tensor.action_size
-        assert self.policy is not None
+        assert self.policy
         return self.policy.state_size, len(self.policy.low)
 
     @property
     def names(self) -> tuple[list[str], list[str]]:
         """Those of the states and of the actions."""
-        if self.model is not None:
-            model, dead_time = self.model, self.dead_time or (0,) * len(self.model.action_names)
+        if model := self.model:
+            dead_time = self.dead_time or (0,) * len(model.action_names)
             own = delay_names(model.state_names, (), model.history, model.history)
             late = [
                 f"{name}[t-{dead + lag}]" if dead + lag else name
@@ -62,7 +62,8 @@ def read_subject(place: str) -> Subject:
         elif isinstance(stored, KoopmanTensor):
             tensor = stored
         else:
-            model, dead_time = stored.prompt or stored, stored.dead_time
+            model = stored.prompt or stored
+            dead_time = stored.dead_time
             tensor = model.tensor
     return Subject(tensor, policy, model, _settings(path if path.name != TENSOR else path.parent), dead_time)
 

@@ -5,7 +5,7 @@ from functools import partial
 from koopmanrl.agents.settings import LIMITS, LOG_FIELDS, TensorSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import fields_of
-from koopmanrl.core.settings import PRESETS, AgentSettings, EnvironmentSettings
+from koopmanrl.core.settings import PRESETS, EnvironmentSettings
 from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
@@ -35,22 +35,17 @@ def _flags_by_title(agent: Algorithm) -> dict[str, list[str]]:
 def main(agent: Algorithm, argv: list[str]) -> int:
     default, paper = (vars(agent.settings(**preset_values(agent, preset, ""))) for preset in PRESETS)
 
-    def show(name: str) -> str:
-        if name == "start_from":
-            return ""
-        same = default[name] == paper[name] or name == "preset"
-        return spelled(default[name]) + ("" if same else f"; paper: {spelled(paper[name])}")
+    shown = {name: spelled(value) for name, value in default.items()}
+    for name, value in paper.items():
+        if value != default[name] and name != "preset":
+            shown[name] += f"; paper: {spelled(value)}"
+    shown["start_from"] = ""
 
     order = "A flag beats the configuration file, which beats the preset. On a benchmark, paper has its tuned settings."
     parser = Parser(agent.name, f"{agent.description} {order}")
-    groups = parser.groups(_flags_by_title(agent))
-    parser.add_settings(agent.settings, show, groups)
-    groups["seed"].add_argument(
-        "--run_dir", metavar="DIR", help=f"a new or empty folder [under runs/{agent.name.upper()}]"
-    )
-    groups["threads"].add_argument(
-        "--config_file", metavar="FILE", help="JSON settings: yours, a run's config.json or the authors'"
-    )
+    first, *_, last = parser.add_settings(agent.settings, _flags_by_title(agent), shown)
+    first.add_argument("--run_dir", metavar="DIR", help=f"a new or empty folder [under runs/{agent.name.upper()}]")
+    last.add_argument("--config_file", metavar="FILE", help="JSON settings: yours, a run's config.json or the authors'")
     if "--data" in argv and not hasattr(agent.settings, "data"):
         raise InputError(
             f"{agent.name} needs an environment. `koopmanrl mpc`, `skvi --data` and `sakc --data` learn from logs."
@@ -61,7 +56,7 @@ def main(agent: Algorithm, argv: list[str]) -> int:
     given = parser.read(argv)
     if (run_dir := given.pop("run_dir")) == "":
         raise InputError("run_dir is empty: name a folder, or leave the flag out.")
-    settings: AgentSettings = resolve(agent, given)
+    settings = resolve(agent, given)
 
     from koopmanrl.commands.watching import watched
     from koopmanrl.runs.recording import start_run

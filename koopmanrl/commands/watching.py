@@ -11,13 +11,13 @@ from koopmanrl.core.settings import AgentSettings
 from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import command_line, note_driver, spelled_settings
 from koopmanrl.runs.config import algorithm_changes
-from koopmanrl.runs.display import RunProgress, Update, duration
+from koopmanrl.runs.display import RunProgress, duration
 from koopmanrl.runs.folder import POLICY, SUMMARY, WORSE
-from koopmanrl.runs.recording import Outcome, Watcher
+from koopmanrl.runs.recording import Given, Outcome, Watcher
 from koopmanrl.runs.training import Training
 
 
-def watched(agent: Algorithm, settings: AgentSettings, run: Callable[[Watcher, Update], Outcome]) -> int:
+def watched(agent: Algorithm, settings: AgentSettings, run: Callable[[Watcher, Given], Outcome]) -> int:
     """Run, and return the exit status."""
     changes = spelled_settings(algorithm_changes(agent, settings))
     preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
@@ -33,15 +33,15 @@ def watched(agent: Algorithm, settings: AgentSettings, run: Callable[[Watcher, U
             if not announced:
                 print(f"Writing to {folder}")
                 announced = True
-            learner = training.learner
-            bars.learning(learner.done, learner.total, learner.unit, training.returns)
+            bars.learning(training)
 
-        outcome = run(watch, bars.evaluating)
+        outcome = run(watch, Given(evaluating=bars.evaluating))
     return _close(outcome)
 
 
 def _close(outcome: Outcome) -> int:
-    folder, summary = outcome.folder, outcome.summary
+    folder = outcome.folder
+    summary = outcome.summary
     if summary is None:
         print(f"Stopped, and nothing is lost. To go on:\n  {command_line('resume', folder)}")
         return 128 + (outcome.signal or 0)

@@ -24,9 +24,10 @@ def as_floats(name: str, values: ArrayLike, finite: bool = True) -> Array:
     if array.size == 0:
         raise InputError(f"{name} is empty: its shape is {array.shape}.")
     if finite and not np.isfinite(array).all():
-        index = tuple(int(i) for i in np.argwhere(~np.isfinite(np.atleast_2d(array)))[0])
-        row = index[0] if len(index) == 2 else index[:-1]
-        raise InputError(f"{name} has {np.atleast_2d(array)[index]} in row {row}, column {index[-1]}.")
+        bad = ~np.isfinite(array)
+        *batch, column = np.argwhere(np.atleast_2d(bad))[0].tolist()
+        row = batch[0] if len(batch) == 1 else tuple(batch)
+        raise InputError(f"{name} has {array[bad][0]} in row {row}, column {column}.")
     return array
 
 
@@ -112,12 +113,13 @@ def root_mean_square(values: Array) -> Array:
 
 def gradient_by_differences(function: Callable[[Array], Array], points: Array) -> Array:
     """Of a function (..., n) -> (...), at each of the points, whose coordinates should not be far below 1 in scale."""
-    points, slopes = points.astype(np.float64), []
+    points = points.astype(np.float64)
+    partials = []
     for axis in np.eye(points.shape[-1]):
         step = 1e-6 * np.maximum(1, np.abs(points @ axis))
         shift = step[..., None] * axis
-        slopes.append((function(points + shift) - function(points - shift)) / (2 * step))
-    return np.stack(slopes, axis=-1)
+        partials.append((function(points + shift) - function(points - shift)) / (2 * step))
+    return np.stack(partials, axis=-1)
 
 
 def nearest_turn(angles: Array, near: Array | float, periods: Array | float) -> Array:

@@ -8,34 +8,21 @@ import re
 import types
 import typing
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from koopmanrl.core.errors import InputError, unknown
 from koopmanrl.core.keywords import Keywords
 
-COLUMN, SHEET = "COLUMN", "SHEET"  # named, or numbered
+# These may be named, or numbered.
+COLUMN = "COLUMN"
+SHEET = "SHEET"
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-def setting(
-    default: Any,
-    text: str,
-    *,
-    least: float | None = None,
-    above: float | None = None,
-    most: float | None = None,
-    choices: Sequence[str] = (),
-    only: tuple[str, Any] | None = None,
-    unbounded: bool = False,
-    what: str = "",
-) -> Any:
-    """A field with its help text and range, which holds ±inf if it is `unbounded`.
-
-    `only=(name, value)` says that it has an effect only when name == value. `what` stands for its value in the help.
-    """
-    limits = {"least": least, "above": above, "most": most, "unbounded": unbounded}
-    about = {"text": text, "choices": choices, "only": only, "what": what}
-    return dataclasses.field(default=default, metadata=about | limits)
+def setting(default: Any, text: str, **options: Any) -> Any:
+    """A dataclass field with its help text. The `options` are those fields of `Field` that have a default."""
+    return dataclasses.field(default=default, metadata={"text": text, **options})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,17 +33,17 @@ class Field:
     optional: bool
     default: Any
     text: str
-    choices: Sequence[str]
-    only: tuple[str, Any] | None
-    least: float | None
-    above: float | None
-    most: float | None
-    unbounded: bool
-    what: str
+    choices: Sequence[str] = ()
+    only: tuple[str, Any] | None = None  # it has an effect only while the setting of this name has this value
+    least: float = -math.inf
+    above: float | None = None
+    most: float = math.inf
+    unbounded: bool = False  # whether it may be infinite
+    what: str = ""  # stands for its value in the help
 
     def check(self, value: Any) -> Any:
         """`value`, or its spelling as text, as the field's type."""
-        if self.optional and (value is None or (isinstance(value, str) and value.lower() in ("none", "null", "auto"))):
+        if self.optional and str(value).lower() in ("none", "null", "auto"):
             return None
         if not self.many:
             return self._check_item(value)
@@ -84,27 +71,23 @@ class Field:
         return choice
 
     def _check_number(self, value: Any) -> float:
-        what = "a whole number" if self.kind is int else "a number or inf" if self.unbounded else "a finite number"
-        try:
-            if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-                raise ValueError
-            if self.kind is int and re.fullmatch(r"\d{1,3}\.\d{3}", str(value)):
-                raise ValueError  # 50.000 may mean fifty thousand
-            number = float(value)
-            if not (math.isfinite(number) or (self.unbounded and math.isinf(number))) or (
-                self.kind is int and not number.is_integer()
-            ):
-                raise ValueError
-        except (ValueError, OverflowError):
-            raise InputError(f"{self.name} must be {what}, not {value!r}.") from None
-        for words, limit, broken in (
-            ("at least", self.least, self.least is not None and number < self.least),
-            ("greater than", self.above, self.above is not None and number <= self.above),
-            ("at most", self.most, self.most is not None and number > self.most),
-        ):
-            if broken:
-                raise InputError(f"{self.name} must be {words} {limit:,}, not {value}.")
-        return int(number) if self.kind is int else number
+        number = math.nan
+        if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+            with suppress(ValueError, OverflowError):
+                number = float(value)
+        # 50.000 may mean fifty thousand.
+        if self.kind is int and (not number.is_integer() or re.fullmatch(r"\d{1,3}\.\d{3}", str(value))):
+            raise InputError(f"{self.name} must be a whole number, not {value!r}.")
+        if math.isnan(number) or (math.isinf(number) and not self.unbounded):
+            expected = "a number or inf" if self.unbounded else "a finite number"
+            raise InputError(f"{self.name} must be {expected}, not {value!r}.")
+        if number < self.least:
+            raise InputError(f"{self.name} must be at least {self.least:,}, not {value}.")
+        if self.above is not None and number <= self.above:
+            raise InputError(f"{self.name} must be greater than {self.above:,}, not {value}.")
+        if number > self.most:
+            raise InputError(f"{self.name} must be at most {self.most:,}, not {value}.")
+        return self.kind(number)
 
 
 def _is_list(value: Any) -> bool:
@@ -117,7 +100,8 @@ _KNOWN: dict[type, dict[str, Field]] = {}
 def fields_of(settings_class: type) -> dict[str, Field]:
     if settings_class in _KNOWN:
         return _KNOWN[settings_class]
-    hints, fields = typing.get_type_hints(settings_class), {}
+    hints = typing.get_type_hints(settings_class)
+    fields = {}
     for field in dataclasses.fields(settings_class):
         kind = hints[field.name]
         if optional := isinstance(kind, types.UnionType):

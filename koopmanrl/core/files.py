@@ -22,6 +22,7 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "u
 # The library's measure of how little a reading looks like prose. Its own limit of 0.2 refuses tables of numbers, which
 # score up to 3. UTF-16 that is taken for single bytes scores 4.
 _MAX_MESS = 3.5
+_INFINITIES = {"Infinity": "inf", "-Infinity": "-inf"}
 _OPENERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PIECE = 1 << 18  # bytes of a large file that are decoded at a time
 
@@ -62,16 +63,9 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def write_json(path: PathLike, content: Any) -> None:
-    write_text(path, json.dumps(_infinities_as_text(content), indent=2, allow_nan=False) + "\n")
-
-
-def _infinities_as_text(node: Any) -> Any:
-    """JSON has no such number, and a setting reads "inf" as one."""
-    if isinstance(node, dict):
-        return {key: _infinities_as_text(value) for key, value in node.items()}
-    if isinstance(node, list | tuple):
-        return [_infinities_as_text(value) for value in node]
-    return str(node) if isinstance(node, float) and math.isinf(node) else node
+    """JSON has no infinity, so that is written as the text "inf", which a setting reads as a number."""
+    plain = json.loads(json.dumps(content), parse_constant=lambda word: _INFINITIES.get(word, math.nan))
+    write_text(path, json.dumps(plain, indent=2, allow_nan=False) + "\n")
 
 
 def make_folder(path: PathLike) -> Path:
@@ -113,7 +107,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 class _AsUtf8(io.RawIOBase):
     def __init__(self, path: Path, file: io.BufferedReader) -> None:
-        self._path, self._file, self._ahead = path, file, b""
+        self._path = path
+        self._file = file
+        self._ahead = b""
         self._decoded = io.BytesIO()
 
     def readable(self) -> bool:
@@ -141,11 +137,10 @@ def read_json(path: PathLike) -> dict[str, Any]:
     """A file that holds one JSON object."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        content: dict[str, Any] = {}
+        content = dict(pairs)
         for key, value in pairs:
-            if key in content and content[key] != value:
-                raise InputError(f"{path}: {key!r} is given twice, as {content[key]!r} and as {value!r}.")
-            content[key] = value
+            if content[key] is not value and content[key] != value:
+                raise InputError(f"{path}: {key!r} is given twice, as {value!r} and as {content[key]!r}.")
         return content
 
     try:

@@ -25,14 +25,13 @@ class Keywords(dict[str, Any]):
         try:
             content = json.loads(given) if isinstance(given, str) else given
             if isinstance(content, Mapping):
-                content = json.loads(json.dumps(dict(content), default=_as_list), parse_constant=_infinity)
+                text = json.dumps(dict(content), default=_as_list)
+                return cls(_with_infinities(json.loads(text)))
         except json.JSONDecodeError as error:
             raise InputError(f"{advice}, not {given!r} ({error.msg} at character {error.pos + 1}).") from None
         except (TypeError, ValueError) as error:
             raise InputError(f"{advice}, but {error}. Make the environment yourself, and pass that.") from None
-        if not isinstance(content, dict):
-            raise InputError(f"{advice}, not {given!r}.")
-        return cls(_with_infinities(content))
+        raise InputError(f"{advice}, not {given!r}.")
 
 
 def _as_list(value: object) -> Any:
@@ -41,16 +40,12 @@ def _as_list(value: object) -> Any:
     return value.tolist()
 
 
-def _infinity(constant: str) -> float:
-    if constant == "NaN":
-        raise ValueError("it holds NaN")
-    return float(constant)
-
-
 def _with_infinities(node: Any) -> Any:
     """JSON has no such number, so our files spell it as text."""
     if isinstance(node, dict):
         return {key: _with_infinities(value) for key, value in node.items()}
     if isinstance(node, list):
         return [_with_infinities(value) for value in node]
+    if node != node:
+        raise ValueError("it holds NaN")
     return float(node) if node in ("inf", "-inf") else node

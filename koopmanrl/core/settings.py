@@ -4,8 +4,10 @@ A field's default is the published, untuned behaviour, and what a `config.json` 
 never change: better values belong in the `default` preset.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from koopmanrl.core.fields import setting
 from koopmanrl.core.keywords import Keywords
@@ -83,6 +85,11 @@ class ActorSettings(AgentSettings):
     policy_lr: float = setting(3e-4, "the actor's learning rate", above=0)
     hidden_size: int = setting(256, "width of the two hidden layers", least=1, most=4096)
     dtype: str = setting("float32", "precision of the networks", choices=("float32", "float64"))
+
+
+def imagines(settings: Mapping[str, Any]) -> bool:
+    """Whether these are the settings of the default SAKC or SKVI, which learn from imagined rollouts."""
+    return "imagined" in (settings.get("critic"), settings.get("backup"))
 
 
 def discount(gamma: float | None, horizon: float) -> float:

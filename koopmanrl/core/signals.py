@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
@@ -11,22 +12,21 @@ _ENDING = [number for number in signal.Signals if number.name in ("SIGTERM", "SI
 _ECHO_SECONDS = 0.5  # `timeout` and some shells send one signal twice, and so soon after, it counts once
 
 
+@dataclass(eq=False)
 class Stopped(BaseException):
     """A signal asked us to stop."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__(number)
-        self.number = number
+    number: int
 
 
 @contextmanager
 def _handled(numbers: list[signal.Signals], handler: Callable[[int, Any], None]) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    under_nohup = [
-        number for number in numbers if number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
-    ]
-    before = {number: signal.signal(number, handler) for number in numbers if number not in under_nohup}
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in numbers:
+            under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+            if not under_nohup:
+                before[number] = signal.signal(number, handler)
     try:
         yield
     finally:

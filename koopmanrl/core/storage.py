@@ -35,8 +35,7 @@ def save(path: PathLike, kind: str, state: State) -> None:
         return node.item() if isinstance(node, np.generic) else node
 
     tree = flatten(state, kind)
-    header = {"kind": kind, "format_version": FORMAT_VERSION, "checksum": _checksum(tree, arrays), "tree": tree}
-    header["layout_checksum"] = _layout_checksum(arrays)
+    header = {"kind": kind, "format_version": FORMAT_VERSION, "tree": tree, **_checksums(tree, arrays)}
     write_bytes(path, safetensors.numpy.save(arrays, {"koopmanrl": json.dumps(header, sort_keys=True)}))
 
 
@@ -47,23 +46,25 @@ def load(path: PathLike, builders: Mapping[str, Callable[[State], T]]) -> T:
         arrays = safetensors.numpy.load(content)
         length = int.from_bytes(content[:8], "little")
         header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"]["koopmanrl"])
-        kind, version, tree, checksum = (header[key] for key in ("kind", "format_version", "tree", "checksum"))
+        kind = header["kind"]
+        version = header["format_version"]
+        tree = header["tree"]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is truncated, or was not written by koopmanrl.") from None
     check_version(path, version)
     if kind not in builders:
         raise InputError(f"{path} holds a {kind}, not a {' or '.join(builders)}.")
-    layout = _layout_checksum(arrays)  # which release 0.1.0 did not store
-    if checksum != _checksum(tree, arrays) or header.get("layout_checksum", layout) != layout:
+    found = _checksums(tree, arrays)
+    if "layout_checksum" not in header:  # as in files of release 0.1.0
+        del found["layout_checksum"]
+    if not found.items() <= header.items():
         raise InputError(f"{path} is damaged: its checksum does not match its content.")
 
-    def rebuild(node: Any) -> Any:
-        if isinstance(node, dict):
-            return arrays[node["$array"]].copy() if "$array" in node else {k: rebuild(v) for k, v in node.items()}
-        return [rebuild(value) for value in node] if isinstance(node, list) else node
+    def with_array(node: State) -> Any:
+        return arrays[node["$array"]].copy() if "$array" in node else node
 
     try:
-        return builders[kind](rebuild(tree))
+        return builders[kind](json.loads(json.dumps(tree), object_hook=with_array))
     except KeyError as error:
         raise InputError(
             f"{path} holds a {kind} that this version cannot read: {error} is unknown or missing."
@@ -77,13 +78,9 @@ def check_version(path: PathLike, version: object) -> None:
         )
 
 
-def _checksum(tree: Any, arrays: dict[str, Array]) -> int:
+def _checksums(tree: Any, arrays: dict[str, Array]) -> dict[str, int]:
     checksum = zlib.crc32(json.dumps(tree, sort_keys=True).encode())
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
-    return checksum
-
-
-def _layout_checksum(arrays: dict[str, Array]) -> int:
     layout = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
-    return zlib.crc32(json.dumps(layout, sort_keys=True).encode())
+    return {"checksum": checksum, "layout_checksum": zlib.crc32(json.dumps(layout, sort_keys=True).encode())}

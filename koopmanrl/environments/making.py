@@ -23,6 +23,11 @@ def full_id(env_id: str) -> str:
     return env_id
 
 
+def same_id(first: str, second: str) -> bool:
+    """Whether or not they name the module that registers the environment."""
+    return first.rpartition(":")[2] == second.rpartition(":")[2]
+
+
 def env_of(settings: EnvironmentSettings, dt: float | None = None, **more: Any) -> gymnasium.Env:
     limit = {"max_episode_steps": settings.max_episode_steps} if settings.max_episode_steps else {}
     system_seed = 1 if settings.system_seed is None else settings.system_seed

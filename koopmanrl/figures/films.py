@@ -1,7 +1,6 @@
 """Moving pictures: an animated plot of one start, and what an environment renders."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,15 @@ from PIL import Image
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import atomic
+from koopmanrl.data.simulator import Controller
 from koopmanrl.figures.scene import Scene
-from koopmanrl.figures.style import COLOURS, GREY, styled, wrapped
+from koopmanrl.figures.style import COLOURS, GREY, drawing, legend_below
 
-_FRAMES, _FRAME_TIME = 60, 70  # of an animated plot; milliseconds
-_MOST_FRAMES, _SHORTEST_FRAME = 400, 20  # of a video. Viewers slow a GIF of shorter frames down.
+_FRAMES = 60  # of an animated plot
+_FRAME_TIME = 70  # milliseconds
+_MOST_FRAMES = 400  # of a video
+_SHORTEST_FRAME = 20  # milliseconds. Viewers slow a GIF of shorter frames down.
+_TRAIL: dict[str, Any] = {"marker": "o", "markevery": [-1], "animated": True}
 
 
 def _save(frames: list[Image.Image], milliseconds: float, file: Path) -> None:
@@ -28,48 +31,42 @@ def _save(frames: list[Image.Image], milliseconds: float, file: Path) -> None:
 
 def animate(scene: Scene, file: Path) -> None:
     """The first start, with and without control: its path on the plane or, for many states, their profile."""
-    (x, u, _), free = scene.controlled[0], scene.uncontrolled[0].x
-    with styled(3.0) as figure:
-        canvas, (left, right) = FigureCanvasAgg(figure), figure.subplots(1, 2)
-        shown: dict[Line2D, Callable[[int], Any]] = {}  # what each line holds after so many steps
-
-        def grow(line: Line2D) -> None:
-            points = np.array(line.get_data())
-            line.set(marker="o", markevery=[-1])
-            shown[line] = lambda stop: points[:, :stop]
-
-        def profile(rows: Array, **style: Any) -> None:
-            rows = rows if scene.is_field else (rows - scene.seen.mean(axis=0)) / scene.spread
-            (line,) = left.plot(rows[0], **style, **({} if scene.is_field else {"linestyle": "", "marker": "o"}))
-            left.update_datalim([(0, rows.min()), (0, rows.max())])
-            shown[line] = lambda stop: (np.arange(rows.shape[1]), rows[:stop][-1])
-
-        for rows, style in (
-            (free, {"color": GREY, "label": "no control"}),
-            (x, {"color": COLOURS[0], "label": "controlled"}),
-        ):
-            if scene.many and not scene.given_plane:
-                profile(rows, **style)
-                left.set(xlabel="state", ylabel="the field" if scene.is_field else "standard deviations")
+    with drawing([], 3.0, title=scene.title) as figure:
+        canvas = FigureCanvasAgg(figure)
+        left, right = figure.subplots(1, 2)
+        as_profile = scene.many and not scene.given_plane
+        trails: list[Line2D] = []  # which grow step by step
+        profiles: dict[Line2D, Array] = {}  # which show one row of states at a time
+        for (label, paths), colour in zip(scene.groups.items(), (GREY, COLOURS[0]), strict=True):
+            if as_profile:
+                rows = scene.comparable(paths[0].x)
+                (line,) = left.plot(rows[0], "-" if scene.is_field else "o", color=colour, label=label, animated=True)
+                left.update_datalim([(0, rows.min()), (0, rows.max())])
+                profiles[line] = rows
             else:
-                grow(left.plot(*scene.on_plane(rows), **style)[0])
-        if not scene.many or scene.given_plane:
+                trails += left.plot(*scene.on_plane(paths[0].x), color=colour, label=label, **_TRAIL)
+        if as_profile:
+            left.set(xlabel="state", ylabel=scene.scale_label)
+        else:
             scene.label_plane(left)
-        for line in right.plot(scene.times(u), u, drawstyle="steps-post"):
-            grow(line)
+        u = scene.controlled[0].u
+        trails += right.plot(scene.times(u), u, drawstyle="steps-post", **_TRAIL)
         right.set(xlabel=scene.time_label, ylabel="action")
-        figure.suptitle(wrapped(scene.title), fontsize=9)
-        figure.legend(loc="outside lower center", ncols=3)
+        legend_below(figure)
+
+        # Only the moving lines are drawn for each frame, onto a copy of all the rest.
         canvas.draw()
-        figure.set_layout_engine("none")
-        for line in shown:
-            line.set_animated(True)
-        canvas.draw()
-        background, frames = canvas.copy_from_bbox(figure.bbox), []
-        for stop in np.unique(np.linspace(1, max(len(x), len(free)), _FRAMES).astype(int)):
+        background = canvas.copy_from_bbox(figure.bbox)
+        points = {line: np.array(line.get_xydata()) for line in trails}
+        steps = max(len(u), len(scene.uncontrolled[0].x))
+        frames = []
+        for stop in np.unique(np.linspace(1, steps, _FRAMES).astype(int)):
             canvas.restore_region(background)
-            for line, points in shown.items():
-                line.set_data(*points(stop))
+            for line, rows in profiles.items():
+                line.set_ydata(rows[:stop][-1])
+                figure.draw_artist(line)
+            for line, rows in points.items():
+                line.set_data(rows[:stop].T)
                 figure.draw_artist(line)
             frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
     palette = frames[-1].quantize(64)
@@ -80,13 +77,20 @@ class Camera:
     """Takes what an environment renders during an episode of at most `steps`, to be shown at its own speed."""
 
     def __init__(self, env: gymnasium.Env, steps: int) -> None:
-        self._env, self._frames = env, list[Image.Image]()
+        self._env = env
+        self._frames: list[Image.Image] = []
         self._step_time = 1000 / (env.metadata.get("render_fps") or 30)
-        self._stride = math.ceil(max(steps / _MOST_FRAMES, _SHORTEST_FRAME / self._step_time))
+        self._steps_per_frame = math.ceil(max(steps / _MOST_FRAMES, _SHORTEST_FRAME / self._step_time))
 
-    def look(self, step: int) -> None:
-        if step % self._stride:
-            return
+    def filming(self, controller: Controller) -> Controller:
+        def act(x: Array, step: int) -> Array:
+            if step % self._steps_per_frame == 0:
+                self._take_frame()
+            return controller(x, step)
+
+        return act
+
+    def _take_frame(self) -> None:
         try:
             frame: Any = self._env.render()
         except Exception as error:  # each graphics library has errors of its own
@@ -96,9 +100,8 @@ class Camera:
             ) from None
         if np.ndim(frame) not in (2, 3):
             raise InputError("the environment's render() gives no picture under render_mode='rgb_array'.")
-        self._frames.append(
-            Image.fromarray(np.asarray(frame, np.uint8)).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
-        )
+        image = Image.fromarray(np.asarray(frame, np.uint8)).convert("RGB")
+        self._frames.append(image.quantize(method=Image.Quantize.FASTOCTREE))
 
     def save(self, file: Path) -> None:
-        _save(self._frames, self._stride * self._step_time, file)
+        _save(self._frames, self._steps_per_frame * self._step_time, file)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from koopmanrl.figures.style import COLOURS, GREY, literal, save, styled
+from koopmanrl.figures.style import COLOURS, GREY, drawing, literal
 from koopmanrl.models.model import Forecasts, Model
 
 _MAX_STATES = 12
@@ -14,40 +14,37 @@ _LINES = {"no_change": (GREY, ":"), "linear": (COLOURS[1], "--"), "model": (COLO
 
 def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
     """A row for each state: examples on the left, side by side, and the RMS error on the right."""
-    names, dt = model.state_names[:_MAX_STATES], model.dt
+    names = model.state_names[:_MAX_STATES]
     count, length, states = forecasts.measured.shape
-    steps, stride = np.arange(length), length + max(1, length // 8)
+    steps = np.arange(length)
+    times = steps[:, None] + np.arange(count) * (length + max(1, length // 8))  # a column for each example
     dots = "o" if length <= 6 else None
-    with styled(0.8 + 1.35 * len(names)) as figure:
+    with drawing([path], 0.8 + 1.35 * len(names)) as figure:
         rows = figure.subplots(len(names), 2, squeeze=False, sharex="col", width_ratios=(2.4, 1))
         for i, (name, (examples, errors)) in enumerate(zip(names, rows, strict=True)):
-            for k in range(count):
-                examples.plot(
-                    k * stride + steps, forecasts.measured[k, :, i], "k", linewidth=2, alpha=0.35, marker=dots
-                )
+            examples.plot(times, forecasts.measured[..., i].T, "k", linewidth=2, alpha=0.35, marker=dots)
             low, high = examples.get_ylim()
-            for k in range(count):  # a forecast that diverges must not flatten the rest
-                shown = np.clip(forecasts.forecast[k, :, i], 2 * low - high, 2 * high - low)
-                examples.plot(k * stride + steps, shown, color=COLOURS[0], linewidth=1, marker="o", markevery=[0])
+            # A forecast that diverges must not flatten the rest.
+            shown = forecasts.forecast[..., i].T.clip(2 * low - high, 2 * high - low)
+            examples.plot(times, shown, color=COLOURS[0], linewidth=1, marker="o", markevery=[0])
             examples.set_ylabel(literal(name if len(name) <= 24 else name[:23] + "…"))
             examples.relim()
             examples.autoscale()
-            drawn = {key: forecasts.errors[key][:, i] for key in _LINES}
-            ceiling = 100 * drawn["no_change"].max()
+            ceiling = 100 * forecasts.errors["no_change"][:, i].max()
             for key, (colour, style) in _LINES.items():
-                values = np.where(drawn[key] <= ceiling, drawn[key], np.nan)
+                values = np.ma.masked_greater(forecasts.errors[key][:, i], ceiling)
                 errors.plot(steps[1:], values, color=colour, linestyle=style, marker=dots, zorder=2 + (key == "linear"))
             if ceiling > 0:
                 errors.set_yscale("log", nonpositive="mask")
-        (examples, errors), (last_examples, last_errors) = rows[0], rows[-1]
+        examples, errors = rows[0]
+        last_examples, last_errors = rows[-1]
         more = f" (the first {len(names)} of {states} states)" if states > len(names) else ""
         kind = "Held-out forecasts" if forecasts.held_out else "Forecasts"
         examples.set_title(f"{kind} of {length - 1} step{'s' * (length > 2)}{more}")
         errors.set_title("RMS error")
-        last_examples.set_xticks(stride * np.arange(count) + (length - 1) / 2, [str(k + 1) for k in range(count)])
+        last_examples.set_xticks(times.mean(axis=0), [str(k + 1) for k in range(count)])
         last_examples.set_xlabel("example")
-        last_errors.set_xlabel("steps ahead" + (f", each {dt:.3g} long" if dt else ""))
+        last_errors.set_xlabel("steps ahead" + (f", each {model.dt:.3g} long" if model.dt else ""))
         last_errors.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         handles = [examples.lines[0], *errors.lines[::-1]]
         figure.legend(handles, ["measured", "model", "linear model", "no change"], loc="outside lower center", ncols=4)
-        save(figure, path)

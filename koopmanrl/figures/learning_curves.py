@@ -1,5 +1,6 @@
 """The learning curves of single runs, side by side."""
 
+import math
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.figures.style import COLOURS, literal, save_each, styled, wrapped
+from koopmanrl.figures.style import COLOURS, drawing, literal, wrapped
 
-_MOST_POINTS, _DASHES = 30, ("-", "--", ":", "-.")
+_MOST_POINTS = 30
+_DASHES = ("-", "--", ":", "-.")
 _LETTERS_PER_INCH = 16
 
 
@@ -25,22 +27,24 @@ class Curve:
 
 
 def draw_learning_curves(curves: list[Curve], files: list[Path]) -> None:
-    places, labels = [*dict.fromkeys(c.place for c in curves)], [*dict.fromkeys(c.label for c in curves)]
+    places = dict.fromkeys(curve.place for curve in curves)
+    labels = list(dict.fromkeys(curve.label for curve in curves))
     columns = min(2, len(places))
-    rows, width = -(-len(places) // columns), 3.5 * columns
+    rows = math.ceil(len(places) / columns)
+    width = 3.5 * columns
     texts = [textwrap.fill(label, int(_LETTERS_PER_INCH * (width - 0.5))) for label in labels]
-    with styled(2.5 * rows + 0.17 * sum(1 + text.count("\n") for text in texts), width) as figure:
+    with drawing(files, 2.5 * rows + 0.17 * sum(1 + text.count("\n") for text in texts), width) as figure:
         lines: dict[str, Line2D] = {}
         for index, place in enumerate(places, 1):
-            axes, own = figure.add_subplot(rows, columns, index), [curve for curve in curves if curve.place == place]
+            axes = figure.add_subplot(rows, columns, index)
+            own = [curve for curve in curves if curve.place == place]
             for curve in own:
                 lines[curve.label] = _draw(axes, curve.returns, labels.index(curve.label))
             _scale(axes, own)
             systems = len({curve.system_seed for curve in own})
             title = literal(place) + (f" ({systems} different systems)" if systems > 1 else "")
             axes.set(title=wrapped(title, 3), xlabel="steps", ylabel="episodic return")
-        figure.legend([lines[label] for label in labels], [literal(text) for text in texts], loc="outside lower left")
-        save_each(figure, files)
+        figure.legend([lines[label] for label in labels], map(literal, texts), loc="outside lower left")
 
 
 def _draw(axes: Axes, returns: Array, index: int) -> Line2D:
@@ -54,7 +58,8 @@ def _draw(axes: Axes, returns: Array, index: int) -> Line2D:
 
 
 def _scale(axes: Axes, curves: list[Curve]) -> None:
-    values, ends = np.concatenate([c.returns[:, 1] for c in curves]), [c.returns[-1, 0] for c in curves]
+    values = np.concatenate([c.returns[:, 1] for c in curves])
+    ends = [c.returns[-1, 0] for c in curves]
     if values.max() < 0 and values.min() < 50 * values.max():
         axes.set_yscale("symlog", linthresh=-values.max() / 10)
         axes.set_ylim(1.5 * values.min(), values.max() / 1.5)

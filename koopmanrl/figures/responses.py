@@ -1,21 +1,24 @@
-"""A predictive controller's response to a step in its target and to a load, with its limits."""
+"""A predictive controller's response to a step in its target and to an input disturbance, with its limits."""
 
 from pathlib import Path
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.figures.style import COLOURS, GREY, literal, save_each, styled
+from koopmanrl.figures.style import COLOURS, GREY, drawing, legend_below, literal
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 
 def draw_response(
     policy: PredictivePolicy, rows: Array, targets: Array, load: Array, loaded: int, title: str, files: list[Path]
 ) -> None:
-    """All is in the predictor's units. The load begins at the row `loaded`."""
-    n, count, design = policy.state_size, rows.shape[1], policy.design
-    centre, scale = (part[:count] for part in vars(policy.predictor.units).values())
-    with styled(0.9 + 1.3 * count) as figure:
+    """All is in the predictor's units. The disturbance `load` begins at the row `loaded`."""
+    n = policy.state_size
+    count = rows.shape[1]
+    design = policy.design
+    centre = policy.predictor.units.centre
+    scale = policy.predictor.units.scale
+    with drawing(files, 0.9 + 1.3 * count) as figure:
         column = figure.subplots(count, 1, sharex=True, squeeze=False)[:, 0]
         for i, axes in enumerate(column):
             values, limits = (part[:, i] * scale[i] + centre[i] for part in (rows, design.limits))
@@ -33,6 +36,4 @@ def draw_response(
             axes.set_ylabel(literal(policy.names[i]))
         column[0].set_title(literal(title))
         column[-1].set_xlabel("step")
-        entries = {line.get_label(): line for axes in column for line in axes.lines}
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(entries))
-        save_each(figure, files)
+        legend_below(figure)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.linearising import differentiate
 from koopmanrl.data.delays import delay_state
 from koopmanrl.policies.base import Policy
@@ -18,6 +18,7 @@ from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 MOST_LINES = 12  # states or actions with a panel each. More are drawn as a map.
 _SETTLED = 0.02  # of a path's range
+_LEAST_STEPS = 20
 _SMOOTH = 0.8  # the least correlation of the typical pair of neighbouring states, in a field
 
 
@@ -48,12 +49,16 @@ class Scene:
 
     def until_settled(self) -> Scene:
         """For twice as long as the slowest controlled path takes to settle."""
-        moving = (np.abs(x - x[-1]) > _SETTLED * np.ptp(x, axis=0) for x, *_ in self.controlled)
-        steps = max(20, 2 * max(int(np.flatnonzero(rows.any(axis=1)).max(initial=0)) for rows in moving))
-        controlled, uncontrolled = (
-            [path.cut(steps) for path in paths] for paths in (self.controlled, self.uncontrolled)
-        )
-        return replace(self, controlled=controlled, uncontrolled=uncontrolled)
+        steps = _LEAST_STEPS
+        for x, *_ in self.controlled:
+            moving = np.abs(x - x[-1]) > _SETTLED * np.ptp(x, axis=0)
+            steps = 2 * moving.nonzero()[0].max(initial=steps // 2)
+        controlled = [path.cut(steps) for path in self.controlled]
+        return replace(self, controlled=controlled, uncontrolled=[path.cut(steps) for path in self.uncontrolled])
+
+    @property
+    def groups(self) -> dict[str, list[Path]]:
+        return {"no control": self.uncontrolled, "controlled": self.controlled}
 
     @property
     def time_label(self) -> str:
@@ -71,22 +76,29 @@ class Scene:
         return np.vstack([path.x for path in self.controlled + self.uncontrolled])
 
     @cached_property
-    def spread(self) -> Array:
-        spread = self.seen.std(axis=0)
-        return np.where(spread > 0, spread, 1.0)
+    def standardiser(self) -> Standardiser:
+        return Standardiser.of_spread(self.seen)
 
     @cached_property
     def is_field(self) -> bool:
         """Whether the states are one quantity along a line, and so may share a scale."""
-        scaled = (self.seen - self.seen.mean(axis=0)) / self.spread
+        scaled = self.standardiser(self.seen)
         return self.many and bool(np.median((scaled[:, 1:] * scaled[:, :-1]).mean(axis=0)) > _SMOOTH)
 
+    def comparable(self, x: Array) -> Array:
+        """States on one scale: a field in its own units, and others in standard deviations from their means."""
+        return x if self.is_field else self.standardiser(x)
+
     @property
-    def rest(self) -> Array:
+    def scale_label(self) -> str:
+        return "the field" if self.is_field else "standard deviations"
+
+    @property
+    def equilibrium(self) -> Array:
         """The target, or else where the first controlled path ends. A mean of ends may be no possible state."""
         return self.controlled[0].x[-1] if self.target is None else self.target
 
-    def law(self, x: Array) -> tuple[Policy, Array]:
+    def memoryless(self, x: Array) -> tuple[Policy, Array]:
         """A policy with no memory, and what it reads if the state has stood still at x."""
         policy = self.policy
         if not isinstance(policy, LoggedPolicy):
@@ -94,14 +106,14 @@ class Scene:
         past = np.tile(self.controlled[0].u[-1], (*x.shape[:-1], policy.history - 1, 1))
         return policy.inner, delay_state(np.repeat(x[..., None, :], policy.history, axis=-2), past)
 
-    def slopes(self, x: Array) -> Array:
-        """∂u/∂x (m, n), across a tenth of each state's spread."""
+    def jacobian(self, x: Array) -> Array:
+        """∂u/∂x (m, n), across a tenth of each state's standard deviation."""
 
         def act(points: Array) -> Array:
-            policy, read = self.law(points)
+            policy, read = self.memoryless(points)
             return policy.action(read, None)
 
-        return differentiate(act, x, 0.1 * self.spread)
+        return differentiate(act, x, 0.1 * self.standardiser.scale)
 
     @cached_property
     def plane(self) -> tuple[int, int]:
@@ -111,7 +123,9 @@ class Scene:
             return self.given_plane[0], self.given_plane[1]
         if n <= 3 or isinstance(self.policy, PredictivePolicy):
             return 0, min(1, n - 1)
-        effects = self.slopes(self.rest) * self.spread / (self.policy.high - self.policy.low)[:, None]
+        effects = (
+            self.jacobian(self.equilibrium) * self.standardiser.scale / (self.policy.high - self.policy.low)[:, None]
+        )
         first, second = sorted(np.argsort(-np.square(effects).sum(axis=0), kind="stable")[:2].tolist())
         return first, second
 

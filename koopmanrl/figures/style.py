@@ -3,16 +3,20 @@
 import logging
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.rcsetup import cycler
 
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import warn
 from koopmanrl.core.files import PathLike, atomic
 
@@ -62,9 +66,35 @@ def save(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, format=kind, metadata=_NO_DATES[kind])
 
 
-def save_each(figure: Figure, files: list[Path]) -> None:
-    for file in files:
-        save(figure, file)
+@contextmanager
+def drawing(files: Sequence[Path], height: float, width: float = PAGE_WIDTH, title: str = "") -> Iterator[Figure]:
+    """A figure that is saved in each of the files after the block."""
+    with styled(height, width) as figure:
+        if title:
+            figure.suptitle(wrapped(title, width), fontsize=9)
+        yield figure
+        for file in files:
+            save(figure, file)
+
+
+def legend_below(figure: Figure) -> None:
+    """With each label of the figure's panels once."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=len(entries))
+
+
+def guide(axes: Axes, level: float, linestyle: str = "-") -> None:
+    """A faint horizontal line, behind the data."""
+    axes.axhline(level, color=GREY, linewidth=0.6, linestyle=linestyle, zorder=0)
+
+
+def heat_map(axes: Axes, values: Array, limit: float, **options: Any) -> AxesImage:
+    """White at zero, and at its darkest at ±limit."""
+    norm = CenteredNorm(halfrange=limit or 1.0)
+    return axes.imshow(values, "RdBu_r", norm, aspect="auto", interpolation="nearest", **options)
 
 
 def literal(text: str) -> str:
@@ -80,4 +110,4 @@ def literal(text: str) -> str:
 
 
 def wrapped(title: str, inches: float = PAGE_WIDTH) -> str:
-    return textwrap.fill(title, int(_LETTERS_PER_INCH * inches))
+    return "\n".join(textwrap.fill(line, int(_LETTERS_PER_INCH * inches)) for line in title.splitlines())

@@ -3,8 +3,8 @@
 import shutil
 import signal
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -78,68 +78,74 @@ def train(
 ) -> Result:
     _check_options(options)
     _check_code(agent, code, values)
-    asked = values
-    values, given = _as_settings(env, dict(asked), code, options.run_dir)
-    resumed = Path(options.run_dir) if options.run_dir and options.resume else None
-    resumed = resumed if resumed and (resumed / folders.CONFIG).exists() else None
-    settings = (
-        _of_the_same_call(agent, values, given.code, resumed) if resumed else resolve(agent, values, given.code.tables)
-    )
-    with ExitStack() as stack:
-        bars = stack.enter_context(RunProgress(agent.name.upper())) if options.progress else None
+    run_dir = Path(options.run_dir) if options.run_dir else None
+    values = dict(values)
+    if isinstance(env, str):
+        values["env_id"] = env
+        env = None
+    elif env is not None:
+        _check_environment(env, values)
+    values |= _describe_objects(env, code, with_module=run_dir is not None)
+    if values.get("data") is not None:
+        values["data"], tables = _name_logs(values["data"], run_dir)
+        code = replace(code, tables=tables)
+    resumed = run_dir if run_dir and options.resume and (run_dir / folders.CONFIG).exists() else None
+    settings = _of_the_same_call(agent, values, code, resumed) if resumed else resolve(agent, values, code.tables)
+
+    with RunProgress(agent.name.upper()) if options.progress else nullcontext() as bars:
 
         def watch(training: Training, *_: object) -> bool:
-            learner, returns = training.learner, training.returns
             if bars:
-                bars.learning(learner.done, learner.total, learner.unit, returns)
-            if options.callback is None:
-                return True
-            assert training.policy is not None
-            progress = (learner.done, learner.total, learner.unit, learner.env_steps)
-            answer = options.callback(Report(*progress, returns, dict(training.losses), training.policy))
-            return answer is None or bool(np.asarray(answer).all() if hasattr(answer, "__float__") else answer)
+                bars.learning(training)
+            return options.callback is None or _goes_on(options.callback, training)
 
-        evaluating = bars.evaluating if bars else None
-        if options.run_dir is None:
-            code = replace(given.code, warm_start=warm_start_of(agent, settings) if settings.start_from else None)
-            folder = stack.enter_context(_kept_after_an_error(agent, settings, env, asked, given.code))
-            training = stack.enter_context(prepared(agent, settings, given.env, code, folder / folders.STEPS))
-            try:
-                for _ in training.run():
-                    if not watch(training):
-                        break
-                return _result(training, training.summary(evaluating))
-            except BaseException as error:
-                vars(error)["policy"] = training.policy
-                raise
-        _require_storable(agent, settings, given.code)
+        given = Given(env, code, bars.evaluating if bars else None)
+        if run_dir is None:
+            return _train_unrecorded(agent, settings, watch, given)
+        _require_storable(agent, settings, code)
         if resumed:
-            return _result_of(resume_run(agent, resumed, watch, evaluating, given))
-        return _result_of(start_run(agent, settings, options.run_dir, watch, evaluating, given))
+            return _result_of(resume_run(agent, resumed, watch, given))
+        return _result_of(start_run(agent, settings, run_dir, watch, given))
 
 
-@contextmanager
-def _kept_after_an_error(
-    agent: Algorithm, settings: AgentSettings, env: gymnasium.Env | str | None, asked: Mapping[str, Any], code: UserCode
-) -> Iterator[Path]:
-    """A temporary folder for the journal. If the run is broken off, it becomes a run folder to go on with."""
+def _goes_on(callback: Callable[[Report], Any], training: Training) -> bool:
+    learner = training.learner
+    assert training.policy
+    progress = (learner.done, learner.total, learner.unit, learner.env_steps)
+    answer = callback(Report(*progress, training.returns, dict(training.losses), training.policy))
+    return answer is None or bool(np.asarray(answer).all() if hasattr(answer, "__float__") else answer)
+
+
+def _train_unrecorded(
+    agent: Algorithm, settings: AgentSettings, watch: Callable[[Training], bool], given: Given
+) -> Result:
+    """The journal goes into a temporary folder. If the run is broken off, that becomes a run folder to go on with."""
+    code = replace(given.code, warm_start=warm_start_of(agent, settings) if settings.start_from else None)
     folder = Path(tempfile.mkdtemp(prefix="koopmanrl-"))
+    training = None
     try:
-        yield folder
+        with prepared(agent, settings, given.env, code, folder / folders.STEPS) as training:
+            for _ in training.run():
+                if not watch(training):
+                    break
+            result = _result(training, training.summary(given.evaluating))
     except BaseException as error:
-        if holds_steps(folder / folders.STEPS):
-            vars(error)["run_dir"] = folder
-            note = f"Every step so far is in {folder}, and the last good policy, if any, is this error's `policy`."
-            if isinstance(getattr(settings, "regressor", ""), str):
-                making = _as_settings(env, dict(asked), code, folder)[0] if isinstance(env, gymnasium.Env) else {}
-                named = {name: making[name] for name in ("env_id", "from_python") if name in making}
-                write_inputs(agent, replace(settings, **named), code, folder)
-                note += f" To go on, add to the same call: run_dir={str(folder)!r}, resume=True"
-            error.add_note(note)
-        else:
+        if training:
+            vars(error)["policy"] = training.policy
+        if not holds_steps(folder / folders.STEPS):
             shutil.rmtree(folder)
+            raise
+        vars(error)["run_dir"] = folder
+        note = f"Every step so far is in {folder}, and the last good policy, if any, is this error's `policy`."
+        if not _has_estimator(settings):
+            described = _describe_objects(given.env, code, with_module=True)
+            named = {name: described[name] for name in ("env_id", "from_python") if name in described}
+            write_inputs(agent, replace(settings, **named), code, folder)
+            note += f" To go on, add to the same call: run_dir={str(folder)!r}, resume=True"
+        error.add_note(note)
         raise
     shutil.rmtree(folder)
+    return result
 
 
 def _check_options(options: Options) -> None:
@@ -166,38 +172,47 @@ def _check_code(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> N
         warn(f"{reason} Training goes on, but the tensor cannot be saved, nor can a policy of the paper preset.")
 
 
-def _as_settings(
-    env: gymnasium.Env | str | None, values: dict[str, Any], code: UserCode, run_dir: PathLike | None
-) -> tuple[dict[str, Any], Given]:
-    objects = [name for name in ("cost", "state_dictionary") if getattr(code, name) is not None]
-    if isinstance(env, str):
-        env, values["env_id"] = None, env
-    elif env is not None:
-        if made := [name for name in ("env_id", "system_seed", "env_kwargs") if name in values]:
-            raise InputError(f"{made[0]} says how to make an environment, but env is already made.")
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
-        making, whole = settings_that_make(env, with_module=run_dir is not None)
-        if values.get("max_episode_steps") is not None:
-            raise InputError("env is already made: give max_episode_steps to gymnasium.make, or wrap it in TimeLimit.")
-        values, objects = values | making, objects + ["env"] * (not whole)
-    if objects:
-        values["from_python"] = tuple(objects)
-    if values.get("data") is not None:
-        from koopmanrl.data.logs.memory import as_logs
+def _check_environment(env: object, given: Mapping[str, Any]) -> None:
+    for name in ("env_id", "system_seed", "env_kwargs"):
+        if name in given:
+            raise InputError(f"{name} says how to make an environment, but env is already made.")
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
+    if given.get("max_episode_steps") is not None:
+        raise InputError("env is already made: give max_episode_steps to gymnasium.make, or wrap it in TimeLimit.")
 
-        logs, tables = as_logs(values["data"]), {}
-        for index, log in enumerate(logs):
-            if not isinstance(log, str):
-                file = folders.TABLES.replace("*", str(index + 1))
-                logs[index] = name = log.label if run_dir is None else str(Path(run_dir).absolute() / file)
-                tables[name] = log
-        values["data"], code = logs, replace(code, tables=tables)
-    return values, Given(env, code)
+
+def _describe_objects(env: gymnasium.Env | None, code: UserCode, with_module: bool) -> dict[str, Any]:
+    """The settings that make the environment again, and under `from_python` the objects that no settings can make."""
+    objects = tuple(name for name in ("cost", "state_dictionary") if getattr(code, name) is not None)
+    values, whole = ({}, True) if env is None else settings_that_make(env, with_module)
+    if not whole:
+        objects += ("env",)
+    if objects:
+        values["from_python"] = objects
+    return values
+
+
+def _name_logs(data: Any, run_dir: Path | None) -> tuple[list[Any], dict[str, Any]]:
+    """A name for each log, and by name those that are tables in memory."""
+    from koopmanrl.data.logs.memory import as_logs
+
+    logs = as_logs(data)
+    tables = {}
+    for index, log in enumerate(logs):
+        if not isinstance(log, str):
+            file = folders.TABLES.replace("*", str(index + 1))
+            logs[index] = name = str(run_dir.absolute() / file) if run_dir else log.label
+            tables[name] = log
+    return logs, tables
+
+
+def _has_estimator(settings: AgentSettings) -> bool:
+    return not isinstance(getattr(settings, "regressor", ""), str)
 
 
 def _require_storable(agent: Algorithm, settings: AgentSettings, code: UserCode) -> None:
-    if not isinstance(getattr(settings, "regressor", ""), str):
+    if _has_estimator(settings):
         raise InputError("a run_dir cannot hold an estimator. Name a regressor, or save result.policy yourself.")
     if unstorable(code) and (settings.preset == "paper" or agent.name == "mpc"):
         raise InputError("this policy would hold your dictionary, which no file can. Leave out run_dir.")
@@ -238,7 +253,7 @@ def _result(training: Training, summary: dict[str, Any]) -> Result:
         error = DivergedError(f"{training.failure}. The last good policy, if any, is this error's `policy`.")
         error.policy = training.policy
         raise error
-    assert training.policy is not None
+    assert training.policy
     return Result(training.policy, training.returns, training.learner.fitted_tensor(), summary)
 
 

@@ -36,33 +36,35 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}{'' if message.endswith('?') else '.'} See `{self.prog} --help`.")
 
     def add_positional(self, name: str, text: str, many: bool = False) -> None:
-        self.add_argument(name, nargs="+" if many else None, metavar=name.upper().removesuffix("S"), help=text)
-        self.usage = f"%(prog)s {name.upper().removesuffix('S')}{'...' if many else ''} [flags]"
+        shown = name.upper().removesuffix("S")
+        self.add_argument(name, nargs="+" if many else None, metavar=shown, help=text)
+        self.usage = f"%(prog)s {shown}{'...' if many else ''} [flags]"
 
     def add_settings(
-        self, settings_class: type, show: Callable[[str], str] | None = None, groups: Mapping[str, Any] | None = None
-    ) -> None:
-        """A flag for each field that has a text. Only the flags that are given appear in the result.
+        self,
+        settings_class: type,
+        sections: Mapping[str, Iterable[str]] | None = None,
+        defaults: Mapping[str, str] | None = None,
+    ) -> list[Any]:
+        """A flag for each field that has a text. Only the flags that are given appear in the result of `read`.
 
-        `show` words a field's default. `groups` holds the argument group of each flag, in the order of the help.
+        A flag stands in the first of the help's `sections` that lists it, and their argument groups are returned.
+        `defaults` has the words for each default, where these are not just the field's value.
         """
         fields = {name: field for name, field in fields_of(settings_class).items() if field.text}
-        for name in dict.fromkeys([*(groups or {}), *fields]):
-            if name in fields:
-                shown = show(name) if show else spelled(fields[name].default)
-                _add_flag((groups or {}).get(name, self), fields[name], shown)
-
-    def groups(self, names_by_title: Mapping[str, Iterable[str]]) -> dict[str, Any]:
-        """By name: the first of these groups that lists it."""
-        groups: dict[str, Any] = {}
-        for title, names in names_by_title.items():
-            group = self.add_argument_group(title)
-            groups |= {name: group for name in names if name not in groups}
+        groups = []
+        for title, names in (sections or {"": list(fields)}).items():
+            groups.append(self.add_argument_group(title) if title else self)
+            for name in names:
+                if field := fields.pop(name, None):
+                    _add_flag(groups[-1], field, defaults[name] if defaults else spelled(field.default))
         return groups
 
     def read(self, argv: Sequence[str]) -> dict[str, Any]:
         words = [re.sub(r"^--[^=]+", lambda flag: "--" + flag[0][2:].replace("-", "_"), word) for word in argv]
-        for word in words[: words.index("--") if "--" in words else None]:
+        for word in words:
+            if word == "--":
+                break
             if word.startswith("--") and (flag := word.partition("=")[0]) not in self._option_string_actions:
                 self.error(unknown("flag", flag, self._option_string_actions).rstrip("."))
         return vars(self.parse_args(words))
@@ -70,7 +72,8 @@ class Parser(argparse.ArgumentParser):
 
 def _add_flag(group: Any, field: Field, default: str) -> None:
     said = not default or (default == "auto" and "(auto" in field.text)
-    name, text = field.name, (field.text if said else f"{field.text} [{default}]").replace("%", "%%")
+    name = field.name
+    text = (field.text if said else f"{field.text} [{default}]").replace("%", "%%")
     options: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": name}
     if field.kind is bool:
         group.add_argument(f"--{name}", nargs="?", const=True, metavar="BOOL", help=text, **options)
@@ -84,7 +87,9 @@ def spelled(value: Any) -> str:
     """A value as it is typed after a flag."""
     if isinstance(value, tuple | list):
         return " ".join(map(spelled, value))
-    return "auto" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        return "auto"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def spelled_settings(settings: dict[str, Any]) -> str:
@@ -103,16 +108,18 @@ def command_line(*words: object) -> str:
 
 def note_driver(driver: str) -> None:
     if driver == "gelsy":
-        note = (
-            "gelsy cannot repeat when called through torch.linalg.lstsq, which leaves its pivots uninitialised. It is "
-            "called through SciPy here and does repeat, so its last bits will not match those of code that uses torch."
+        print(
+            "note: gelsy cannot repeat when called through torch.linalg.lstsq, which leaves its pivots uninitialised. "
+            "It is called through SciPy here and does repeat, so its last bits will not match those of code that uses "
+            "torch.",
+            file=sys.stderr,
         )
-        print(f"note: {note}", file=sys.stderr)
 
 
 def run_command(main: Callable[[list[str]], int | None], argv: list[str]) -> int:
     """Call a command and return its exit status: 2 for a mistake in the input, 1 for work that failed."""
-    show, seen = warnings.showwarning, set()
+    show = warnings.showwarning
+    seen = set()
 
     def show_plainly(message: Any, category: type[Warning], *rest: Any, **options: Any) -> None:
         if not issubclass(category, KoopmanWarning):
@@ -131,7 +138,7 @@ def run_command(main: Callable[[list[str]], int | None], argv: list[str]) -> int
                 return main(argv) or 0
         except (KeyboardInterrupt, Stopped) as stop:
             print("interrupted", file=sys.stderr)
-            return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
+            return 128 + getattr(stop, "number", signal.SIGINT)
         except Exception as error:
             return _reported(error)
 

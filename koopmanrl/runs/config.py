@@ -44,8 +44,10 @@ def read_config(agent: Algorithm, path: PathLike) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in read_json(path).items():
         name = key.strip().lower().replace("-", "_")
-        if values.setdefault(name := _RENAMED.get(name, name), value) is not value and values[name] != value:
+        name = _RENAMED.get(name, name)
+        if name in values and values[name] != value:
             raise InputError(f"{path}: {name} is given twice, as {values[name]!r} and as {value!r}.")
+        values[name] = value
     if (algorithm := values.pop("algorithm", agent.name)) != agent.name:
         raise InputError(f"{path} holds settings for {algorithm}, not for {agent.name}.")
     if "metric" in values:
@@ -110,24 +112,24 @@ def algorithm_changes(agent: Algorithm, settings: AgentSettings) -> dict[str, An
 
 def _refuse_idle_settings(agent: Algorithm, settings: AgentSettings, given: Collection[str]) -> None:
     """Where it is known beforehand which method will run. Otherwise the run warns, once that is known."""
-    trials = False if settings.logs else vars(settings).get("trials")
+    trials = False if settings.logs else getattr(settings, "trials", None)
     if trials is None:
         return
-    method, changed = (
-        ONLINE if trials else ROUNDS,
-        [name for name in algorithm_changes(agent, settings) if name in given],
-    )
+    method = ONLINE if trials else ROUNDS
+    changed = [name for name in algorithm_changes(agent, settings) if name in given]
     if idle := idle_settings(changed, settings, method):
         raise InputError(f"{', '.join(idle)} can have no effect on {method}. Leave that out.")
 
 
 def _warn_of_idle_settings(agent: Algorithm, settings: AgentSettings) -> None:
+    """Of those that belong to the other preset's algorithm."""
     for name in departures(agent, settings):
-        only = fields_of(agent.settings)[name].only
-        for part in only[0].split(" or ") if only else ():
-            if only and (actual := getattr(settings, part, only[1])) != only[1]:
-                preset = "paper" if only[1] == getattr(agent.settings, part) else "default"
-                warn(f"{name} has no effect while {part} is {actual}. It is a setting of --preset {preset}.")
+        if only := fields_of(agent.settings)[name].only:
+            switches, needed = only
+            for switch in switches.split(" or "):
+                if (actual := getattr(settings, switch, needed)) != needed:
+                    preset = "paper" if needed == getattr(agent.settings, switch) else "default"
+                    warn(f"{name} has no effect while {switch} is {actual}. It is a setting of --preset {preset}.")
 
 
 def as_config(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:

@@ -16,12 +16,14 @@ from koopmanrl.policies.predictive.policy import PredictivePolicy
 _GAIN = 0.01  # of the cost of no control, or of all that might be gained: less is none, unless that is near the best
 _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
-_POOR_BY_TRIALS = 0.5  # likewise, but its median, where real steps correct it
-_HISTORY, _MUCH_BETTER = 3, 0.3  # observations; and a ratio of errors
+_POOR_ONLINE = 0.5  # likewise, but its median, where real steps correct it
+_HISTORY = 3  # observations
+_MUCH_BETTER = 0.3  # a ratio of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
-_FAR_FROM_IDLE = 0.2  # ...this share of what control gains
-_LUCKY = 0.35  # in place of _FAR, for a trial
-_AT_ONCE = 5, 0.02  # steps, or this share of the time limit
+_FAR_OF_GAIN = 0.2  # ...this share of what control gains
+_FAR_IN_TRAINING = 0.35  # in place of _FAR, for the cost of episodes during training
+_AT_ONCE_STEPS = 5
+_AT_ONCE_SHARE = 0.02  # of the time limit
 _ROWS = 5000
 _MORE = "Try three times the total_timesteps, or another seed."
 
@@ -35,7 +37,7 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
         )
     # A regulator of many states is linear on purpose, and need hold only near its target.
     if (model := summary.get("model")) and (summary.get("by_trials") or "directions" not in model):
-        yield from _of_the_model(model, data, by_trials=bool(summary.get("by_trials")))
+        yield from _of_the_model(model, data, online=bool(summary.get("by_trials")))
     evaluation = summary["evaluation"]
     if data is not None and limit is not None and not isinstance(policy, PredictivePolicy):  # that plans row by row
         steps = evaluation and not evaluation["cut_at"] and evaluation["mean_steps"]
@@ -48,9 +50,9 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
         yield from _of_the_cost(evaluation, summary.get("predicted_cost"), trial, least)
 
 
-def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bool) -> Iterator[str]:
+def _of_the_model(model: dict[str, Any], data: Transitions | None, online: bool) -> Iterator[str]:
     error = model.get("median_error", model["relative_error"]) or 0.0
-    if error <= (_POOR_BY_TRIALS if by_trials else _POOR):
+    if error <= (_POOR_ONLINE if online else _POOR):
         return
     delayed = np.inf if data is None else _fit_error(data, _HISTORY, 1)
     # Delays help on any smooth system. They point to a hidden state where nonlinear features do not help.
@@ -61,7 +63,7 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
             f"environment in gymnasium.wrappers.FrameStackObservation(env, {_HISTORY})."
         )
     elif not model["noisy"]:
-        advice = _MORE if by_trials else "Leave the orders and the regressor automatic, or try trials=true."
+        advice = _MORE if online else "Leave the orders and the regressor automatic, or try trials=true."
         yield (
             f"the model is poor: its error is {error:.0%} of a step, and the environment draws no noise from "
             f"its np_random. Its dynamics may have impacts or hidden states, or there is too little data. {advice}"
@@ -70,15 +72,17 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, by_trials: bo
 
 def _fit_error(data: Transitions, history: int, degree: int) -> float:
     """The median error, relative to a step, of a polynomial model that reads so many observations."""
-    log, features = as_log(data[-_ROWS:]), Monomials(degree)
+    log = as_log(data[-_ROWS:])
+    features = Monomials(degree)
     rows = usable_rows(log, history)
     if len(rows) < 4 * features.size(history * (data.x.shape[1] + data.u.shape[1])):
         return np.inf
     inputs = np.hstack([delay_rows(log, rows, history), log.actions[rows]])
-    design, steps = features(Standardiser.of_spread(inputs)(inputs)), np.diff(log.states, axis=0)[rows]
+    design = features(Standardiser.of_spread(inputs)(inputs))
+    steps = np.diff(log.states, axis=0)[rows]
     size = root_mean_square(steps)
-    misses = design @ ridge_solve(design.T @ design, design.T @ steps, 1e-10) - steps
-    return float(np.median(root_mean_square((misses / np.where(size > 0, size, 1)).T)))
+    residuals = design @ ridge_solve(design.T @ design, design.T @ steps, 1e-10) - steps
+    return float(np.median(root_mean_square((residuals / np.where(size > 0, size, 1)).T)))
 
 
 def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) -> Iterator[str]:
@@ -89,7 +93,7 @@ def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) 
             f"actions cost more than they can gain, or their effect on the reward was not learnt. {_MORE}"
         )
     ended = data.terminated
-    at_once = ended.any() and steps <= max(_AT_ONCE[0], _AT_ONCE[1] * limit) < limit
+    at_once = ended.any() and steps <= max(_AT_ONCE_STEPS, _AT_ONCE_SHARE * limit) < limit
     if at_once and (ended.all() or data.cost[ended].mean() >= data.cost[~ended].min()):  # a bonus marks a goal
         cause = f"The system may be too fast or too unstable for the actions' bounds. {_MORE}"
         if data.cost.mean() > 0:
@@ -100,7 +104,8 @@ def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) 
 def _of_the_cost(
     evaluation: dict[str, Any], predicted: float | None, trial: dict[str, Any] | None, least: float | None
 ) -> Iterator[str]:
-    cost, idle = evaluation["mean_cost"], evaluation["no_control_cost"]
+    cost = evaluation["mean_cost"]
+    uncontrolled = evaluation["no_control_cost"]
     if cost is None:
         yield (
             "the system diverged under this policy, or its sensors failed: `koopmanrl evaluate` measures it again. "
@@ -108,25 +113,25 @@ def _of_the_cost(
         )
         return
     near_the_best = (evaluation["cost_ratio"] or np.inf) < 1 + _GAIN
-    margin = _GAIN * max(abs(idle or 0), 0 if least is None or idle is None else idle - least)
-    if idle is not None and cost >= idle - margin and not near_the_best:
-        verdict = "worse than" if cost > idle + 2 * margin else "no better than"
+    margin = _GAIN * max(abs(uncontrolled or 0), 0 if least is None or uncontrolled is None else uncontrolled - least)
+    if uncontrolled is not None and cost >= uncontrolled - margin and not near_the_best:
+        verdict = "worse than" if cost > uncontrolled + 2 * margin else "no better than"
         yield (
-            f"this policy does {verdict} no control: it costs {cost:.4g} against {idle:.4g}. Unless there is nothing "
-            f"to gain, it had too few steps or found a poor local optimum. {_MORE}"
+            f"this policy does {verdict} no control: it costs {cost:.4g} against {uncontrolled:.4g}. Unless there is "
+            f"nothing to gain, it had too few steps or found a poor local optimum. {_MORE}"
         )
     if (expected := trial["cost"] if trial else predicted) is None or evaluation["cut_at"]:
         return
     low, high = evaluation["interval"] or (cost, cost)
-    gap = cost - expected if trial else max(low - expected, expected - high)
-    if gap > max((_LUCKY if trial else _FAR) * max(abs(cost), abs(expected)), _FAR_FROM_IDLE * abs((idle or 0) - cost)):
-        if trial:
-            yield (
-                f"the policy cost {expected:.4g} in its trials, but {cost:.4g} in the evaluation. It may succeed from "
-                f"only some starts, or have leaned on the exploration noise. {_MORE}"
-            )
-        else:
-            yield (
-                f"the model predicted a cost of {expected:.4g}, but the evaluation measured {cost:.4g}. The model or "
-                "the fitted cost is wrong where the policy goes. Try trials=true, so that real steps correct it."
-            )
+    larger = max(abs(cost), abs(expected))
+    least_gap = _FAR_OF_GAIN * abs((uncontrolled or 0) - cost)
+    if trial and cost - expected > max(_FAR_IN_TRAINING * larger, least_gap):
+        yield (
+            f"the policy cost {expected:.4g} in its trials, but {cost:.4g} in the evaluation. It may succeed from "
+            f"only some starts, or have leaned on the exploration noise. {_MORE}"
+        )
+    if not trial and max(low - expected, expected - high) > max(_FAR * larger, least_gap):
+        yield (
+            f"the model predicted a cost of {expected:.4g}, but the evaluation measured {cost:.4g}. The model or "
+            "the fitted cost is wrong where the policy goes. Try trials=true, so that real steps correct it."
+        )

@@ -1,11 +1,16 @@
 """Progress and tables on the terminal."""
 
+from __future__ import annotations
+
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from koopmanrl.core.arrays import Array
+if TYPE_CHECKING:
+    from koopmanrl.runs.training import Training
 
 _SECONDS_BETWEEN_LINES = 10.0
 
@@ -13,20 +18,16 @@ Update = Callable[[int, int, str], None]  # done, total, and a remark
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 100
-        else f"{seconds / 60:.0f} min"
-        if seconds < 6000
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 @contextmanager
 def progress(label: str) -> Iterator[Update]:
     """A bar with the time left on a terminal, and a plain line now and then elsewhere. Both go to standard error."""
     if not sys.stderr.isatty():
-        yield _PlainLines(label)
+        yield _plain_lines(label)
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -49,38 +50,47 @@ def progress(label: str) -> Iterator[Update]:
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, remark=remark, visible=True)
 
 
+def _plain_lines(label: str) -> Update:
+    last_time = -math.inf
+    last_done = None
+
+    def update(done: int, total: int, remark: str) -> None:
+        nonlocal last_time, last_done
+        elapsed = time.monotonic() - last_time
+        if done == last_done or (elapsed < _SECONDS_BETWEEN_LINES and done < total):
+            return
+        line = f"{label}: {done:,}/{total:,} {remark}".rstrip()
+        if last_done is not None and done < total:
+            line += f", {duration((total - done) * elapsed / (done - last_done))} left"
+        print(line, file=sys.stderr, flush=True)
+        last_time = time.monotonic()
+        last_done = done
+
+    return update
+
+
 class RunProgress(ExitStack):
     """A run's bar, and then that of its evaluation."""
 
+    _evaluating = False
+
     def __init__(self, label: str) -> None:
         super().__init__()
-        self._update, self._learning = self.enter_context(progress(label)), True
+        self._update = self.enter_context(progress(label))
 
-    def learning(self, done: int, total: int, unit: str, returns: Array) -> None:
-        self._update(done, total, unit + (f", last episode's cost {0.0 - returns[-1, 1]:,.6g}" if len(returns) else ""))
+    def learning(self, training: Training) -> None:
+        learner = training.learner
+        remark = learner.unit
+        if training.episodes:
+            remark += f", last episode's cost {0.0 - training.episodes[-1].episodic_return:,.6g}"
+        self._update(learner.done, learner.total, remark)
 
     def evaluating(self, done: int, total: int, remark: str) -> None:
-        if self._learning:
+        if not self._evaluating:
             self.close()
-            self._update, self._learning = self.enter_context(progress("Evaluating")), False
+            self._update = self.enter_context(progress("Evaluating"))
+            self._evaluating = True
         self._update(done, total, remark)
-
-
-class _PlainLines:
-    def __init__(self, label: str) -> None:
-        self._label, self._last = label, (-float("inf"), -1)
-
-    def __call__(self, done: int, total: int, remark: str) -> None:
-        now, (then, before) = time.monotonic(), self._last
-        if done == before or (now - then < _SECONDS_BETWEEN_LINES and done < total):
-            return
-        left = (
-            f"{duration((total - done) * (now - then) / (done - before))} left" if before >= 0 and done < total else ""
-        )
-        print(
-            f"{self._label}: {done:,}/{total:,} {remark}".rstrip() + (left and f", {left}"), file=sys.stderr, flush=True
-        )
-        self._last = (now, done)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -10,6 +10,7 @@ from koopmanrl.core.fields import fields_of
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.journal import first_paths
 from koopmanrl.data.transitions import Transitions
+from koopmanrl.environments.making import same_id
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.algorithm import Algorithm
@@ -34,10 +35,12 @@ _BULK = ("source", "tensor", "facts")
 def warm_start_of(agent: Algorithm, settings: AgentSettings) -> WarmStart:
     assert settings.start_from is not None
     folder = Path(settings.start_from)
-    config, checkpoint = migrated(folders.stored_config(folder)), stored_checkpoint(folder / folders.CHECKPOINT)
+    config = migrated(folders.stored_config(folder))
+    checkpoint = stored_checkpoint(folder / folders.CHECKPOINT)
     training = checkpoint["training"] if checkpoint else {}
     policy = policy_from_state(training["policy"]) if training else load_stored(folder)
-    loop, objects = training.get("learner", {}), {*config.get("from_python", ()), *settings.from_python}
+    loop = training.get("learner", {})
+    objects = {*config.get("from_python", ()), *settings.from_python}
     loop = loop.get("inner", loop)  # if that run started from another
     method = loop.get("method", {})
 
@@ -48,8 +51,7 @@ def warm_start_of(agent: Algorithm, settings: AgentSettings) -> WarmStart:
     if data is None and not settings.logs:
         warn(f"{folder} keeps no steps of an environment, so only its policy is taken over.")
     alike = config["algorithm"] == agent.name and _same(_SHAPE, config, settings) and "state_dictionary" not in objects
-    names = [each.rpartition(":")[2] for each in (config["env_id"], settings.env_id)]
-    same_system = names[0] == names[1] and _same(_SYSTEM, config, settings)
+    same_system = same_id(config["env_id"], settings.env_id) and _same(_SYSTEM, config, settings)
     return WarmStart(
         policy,
         data,

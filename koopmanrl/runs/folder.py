@@ -7,7 +7,7 @@ import itertools
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,9 +19,17 @@ from koopmanrl.core.files import PathLike, make_folder, read_json, read_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.storage import check_version
 
-CONFIG, RETURNS, SUMMARY = "config.json", "returns.csv", "summary.json"
-POLICY, TENSOR, CHECKPOINT, MODEL = (f"{name}.safetensors" for name in ("policy", "tensor", "checkpoint", "model"))
-STEPS, LOGS, START, TABLES = "steps.bin", "logs.json", "start.safetensors", "table-*.npz"
+CONFIG = "config.json"
+RETURNS = "returns.csv"
+SUMMARY = "summary.json"
+POLICY = "policy.safetensors"
+TENSOR = "tensor.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+MODEL = "model.safetensors"
+STEPS = "steps.bin"
+LOGS = "logs.json"
+START = "start.safetensors"
+TABLES = "table-*.npz"
 CODE = "code.safetensors"
 _LOCK = ".lock"
 WORSE = "worse_than_no_control"
@@ -59,13 +67,22 @@ def new_folder(algorithm: str, settings: AgentSettings, source: str) -> Path:
     parts = (source.rpartition(":")[2], settings.exp_name, settings.seed, time.strftime("%Y%m%d-%H%M%S"))
     name = "__".join(re.sub(r"[^\w.+-]+", "-", str(part))[:50] for part in parts)
     parent = make_folder(default_parent(algorithm))
-    for attempt in itertools.count(1):
-        try:
-            (path := parent / (name if attempt == 1 else f"{name}-{attempt}")).mkdir()
-        except FileExistsError:
-            continue
-        break
+    path = parent / name
+    for attempt in itertools.count(2):
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+        path = parent / f"{name}-{attempt}"
     return path
+
+
+@contextmanager
+def claimed(run_dir: PathLike | None, algorithm: str, settings: AgentSettings, source: str) -> Iterator[Path]:
+    """The empty folder `run_dir`, or else a new one, held for this process."""
+    folder = new_folder(algorithm, settings, source) if run_dir is None else make_folder(run_dir)
+    with held(folder):
+        require_free(folder)  # another command may have taken it meanwhile
+        yield folder
 
 
 @contextmanager
@@ -85,10 +102,11 @@ def held(folder: Path) -> Iterator[None]:
 
 def stored_config(folder: PathLike) -> dict[str, Any]:
     """The content of a run's `config.json`."""
-    path = Path(folder) / CONFIG
+    folder = Path(folder)
+    path = folder / CONFIG
     if not path.is_file():
-        reason = f"it has no {CONFIG}" if Path(folder).is_dir() else "there is no such folder"
-        if (Path(folder) / MODEL).exists() or (Path(folder) / TENSOR).exists():
+        reason = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
+        if (folder / MODEL).exists() or (folder / TENSOR).exists():
             reason = "it holds a model and no policy. `koopmanrl explain` reads it"
         raise InputError(f"{folder} is not a run folder: {reason}.")
     config = read_json(path)
@@ -98,15 +116,13 @@ def stored_config(folder: PathLike) -> dict[str, Any]:
     return config
 
 
-def digest(path: str) -> str | None:
+def digest(path: PathLike) -> str | None:
     """None for what is no readable file, of which the reader has more to say."""
-    try:
-        if not Path(path).is_file():
-            return None
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
+    with suppress(OSError):
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def stored_log_sums(folder: Path) -> dict[str, Any]:

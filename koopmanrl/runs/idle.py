@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.settings import AgentSettings, imagines
 
 _OF_ALL = ("total_timesteps", "trials", "critic", "backup", "num_starts")
 _OF_THE_TENSOR = ("state_order", "action_order", "regressor", "regressor_setting")
@@ -12,7 +12,9 @@ _ONLINE = (*_OF_ALL, *_OF_THE_TENSOR, *_ONLINE_ALONE, "gamma", "alpha")
 _OF_THE_ACTOR = ("hidden_size", "policy_lr", "batch_size")
 
 # Each in the words of a message.
-ONLINE, ROUNDS, REGULATOR = "online learning", "rounds on fixed features", "the regulator of many states"
+ONLINE = "online learning"
+ROUNDS = "rounds on fixed features"
+REGULATOR = "the regulator of many states"
 
 
 def method_of(facts: dict[str, Any]) -> str:
@@ -24,7 +26,7 @@ def method_of(facts: dict[str, Any]) -> str:
 def idle_settings(names: Iterable[str], settings: AgentSettings, method: str) -> list[str]:
     """Those of the names that can have no effect on it."""
     values = vars(settings)
-    if "imagined" not in (values.get("critic"), values.get("backup")):
+    if not imagines(values):
         return []
     if method == ROUNDS:
         return [name for name in names if name in (*_ONLINE_ALONE, "cuda")]

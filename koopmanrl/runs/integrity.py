@@ -41,9 +41,8 @@ def require_same_run(agent: Algorithm, settings: AgentSettings, saved: dict[str,
 
 def note_logs(settings: AgentSettings, folder: Path) -> None:
     if settings.logs:
-        write_json(
-            folder / folders.LOGS, {path: folders.digest(path) for path in settings.logs if Path(path).is_file()}
-        )
+        sums = {path: folders.digest(path) for path in settings.logs if Path(path).is_file()}
+        write_json(folder / folders.LOGS, sums)
 
 
 def require_same_logs(folder: Path) -> None:
@@ -54,10 +53,11 @@ def require_same_logs(folder: Path) -> None:
 
 def noted(code: UserCode, settings: AgentSettings, folder: Path) -> UserCode:
     """No file holds a user's code, so the folder keeps the dictionary's name, and what the cost says of the logs."""
-    path, cost = folder / folders.CODE, code.cost
+    path = folder / folders.CODE
+    cost = code.cost
     if not (code.state_dictionary or (cost and settings.logs)):
         return code
-    known: storage.State = storage.load(path, {"code": dict}) if path.exists() else {"state_dictionary": _name(code)}
+    known = _known_of(code, folder)
     storage.save(path, "code", known)
     if cost is None or not settings.logs:
         return code
@@ -72,13 +72,18 @@ def noted(code: UserCode, settings: AgentSettings, folder: Path) -> UserCode:
     return replace(code, cost=noting)
 
 
+def _known_of(code: UserCode, folder: Path) -> storage.State:
+    path = folder / folders.CODE
+    return storage.load(path, {"code": dict}) if path.exists() else {"state_dictionary": _name(code)}
+
+
 def _name(code: UserCode) -> str:
     return re.sub(r" at 0x\w+", "", repr(code.state_dictionary))
 
 
 def require_same_code(code: UserCode, folder: Path) -> None:
-    known = storage.load(folder / folders.CODE, {"code": dict}) if (folder / folders.CODE).exists() else {}
-    if (name := known.get("state_dictionary", _name(code))) != _name(code):
+    known = _known_of(code, folder)
+    if (name := known["state_dictionary"]) != _name(code):
         raise InputError(
             f"{folder} holds another run: its state_dictionary is {name}, and this call's is {_name(code)}."
         )
@@ -97,7 +102,8 @@ def require_same_code(code: UserCode, folder: Path) -> None:
 
 def require_same_environment(env: gymnasium.Env, code: UserCode, folder: Path) -> None:
     """For a run that takes no more steps of its own, which would show a change. So a few are taken again."""
-    simulator, steps = Simulator(Priced(env, code.cost) if code.cost else env), folder / folders.STEPS
+    simulator = Simulator(Priced(env, code.cost) if code.cost else env)
+    steps = folder / folders.STEPS
     if (rows := read_journal(steps)) is None:
         return
     if rows.shape[1] != ACTION + simulator.action_size + simulator.state_size:
@@ -109,11 +115,11 @@ def require_same_environment(env: gymnasium.Env, code: UserCode, folder: Path) -
 
 def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State | None) -> str | None:
     """What is wrong with the files of a finished run."""
-    names = [
-        folders.POLICY,
-        *[folders.MODEL] * bool(settings.logs and (saved or "state_dictionary" not in settings.from_python)),
-    ]
-    names += [folders.TENSOR] * bool(saved and isinstance(settings, TensorSettings))
+    names = [folders.POLICY]
+    if settings.logs and (saved or "state_dictionary" not in settings.from_python):
+        names.append(folders.MODEL)
+    if saved and isinstance(settings, TensorSettings):
+        names.append(folders.TENSOR)
     try:
         for name in names:
             load_stored(folder / name)

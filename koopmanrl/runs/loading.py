@@ -16,7 +16,6 @@ _BUILDERS: dict[str, Any] = {
     "model": Model.from_state,
     "tensor": KoopmanTensor.from_state,
 }
-_FILES = {POLICY: "policy", MODEL: "model", TENSOR: "tensor"}
 
 
 def load_stored(path: PathLike) -> Any:
@@ -24,8 +23,8 @@ def load_stored(path: PathLike) -> Any:
     if not path.is_dir():
         return storage.load(path, _BUILDERS)
     # A run's tensor is no stand-in for its policy.
-    names = [POLICY] if (path / CONFIG).exists() else list(_FILES)
+    names = [POLICY] if (path / CONFIG).exists() else [POLICY, MODEL, TENSOR]
     for name in names:
-        if (path / name).exists():
-            return storage.load(path / name, {_FILES[name]: _BUILDERS[_FILES[name]]})
+        if (file := path / name).exists():
+            return storage.load(file, {file.stem: _BUILDERS[file.stem]})
     raise InputError(f"{path} holds no {' or '.join(names)}.")

@@ -1,8 +1,9 @@
 """A training that is recorded in a run folder, and can be stopped and resumed."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 from typing import Any, cast
@@ -13,7 +14,7 @@ from koopmanrl.agents.settings import LogTaskSettings
 from koopmanrl.core import storage
 from koopmanrl.core.checkpoint import snapshot
 from koopmanrl.core.errors import InputError, is_the_environments, warn
-from koopmanrl.core.files import PathLike, make_folder, write_bytes, write_json, write_text
+from koopmanrl.core.files import PathLike, write_bytes, write_json, write_text
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.core.signals import Stopped, deferred
 from koopmanrl.data.journal import holds_steps
@@ -33,7 +34,7 @@ from koopmanrl.runs.integrity import (
     require_same_run,
     spoilt_results,
 )
-from koopmanrl.runs.training import Training, prepared
+from koopmanrl.runs.training import NO_CODE, Training, prepared
 from koopmanrl.training.user_code import UserCode
 
 Watcher = Callable[[Training, Path], bool | None]  # called after each piece of work; False stops the run
@@ -49,10 +50,11 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Given:
-    """What a call from Python adds to the settings."""
+    """What the caller adds to the settings."""
 
     env: gymnasium.Env | None = None
-    code: UserCode = field(default_factory=UserCode)
+    code: UserCode = NO_CODE
+    evaluating: Progress | None = None  # shows how far the final evaluation is
 
 
 _NOTHING = Given()
@@ -63,12 +65,11 @@ def start_run(
     settings: AgentSettings,
     run_dir: PathLike | None,
     watch: Watcher | None = None,
-    evaluating: Progress | None = None,
     given: Given = _NOTHING,
 ) -> Outcome:
     with deferred() as signals, _fresh_folder(agent, settings, run_dir) as folder:
         write_inputs(agent, settings, given.code, folder)
-        return _sit(agent, settings, folder, None, signals, watch, evaluating, given)
+        return _record(agent, settings, folder, None, signals, watch, given)
 
 
 def write_inputs(agent: Algorithm, settings: AgentSettings, code: UserCode, folder: Path) -> None:
@@ -92,18 +93,15 @@ def _fresh_folder(agent: Algorithm, settings: AgentSettings, run_dir: PathLike |
             f"{top} lies inside the run that it starts from, which is never changed. Choose another run_dir."
         )
     made = [place for place in (top, *top.parents) if not place.exists()]
-    folder = folders.new_folder(agent.name, settings, settings.source) if run_dir is None else make_folder(run_dir)
-    ours = False
+    folder = None
     try:
-        with folders.held(folder):
-            folders.require_free(folder)
-            ours = True
+        with folders.claimed(run_dir, agent.name, settings, settings.source) as folder:
             yield folder
     except (InputError, MemoryError):
-        if ours and not (folder / folders.CHECKPOINT).exists() and not holds_steps(folder / folders.STEPS):
+        if folder and not (folder / folders.CHECKPOINT).exists() and not holds_steps(folder / folders.STEPS):
             with suppress(OSError):
                 folders.undo_start(folder)
-                for place in [folder] * (run_dir is None) + made:
+                for place in [folder, *made] if run_dir is None else made:
                     place.rmdir()
         raise
 
@@ -112,18 +110,12 @@ def stored_settings(agent: Algorithm, folder: PathLike) -> AgentSettings:
     return agent.settings(**read_config(agent, Path(folder) / folders.CONFIG))
 
 
-def resume_run(
-    agent: Algorithm,
-    folder: Path,
-    watch: Watcher | None = None,
-    evaluating: Progress | None = None,
-    given: Given = _NOTHING,
-) -> Outcome:
+def resume_run(agent: Algorithm, folder: Path, watch: Watcher | None = None, given: Given = _NOTHING) -> Outcome:
     """Go on from the last checkpoint, or from the start if there is none yet. A finished run is only repaired."""
-    settings, checkpoint = stored_settings(agent, folder), folder / folders.CHECKPOINT
+    settings = stored_settings(agent, folder)
     with folders.held(folder), deferred() as signals:
         with _advising(f"Without that file, `resume` begins again, and takes the steps that {folders.STEPS} has."):
-            saved = stored_checkpoint(checkpoint)
+            saved = stored_checkpoint(folder / folders.CHECKPOINT)
         if saved:
             require_same_run(agent, settings, saved["config"], folder)
         with _advising("Without that file, `resume` writes it again."):
@@ -132,12 +124,19 @@ def resume_run(
             if given.env:
                 require_same_environment(given.env, given.code, folder)
             if spoilt := spoilt_results(settings, folder, saved):
-                _repair(agent, settings, folder, saved, spoilt, given)
+                if not saved:
+                    raise InputError(
+                        f"{spoilt} There is no {folders.CHECKPOINT} to restore it from. "
+                        f"Without {folders.SUMMARY}, `resume` begins again."
+                    )
+                with _restored(agent, settings, folder, saved, given) as training:
+                    _write_results(training, folder)
+                warn(f"{spoilt} It has been written again from the checkpoint.")
             return Outcome(folder, summary)
         if not saved:
             require_same_logs(folder)
         (folder / folders.SUMMARY).unlink(missing_ok=True)
-        return _sit(agent, settings, folder, saved, signals, watch, evaluating, given)
+        return _record(agent, settings, folder, saved, signals, watch, given)
 
 
 @contextmanager
@@ -148,47 +147,39 @@ def _advising(advice: str) -> Iterator[None]:
         raise InputError(f"{error} {advice}") from None
 
 
-def _repair(
-    agent: Algorithm, settings: AgentSettings, folder: Path, saved: storage.State | None, spoilt: str, given: Given
-) -> None:
-    if not saved:
-        raise InputError(
-            f"{spoilt} There is no {folders.CHECKPOINT} to restore it from. "
-            f"Without {folders.SUMMARY}, `resume` begins again."
-        )
-    with _prepared(agent, settings, folder, given) as training:
-        training.restore(saved["training"])
-        _write_results(training, folder)
-    warn(f"{spoilt} It has been written again from the checkpoint.")
-
-
-def _prepared(
-    agent: Algorithm, settings: AgentSettings, folder: Path, given: Given, signals: Sequence[int] = ()
-) -> AbstractContextManager[Training]:
+@contextmanager
+def _restored(
+    agent: Algorithm,
+    settings: AgentSettings,
+    folder: Path,
+    saved: storage.State | None,
+    given: Given,
+    signals: Sequence[int] = (),
+) -> Iterator[Training]:
     code = noted(given.code, settings, folder)
     if settings.start_from:
         code = replace(code, warm_start=stored_warm_start(folder / folders.START))
-    return prepared(agent, settings, given.env, code, folder / folders.STEPS, signals)
+    with prepared(agent, settings, given.env, code, folder / folders.STEPS, signals) as training:
+        if saved:
+            training.restore(saved["training"])
+        yield training
 
 
-def _sit(
+def _record(
     agent: Algorithm,
     settings: AgentSettings,
     folder: Path,
     saved: storage.State | None,
     signals: list[int],
     watch: Watcher | None,
-    evaluating: Progress | None,
     given: Given,
 ) -> Outcome:
     """Where a piece of work is broken off, no checkpoint can be written. It is done again, from the journal."""
     try:
-        with _prepared(agent, settings, folder, given, signals) as training:
-            if saved:
-                training.restore(saved["training"])
+        with _restored(agent, settings, folder, saved, given, signals) as training:
             step = _learn(training, folder, saved["step"] if saved else -1, signals, watch)
             _write_results(training, folder)
-            summary = training.summary(evaluating)
+            summary = training.summary(given.evaluating)
             if training.fallback:
                 _save(training, folder, step)
             if summary["status"] != "stopped":
@@ -205,11 +196,12 @@ def _sit(
 
 def _learn(training: Training, folder: Path, after: int, signals: list[int], watch: Watcher | None) -> int:
     """Returns the last step that was logged."""
-    learner, saved_at = training.learner, -float("inf")
+    saved_at = -math.inf
     with closing(EventLog(folder, after)) as events:
         for report in training.run():
             events.add(report, training.seconds)
-            if due := learner.done >= learner.total or monotonic() - saved_at >= training.settings.checkpoint_seconds:
+            due = training.status == "finished" or monotonic() - saved_at >= training.settings.checkpoint_seconds
+            if due:
                 _save(training, folder, events.step)
                 saved_at = monotonic()
             stopping = watch is not None and watch(training, folder) is False
@@ -223,9 +215,9 @@ def _learn(training: Training, folder: Path, after: int, signals: list[int], wat
 
 
 def _save(training: Training, folder: Path, step: int) -> None:
-    state = {"config": as_config(training.agent, training.settings), "step": step}
     if training.storable:  # or else `resume` begins again, and the journal answers for the environment
-        storage.save(folder / folders.CHECKPOINT, "checkpoint", state | {"training": training.state()})
+        state = {"config": as_config(training.agent, training.settings), "step": step, "training": training.state()}
+        storage.save(folder / folders.CHECKPOINT, "checkpoint", state)
     _write_results(training, folder)
 
 

@@ -44,6 +44,8 @@ from koopmanrl.training.learner import Episode, Learner, Report
 from koopmanrl.training.user_code import UserCode
 from koopmanrl.training.warm_start import WarmStart
 
+NO_CODE = UserCode()
+
 
 @checkpointed
 class Training:
@@ -57,15 +59,15 @@ class Training:
     policy: StoredPolicy | None = None
     fallback: dict[str, Any] | None = None  # if a runner-up took the place of the learner's choice
 
-    def __init__(
-        self, agent: Algorithm, settings: AgentSettings, simulator: Simulator | None, code: UserCode | None = None
-    ) -> None:
+    def __init__(self, agent: Algorithm, settings: AgentSettings, simulator: Simulator | None, code: UserCode) -> None:
         self._started = time.perf_counter()
-        self.agent, self.settings, self.simulator = agent, settings, simulator
+        self.agent = agent
+        self.settings = settings
+        self.simulator = simulator
         self.storable = not unstorable(code)
         self.warnings = []
         with noting(self.warnings):
-            self.learner = _learner(agent, settings, simulator, code or UserCode())
+            self.learner = _learner(agent, settings, simulator, code)
             # Finding it may take an episode, and every sitting must ask the journal for that first.
             self._episode_steps = simulator.episode_steps if simulator else None
         self.episodes = []
@@ -107,74 +109,71 @@ class Training:
 
     def _warn_of_idle_settings(self) -> None:
         """As soon as it is known which method delivers the policy."""
-        method, settings = method_of(self.learner.facts()), self.settings
-        if method == ONLINE or self.learner.done >= self.learner.total:
-            idle = idle_settings(
-                [*algorithm_changes(self.agent, settings), *["cuda"] * settings.cuda], settings, method
-            )
-            if (
-                idle
-                and (message := f"{', '.join(idle)} had no effect: this task goes by {method}.") not in self.warnings
-            ):
-                warn(message)
+        method = method_of(self.learner.facts())
+        if method != ONLINE and self.status != "finished":
+            return
+        changed = list(algorithm_changes(self.agent, self.settings))
+        if self.settings.cuda:
+            changed.append("cuda")
+        idle = idle_settings(changed, self.settings, method)
+        message = f"{', '.join(idle)} had no effect: this task goes by {method}."
+        if idle and message not in self.warnings:
+            warn(message)
 
-    def _evaluation(self, progress: Progress | None) -> Evaluation | None:
-        if self.policy is None or self.simulator is None or self.status != "finished":
-            return None
-        if self.settings.eval_episodes == 0:
-            return None
-        try:
-            evaluation = self._evaluated(self.policy, progress)
-            return self._fall_back(evaluation, progress) if self._is_harmful(evaluation) else evaluation
-        except BadReadings as error:
-            warn(f"the policy could not be evaluated: {error}.")
-            return None
-
-    def _evaluated(self, policy: Policy, progress: Progress | None) -> Evaluation:
-        simulator, episodes = self.simulator, self.settings.eval_episodes
-        assert simulator is not None
+    def _evaluation(self, policy: Policy, simulator: Simulator, progress: Progress | None) -> Evaluation:
+        """That of the learner's policy. If it is harmful, the best of the runners-up may take its place."""
+        episodes = self.settings.eval_episodes
         learnt_from = self.learner.env_steps + simulator.inherited or self.learner.total
         size = (episodes, 0) if episodes else default_size(simulator, learnt_from)
-        try:
-            return evaluate(policy, simulator, *size, progress)
-        finally:
-            policy.reset()
 
-    def _is_harmful(self, evaluation: Evaluation | None) -> bool:
-        """The published algorithms and the baselines are there to be compared, so they deliver what they learnt."""
-        ours = self.settings.preset == "default" and isinstance(self.settings, TensorSettings)
-        return bool(ours and evaluation and evaluation.worse_than_no_control)
+        def evaluated(policy: Policy) -> Evaluation:
+            try:
+                return evaluate(policy, simulator, *size, progress)
+            finally:
+                policy.reset()
 
-    def _fall_back(self, first: Evaluation, progress: Progress | None) -> Evaluation:
-        """Deliver the best of the policies that were tried, and return its evaluation."""
-        assert self.policy is not None and self.simulator is not None
-        best, tried, before = first, {_content(self.policy)}, self.simulator.link.asked
-        for policy in map(copy.copy, self.learner.runners_up()):
-            policy.suit(self.simulator)
-            if _content(policy) in tried:
+        best = first = evaluated(policy)
+        if not self._is_harmful(first):
+            return first
+        tried = {_content(policy)}
+        steps_before = simulator.link.asked
+        for other in map(copy.copy, self.learner.runners_up()):
+            other.suit(simulator)
+            if (content := _content(other)) in tried:
                 continue
-            tried.add(_content(policy))
-            if (evaluation := self._evaluated(policy, progress)).cost < best.cost:
-                self.policy, best = policy, evaluation
+            tried.add(content)
+            if (evaluation := evaluated(other)).cost < best.cost:
+                self.policy = other
+                best = evaluation
         if best is not first:
-            self.fallback = {"replaced_cost": first.mean_cost, "steps": self.simulator.link.asked - before}
+            self.fallback = {"replaced_cost": first.mean_cost, "steps": simulator.link.asked - steps_before}
             warn(
                 f"the last policy did worse than no control, at a cost of {first.cost:.4g}. Another that this run had "
                 f"tried costs {best.cost:.4g}, and takes its place."
             )
         return best
 
+    def _is_harmful(self, evaluation: Evaluation) -> bool:
+        """The published algorithms and the baselines are there to be compared, so they deliver what they learnt."""
+        ours = self.settings.preset == "default" and isinstance(self.settings, TensorSettings)
+        return ours and evaluation.worse_than_no_control
+
     def summary(self, progress: Progress | None = None) -> dict[str, Any]:
         """Evaluates the policy, if the run went well, and warns of any sign that it has failed."""
         simulator = self.simulator
+        evaluation = None
         with noting(self.warnings):
-            evaluation = self._evaluation(progress)
+            if self.policy and simulator and self.status == "finished" and self.settings.eval_episodes != 0:
+                try:
+                    evaluation = self._evaluation(self.policy, simulator, progress)
+                except BadReadings as error:
+                    warn(f"the policy could not be evaluated: {error}.")
             if simulator and (remark := simulator.screen.remark()):
                 warn(remark)
         libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "torch", "gymnasium")}
         summary = {
             "format_version": FORMAT_VERSION,
-            "status": WORSE if self._is_harmful(evaluation) else self.status,
+            "status": WORSE if evaluation and self._is_harmful(evaluation) else self.status,
             "failure": self.failure,
             **({"failure_of": "environment"} if self._of_the_environment else {}),
             "algorithm": self.agent.name,
@@ -186,13 +185,13 @@ class Training:
             "all_resets": simulator.link.resets if simulator else 0,
             "bad_readings": simulator.screen.bad if simulator else 0,
             "episodes": len(self.episodes),
-            **(self.learner.facts() if self.policy is not None else {}),
+            **(self.learner.facts() if self.policy else {}),
             **({"fallback": self.fallback, "predicted_cost": None, "trial": None} if self.fallback else {}),
             "evaluation": evaluation and dataclasses.asdict(evaluation),
             "seconds": round(self.seconds, 3),
             "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
         }
-        if self.policy is not None and self.status == "finished":
+        if self.policy and self.status == "finished":
             with noting(self.warnings):
                 for message in diagnose(summary, self.policy, self.learner.seen_data(), self._episode_steps):
                     warn(message)
@@ -220,10 +219,10 @@ def _learner(agent: Algorithm, settings: AgentSettings, simulator: Simulator | N
     return Continuation(settings, simulator, code.warm_start, build)
 
 
-def unstorable(code: UserCode | None) -> str | None:
+def unstorable(code: UserCode) -> str | None:
     """Why no file can hold the tensor, if none can."""
     try:
-        if code and code.state_dictionary:
+        if code.state_dictionary:
             dictionary_state(code.state_dictionary)
     except InputError as error:
         return str(error)
@@ -250,14 +249,14 @@ def prepared(
     agent: Algorithm,
     settings: AgentSettings,
     env: gymnasium.Env | None = None,
-    code: UserCode | None = None,
+    code: UserCode = NO_CODE,
     journal: Path | None = None,
     signals: Sequence[int] = (),
 ) -> Iterator[Training]:
     """A training that is ready to run, on `env` or on what the settings name. It stops once there are `signals`."""
     if settings.logs and env is not None:
         raise InputError("give an environment or data, not both.")
-    given = {"env": env, "cost": code and code.cost, "state_dictionary": code and code.state_dictionary}
+    given = {"env": env, "cost": code.cost, "state_dictionary": code.state_dictionary}
     if lacking := [name for name in settings.from_python if given[name] is None]:
         raise InputError(
             f"this run was given its {' and '.join(lacking)} in Python, which no file holds. Call koopmanrl.train "
@@ -269,11 +268,13 @@ def prepared(
             simulator = stack.enter_context(simulator_for(settings)) if env is None else Simulator(env)
             if isinstance(settings, TensorSettings):
                 require_fixed_units(simulator.env)
-            if code and code.cost:
+            if code.cost:
                 simulator = Simulator(Priced(simulator.env, code.cost))
-            simulator.link.signals, simulator.screen.finds_wild = signals, settings.screen_readings
+            simulator.link.signals = signals
+            simulator.screen.finds_wild = settings.screen_readings
             if settings.eval_episodes == 0:
-                simulator.link.may_repeat, simulator.longest_probe = False, settings.total_timesteps
+                simulator.link.may_repeat = False
+                simulator.longest_probe = settings.total_timesteps
             if journal:
                 stack.enter_context(closing(simulator.link.write_to(journal)))
         yield Training(agent, settings, simulator, code)
