@@ -27,9 +27,6 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-lazy_kernel = kernel
-
-
 def _with_checked_cache(function: Callable[..., Any]) -> Any:
     """numba trusts its cache. But a file may be spoilt, and two processes that compile for different types at once may
     take one file name, which leaves code for the wrong types. So what `compile` has loaded is checked before it runs.

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.loop import WEAK
@@ -172,7 +172,7 @@ def _delays(lags: int, slowest: float, count: int) -> Array:
     return np.exp(-1j * np.outer(np.geomspace(slowest, np.pi, count), np.arange(lags)))
 
 
-@lazy_kernel
+@kernel
 def _run(
     signals: Array, first: int, ends: Array, entries: Array, values: Array, bounds: Array, covered: Array, gains: Array
 ) -> None:

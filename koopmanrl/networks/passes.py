@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 
 _ZERO, _HALF, _ONE, _TINY = (np.float32(number) for number in (0, 0.5, 1, 1e-6))  # plain ones would make float64
 
@@ -93,7 +93,7 @@ class Passes:
         return below
 
 
-@lazy_kernel
+@kernel
 def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: float, normalised: bool) -> None:
     """The rows from `start` on become s(sums). The sums are normalised in place, by the `scales`."""
     members, units, batch = sums.shape
@@ -116,7 +116,7 @@ def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: fl
                 h[b] = value * min(max(value * steepness + _HALF, _ZERO), _ONE)
 
 
-@lazy_kernel
+@kernel
 def _activate_backward(
     sums: Array, scales: Array, d_rows: Array, start: int, d_sums: Array, steepness: float, normalised: bool
 ) -> None:

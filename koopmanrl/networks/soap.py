@@ -7,7 +7,7 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 
 _MEAN_RATE, _SQUARE_RATE, _COVARIANCE_RATE = (np.float32(rate) for rate in (0.1, 0.01, 0.05))
 _COVARIANCE_EVERY = 4  # steps
@@ -69,13 +69,13 @@ def follow(average: Array, value: Array, rate: float | np.float32) -> None:
     _follow(average.ravel(), value.ravel(), np.float32(rate))
 
 
-@lazy_kernel
+@kernel
 def _follow(average: Array, value: Array, rate: float) -> None:
     for i in range(len(average)):
         average[i] += rate * (value[i] - average[i])
 
 
-@lazy_kernel
+@kernel
 def _adam(gradient: Array, mean: Array, square: Array, length: float) -> None:
     """The gradient becomes the step."""
     for i in range(len(gradient)):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 from koopmanrl.koopman_tensor import Dictionary
 
 _MAX_GRID = 16_384
@@ -64,7 +64,7 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
     return action
 
 
-@lazy_kernel
+@kernel
 def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> Array:
     """The same steps, for each row of coefficients until it has converged: (rows, monomials) -> (rows, m)."""
     m = len(low)

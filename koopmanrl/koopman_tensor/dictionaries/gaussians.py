@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core.arrays import Array, Standardiser, as_floats, as_rows
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift, Printed
@@ -118,7 +118,7 @@ class _GaussianLift(ScaledLift):
         d_z += self._stretch * (moments[:-1] - moments[-1] * self._own(z))
 
 
-@lazy_kernel
+@kernel
 def _forward(z: Array, centres: Array, factors: Array, series: tuple[float, ...], flat: float, out: Array) -> None:
     """Short passes over a row are faster than a long one, in which each operation waits for the one before."""
     s0, s1, s2, s3, s4, s5, s6 = series

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core.arrays import Array, Standardiser
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 from koopmanrl.koopman_tensor.dictionaries import symbols
 from koopmanrl.koopman_tensor.dictionaries.algebra import expansion, monomial_terms, recurrence_of
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift, Printed
@@ -123,7 +123,7 @@ class _MonomialLift(ScaledLift):
         _backward(self._own(z), self._stretch, *self._recurrence, features, d_features, d_z)
 
 
-@lazy_kernel
+@kernel
 def _forward(z: Array, parent: Array, variable: Array, features: Array) -> None:
     for b in range(z.shape[1]):
         features[0, b] = 1
@@ -134,7 +134,7 @@ def _forward(z: Array, parent: Array, variable: Array, features: Array) -> None:
             features[i, b] = features[p, b] * z[v, b]
 
 
-@lazy_kernel
+@kernel
 def _backward(
     z: Array, stretch: Array, parent: Array, variable: Array, features: Array, d_features: Array, d_z: Array
 ) -> None:

@@ -15,7 +15,7 @@ import scipy.linalg
 import scipy.special
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 
 _FLOOR = 1e-7  # of a state's standard deviation: a smaller prediction error counts as none
 _RIDGE = 1e-9  # only so that columns that repeat one another get a solution
@@ -121,7 +121,7 @@ def _basis(order: int) -> Array:
     return np.asarray(scipy.special.comb(order - k, lag - k) * (-1.0) ** (lag - k))
 
 
-@lazy_kernel
+@kernel
 def _whiten(polynomial: Array, ages: Array, columns: Array, out: Array) -> None:
     """Divide by the Cholesky factor of the noise's covariance, which rotations give without ever forming that."""
     size, longest = len(polynomial), ages.max() + 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.compiled import lazy_kernel
+from koopmanrl.core.compiled import kernel
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.predictive.design import Design
 
@@ -93,7 +93,7 @@ class Program:
         return True
 
 
-@lazy_kernel
+@kernel
 def _forecast(
     free: Array, effects: Array, offsets: Array, slopes: Array, reads: Array, start: int, width: int, steps: int
 ) -> None:
@@ -112,7 +112,7 @@ def _forecast(
             free[row + width + i] = value
 
 
-@lazy_kernel
+@kernel
 def _add_costs(
     curvature: Array,
     slope: Array,
