@@ -14,17 +14,25 @@ from koopmanrl.core.version import VERSION as __version__
 if TYPE_CHECKING:
     import gymnasium
 
+    from koopmanrl.agents.base import Agent
+    from koopmanrl.imagination.model_env import ModelEnv
     from koopmanrl.koopman_tensor import Dictionary
+    from koopmanrl.models.base import DynamicsModel
     from koopmanrl.models.model import Model as ForecastModel
     from koopmanrl.policies.base import Policy
+    from koopmanrl.policies.linear import LinearPolicy
     from koopmanrl.policies.predictive.status import Status
     from koopmanrl.runs.calling import Report, Result
 
 __all__ = [
+    "Agent",
     "DivergedError",
+    "DynamicsModel",
     "ForecastModel",
     "InputError",
     "KoopmanWarning",
+    "LinearPolicy",
+    "ModelEnv",
     "Policy",
     "Result",
     "Status",
@@ -36,6 +44,10 @@ __all__ = [
 
 # Imported on first use, so that `koopmanrl --help` does not wait for them.
 _CLASSES = {
+    "Agent": ("koopmanrl.agents.base", "Agent"),
+    "DynamicsModel": ("koopmanrl.models.base", "DynamicsModel"),
+    "LinearPolicy": ("koopmanrl.policies.linear", "LinearPolicy"),
+    "ModelEnv": ("koopmanrl.imagination.model_env", "ModelEnv"),
     "ForecastModel": ("koopmanrl.models.model", "Model"),
     "Policy": ("koopmanrl.policies.base", "Policy"),
     "Result": ("koopmanrl.runs.calling", "Result"),
@@ -79,11 +91,12 @@ def fit(data: Any, *, state: Sequence[str | int], action: Sequence[str | int], *
 
 
 def train(
-    algorithm: str,
+    algorithm: str | Agent,
     env: gymnasium.Env | str | None = None,
     *,
     cost: Callable[[Any, Any], Any] | None = None,
     state_dictionary: Dictionary | None = None,
+    model: DynamicsModel | None = None,
     run_dir: str | PathLike[str] | None = None,
     resume: bool = False,
     callback: Callable[[Report], Any] | None = None,
@@ -93,7 +106,7 @@ def train(
     """Train an agent on an environment, or on the logs in `data=`, which are given as to `fit`.
 
     Args:
-        algorithm: One of sakc, skvi, mpc, lqr, sac_q, sac_v and reinforce.
+        algorithm: One of sakc, skvi, mpc, lqr, sac_q, sac_v and reinforce, or an `Agent` of your own.
         env: A Gymnasium environment, or its id.
         cost: `cost(x, u)` maps flat states (..., n) and actions (..., m) to costs (...). It replaces minus the reward
             in training, in the returns and in the evaluation. With `data=` it replaces the weights, and `target` is
@@ -103,6 +116,7 @@ def train(
             monomials that have no centre or scale, and their value function has features of its own. With `data=`
             it reads the whole delay state, and `history` is 1 unless given. With a subclass of your own, the tensor
             and a policy of the paper preset cannot be saved, and resuming recomputes the run from its recorded steps.
+        model: A `DynamicsModel` in place of the tensor, for sakc, skvi or your own agent on an environment.
         run_dir: A new or empty folder to record the run in.
         resume: Finish the run in `run_dir`, or return it if it is finished. The rest of the call must be the same.
             Some old steps may be taken again, to check that the environment has not changed.
@@ -113,9 +127,14 @@ def train(
         progress: Show a progress bar on standard error.
         **settings: The command's flags, such as `seed`, `env_kwargs`, `preset`, `config_file` and `start_from`.
     """
+    from koopmanrl.agents.base import Agent
     from koopmanrl.registry import find_algorithm
     from koopmanrl.runs import calling
     from koopmanrl.training.user_code import UserCode
 
     options = calling.Options(run_dir, resume, callback, progress)
-    return calling.train(find_algorithm(algorithm), env, settings, UserCode(cost, state_dictionary), options)
+    if not isinstance(algorithm, str | Agent):
+        raise InputError(f"algorithm must be a name or an instance of a koopmanrl.Agent, not {algorithm!r}.")
+    name, agent = (algorithm, None) if isinstance(algorithm, str) else ("custom", algorithm)
+    code = UserCode(cost, state_dictionary, model=model, agent=agent)
+    return calling.train(find_algorithm(name), env, settings, code, options)

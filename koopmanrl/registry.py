@@ -24,6 +24,8 @@ AGENTS = {
 
 def find_algorithm(name: str) -> Algorithm:
     key = str(name).lower().replace("-", "_")
+    if key == "custom":  # a user's own, which is no command
+        return import_module("koopmanrl.custom").CUSTOM
     if key not in AGENTS:
         raise InputError(unknown("algorithm", name, AGENTS))
     return getattr(import_module(AGENTS[key][0]), key.upper())

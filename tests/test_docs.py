@@ -12,7 +12,9 @@ from conftest import ROOT
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-@pytest.mark.parametrize("page", ["tutorial-environment.md", "tutorial-logs.md", "python.md", "tensor.md"])
+@pytest.mark.parametrize(
+    "page", ["tutorial-environment.md", "tutorial-logs.md", "python.md", "own-parts.md", "tensor.md"]
+)
 def test_the_page_runs(page, spawn, tmp_path):
     text, commands, script = (ROOT / "docs" / page).read_text(), [], ""
     for file, language, code in re.findall(r"(?:`(\w+\.py)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
@@ -22,7 +24,7 @@ def test_the_page_runs(page, spawn, tmp_path):
             script += code
         else:
             commands += map(shlex.split, code.splitlines())
-    assert "assert" in script
+    assert "\nassert" in text
     for words in [*commands, ["python", "-c", script]]:
         if words[0] == "cc":
             subprocess.run(words, cwd=tmp_path, check=True)

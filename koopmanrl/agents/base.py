@@ -1,11 +1,11 @@
 """All that differs between the agents on fixed features: how they improve a policy in the model."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from koopmanrl.core.storage import State
+from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.policies.base import Policy
@@ -21,6 +21,7 @@ class Round(NamedTuple):
     rng: np.random.Generator
 
 
+@checkpointed
 class Agent(ABC):
     """A way to improve a policy in a model. A subclass must give `improve`.
 
@@ -31,7 +32,7 @@ class Agent(ABC):
     iterates = False  # whether it gains from more rounds once the model is final
     settled = False  # whether its last round gained so little that another, in the same model, would gain nothing
     dtype = "float64"  # of imagined rollouts
-    gamma: float | None = None  # the discount, where the user or the agent fixes one
+    gamma = cast(float | None, None)  # the discount, where the user or the agent fixes one
 
     @abstractmethod
     def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy | None:
@@ -52,7 +53,3 @@ class Agent(ABC):
     def facts(self) -> dict[str, Any]:
         """Of the last round, for the summary."""
         return {}
-
-    def to_state(self) -> State | None:
-        """Nothing is carried from round to round but the policy, unless a subclass is `@checkpointed`."""
-        return None

@@ -23,16 +23,10 @@ def _fields(kind: Any) -> dict[str, tuple[str, Any]]:
     return {field.name.strip("_"): (field.name, hints[field.name]) for field in fields(kind)}
 
 
-def _is_checkpointed(value: Any) -> bool:
-    """Of a class or of an instance."""
-    return is_dataclass(value) and not value.__dataclass_params__.init  # type: ignore[union-attr]
-
-
 def snapshot(value: Any) -> Any:
     """A tree for `storage.save`. It shares its arrays with the value."""
-    # A `to_state` of None is a base class's, for users' subclasses that have nothing to save.
-    if hasattr(value, "to_state") and ((state := value.to_state()) is not None or not _is_checkpointed(value)):
-        return state
+    if hasattr(value, "to_state"):
+        return value.to_state()
     if is_dataclass(value):
         names = [field.name for field in fields(value) if hasattr(value, field.name)]
         return {name.strip("_"): snapshot(getattr(value, name)) for name in names}
@@ -58,8 +52,8 @@ def rebuilt(hint: Any, tree: Any, present: Any = None) -> Any:
     """The value of this type. `present` is the one that it replaces, into which a checkpointed part is restored."""
     origin = get_origin(hint)
     arguments = get_args(hint)
-    if tree is None:  # either it was None, or it is a part with nothing to save
-        return None if origin else present
+    if tree is None:
+        return None
     if origin in (Union, UnionType):
         return rebuilt(arguments[0], tree, present)
     if origin is Annotated:  # with the function that reads it
@@ -72,7 +66,7 @@ def rebuilt(hint: Any, tree: Any, present: Any = None) -> Any:
         return hint.from_state(tree)
     if hasattr(hint, "_make"):
         return hint._make(tree)
-    if is_dataclass(hint) and not _is_checkpointed(hint):
+    if is_dataclass(hint) and vars(hint)["__dataclass_params__"].init:
         known = _fields(hint).items()
         return hint(**{name: rebuilt(inner, tree[key]) for key, (name, inner) in known if key in tree})  # type: ignore[operator]
     if isinstance(present, np.random.Generator):

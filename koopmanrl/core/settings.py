@@ -61,7 +61,7 @@ class AgentSettings(EnvironmentSettings):
         what="RUN_DIR",
     )
     # Not a flag: `koopmanrl.train` notes here what it was given as an object, which no file holds.
-    from_python: tuple[str, ...] = setting((), "", choices=("env", "cost", "state_dictionary"))
+    from_python: tuple[str, ...] = setting((), "", choices=("env", "cost", "state_dictionary", "model", "agent"))
 
     @property
     def logs(self) -> tuple[str, ...]:

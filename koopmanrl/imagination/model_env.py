@@ -19,9 +19,11 @@ from koopmanrl.tasks.task import Task
 
 
 class ModelEnv:
-    """What an agent improves its policy in: the `model`, and the `task` with its cost, starts and bounds.
+    """What an agent improves its policy in: the round's `model`, and the `task`.
 
-    `n` and `m` are the numbers of states and actions. Rollouts work in the units `states` and `actions`, batch last.
+    `n` and `m` are the numbers of states and actions. The task has `cost(x, u)`, the rows of initial states `starts`,
+    the actions' bounds `low` and `high`, and `episode_steps`. These and the model are in the system's own units. The
+    rest is for the built-in agents, whose rollouts are in the units `states` and `actions`, with the batch last.
     """
 
     def __init__(

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from koopmanrl.core.arrays import Array, gradient_by_differences
-from koopmanrl.core.storage import State
 from koopmanrl.data.transitions import Transitions
 
 
@@ -41,7 +40,7 @@ class DynamicsModel(ABC):
     def fit(self, data: Transitions) -> DynamicsModel:
         """The model of these transitions, which are rows of `data.x`, `data.u` and `data.x_next`.
 
-        It is called again as the data grows. For a run to resume exactly, the result must depend on the data alone.
+        It is called again as the data grows.
         """
         return self
 
@@ -61,7 +60,3 @@ class DynamicsModel(ABC):
     def description(self) -> str:
         """For the run's summary."""
         return type(self).__name__
-
-    def to_state(self) -> State | None:
-        """No file holds a user's model. A run that resumes fits it again."""
-        return None

@@ -11,7 +11,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
-from koopmanrl.data.transitions import ScaledTransitions, Transitions
+from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import SMOOTH, features_of, step_examples
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
@@ -93,8 +93,7 @@ class FixedDynamics(OnlineModel):
     """A user's own model, or the one that their orders, regressor or dictionary give."""
 
     _units: list[Standardiser]  # of the states and of the actions
-    _sample: Transitions  # that it was fitted to
-    _model: StoredModel | None = None
+    _model: StoredModel
     _rows: int = 0
 
     def __init__(self, settings: ModelSettings, hints: Hints) -> None:
@@ -102,27 +101,21 @@ class FixedDynamics(OnlineModel):
         self._hints = hints
 
     @property
-    def _fitted(self) -> DynamicsModel:
-        if self._model is None:  # no file holds a user's model
-            self._model = fit_model(self._sample, hints=self._hints)
-        return self._model
-
-    @property
     def description(self) -> str:
-        return self._fitted.description
+        return self._model.description
 
     def update(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
         self._units = [data.states, data.actions]
         if len(data) >= _GROWTH * self._rows:
             hints = replace(self._hints, states=data.states, actions=data.actions)
             rows = data.original[some(np.arange(len(data)), _ROWS)]
-            self._sample = replace(rows, first=np.ones(len(rows), bool)) if len(rows) < len(data) else rows
-            self._model = fit_model(self._sample, self._settings, self._model, hints)
+            rows = replace(rows, first=np.ones(len(rows), bool)) if len(rows) < len(data) else rows
+            self._model = fit_model(rows, self._settings, self._model if self._rows else None, hints)
             self._rows = len(data)
 
     def step(self, z: Array, a: Array) -> Array:
         states, actions = self._units
-        return states(self._fitted.step(states.undo(z), actions.undo(a))).astype(np.float32)
+        return states(self._model.step(states.undo(z), actions.undo(a))).astype(np.float32)
 
     def tensor(self, data: ScaledTransitions) -> KoopmanTensor | None:
-        return getattr(self._fitted, "tensor", None)
+        return getattr(self._model, "tensor", None)

@@ -240,4 +240,4 @@ class Model(DynamicsModel):
         return f"<model of {names}: history {self.history}, {(self.prompt or self).tensor.state_dictionary!r}>"
 
 
-StoredModel = Annotated[DynamicsModel, Model.from_state]  # in a checkpoint, where a user's own is None
+StoredModel = Annotated[DynamicsModel, Model.from_state]  # a run with a user's own model keeps no checkpoint

@@ -51,7 +51,7 @@ class Policy(ABC):
     its last step, which is an array for a batch.
     """
 
-    kind: ClassVar[str]
+    kind: ClassVar[str] = "custom"  # its name in files
 
     # These fields, and those of a subclass, are what is saved.
     state_size: int
@@ -163,13 +163,20 @@ class Policy(ABC):
 
     @abstractmethod
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
-        """(..., n) -> (..., m), unchecked."""
+        """What a subclass gives: states (..., n) -> actions (..., m), which are sampled if there is an `rng`."""
 
     def arguments(self) -> State:
         """What `from_state` needs beyond the fields."""
         return {}
 
+    @property
+    def storable(self) -> bool:
+        """A user's subclass is not, since files hold no code."""
+        return "kind" in vars(type(self))
+
     def to_state(self) -> State:
+        if not self.storable:
+            raise InputError(f"no file can hold a policy of your class {type(self).__name__}. Run without a run_dir.")
         state = {each.name: _stored(getattr(self, each.name)) for each in fields(self) if each.init}
         if self.observation_layout:
             state["layout"] = self.observation_layout

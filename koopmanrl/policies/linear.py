@@ -14,7 +14,7 @@ from koopmanrl.policies.base import Policy, Value
 
 
 class LinearPolicy(Policy):
-    """u = action − gain·(x − target), clipped."""
+    """u = action − gain·(x − target), clipped to the bounds `low` and `high`. `value` may be None."""
 
     kind = "linear"
 

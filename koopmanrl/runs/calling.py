@@ -22,6 +22,7 @@ from koopmanrl.data.journal import holds_steps
 from koopmanrl.environments.inspecting import settings_that_make
 from koopmanrl.environments.making import full_id
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.models.base import DynamicsModel
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.algorithm import Algorithm
@@ -160,6 +161,8 @@ def _check_options(options: Options) -> None:
 def _check_code(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> None:
     if code.cost is not None and not callable(code.cost):
         raise InputError(f"cost must be a function cost(x, u), not {code.cost!r}.")
+    if code.model is not None:
+        _check_model(agent, code, given)
     if (dictionary := code.state_dictionary) is None:
         return
     if not isinstance(dictionary, Dictionary):
@@ -170,6 +173,16 @@ def _check_code(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> N
         raise InputError("give state_dictionary or state_order, not both.")
     if reason := unstorable(code):
         warn(f"{reason} Training goes on, but the tensor cannot be saved, nor can a policy of the paper preset.")
+
+
+def _check_model(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> None:
+    if not isinstance(code.model, DynamicsModel):
+        raise InputError(f"model must be an instance of a koopmanrl.DynamicsModel, not {code.model!r}.")
+    if agent.name not in ("sakc", "skvi", "custom") or given.get("preset") == "paper" or "data" in given:
+        raise InputError("a model of your own is for the default sakc and skvi, or your own agent, on an environment.")
+    for name in ("state_dictionary", "state_order", "action_order", "regressor", "regressor_setting"):
+        if (vars(code) | dict(given)).get(name) is not None:
+            raise InputError(f"give model or {name}, not both.")
 
 
 def _check_environment(env: object, given: Mapping[str, Any]) -> None:
@@ -184,7 +197,7 @@ def _check_environment(env: object, given: Mapping[str, Any]) -> None:
 
 def _describe_objects(env: gymnasium.Env | None, code: UserCode, with_module: bool) -> dict[str, Any]:
     """The settings that make the environment again, and under `from_python` the objects that no settings can make."""
-    objects = tuple(name for name in ("cost", "state_dictionary") if getattr(code, name) is not None)
+    objects = tuple(name for name in ("cost", "state_dictionary", "model", "agent") if getattr(code, name) is not None)
     values, whole = ({}, True) if env is None else settings_that_make(env, with_module)
     if not whole:
         objects += ("env",)

@@ -10,6 +10,7 @@ from koopmanrl.data.delays import as_log, delay_rows, usable_rows
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.models.held_out import FLOOR
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
@@ -56,7 +57,7 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, online: bool)
         return
     delayed = np.inf if data is None else _fit_error(data, _HISTORY, 1)
     # Delays help on any smooth system. They point to a hidden state where nonlinear features do not help.
-    if data is not None and delayed < _MUCH_BETTER * min(error, _fit_error(data, 1, 1), _fit_error(data, 1, 2)):
+    if data is not None and delayed + FLOOR < _MUCH_BETTER * min(error, _fit_error(data, 1, 1), _fit_error(data, 1, 2)):
         yield (
             f"the model's error is {error:.0%} of a step, but with the last {_HISTORY} observations even a linear one "
             f"has {delayed:.0%}. The observation may hide part of the state, such as a velocity: add that, or wrap the "

@@ -50,7 +50,7 @@ def warm_start_of(agent: Algorithm, settings: AgentSettings) -> WarmStart:
         starts = method["source"]["starts"] if "source" in method else data.x[data.first]
     if data is None and not settings.logs:
         warn(f"{folder} keeps no steps of an environment, so only its policy is taken over.")
-    alike = config["algorithm"] == agent.name and _same(_SHAPE, config, settings) and "state_dictionary" not in objects
+    alike = config["algorithm"] == agent.name and _same(_SHAPE, config, settings) and objects <= {"env", "cost"}
     same_system = same_id(config["env_id"], settings.env_id) and _same(_SYSTEM, config, settings)
     return WarmStart(
         policy,

@@ -52,10 +52,10 @@ def require_same_logs(folder: Path) -> None:
 
 
 def noted(code: UserCode, settings: AgentSettings, folder: Path) -> UserCode:
-    """No file holds a user's code, so the folder keeps the dictionary's name, and what the cost says of the logs."""
+    """No file holds a user's code, so the folder keeps the names of its classes, and what the cost says of the logs."""
     path = folder / folders.CODE
     cost = code.cost
-    if not (code.state_dictionary or (cost and settings.logs)):
+    if not (code.state_dictionary or code.model or code.agent or (cost and settings.logs)):
         return code
     known = _known_of(code, folder)
     storage.save(path, "code", known)
@@ -74,19 +74,19 @@ def noted(code: UserCode, settings: AgentSettings, folder: Path) -> UserCode:
 
 def _known_of(code: UserCode, folder: Path) -> storage.State:
     path = folder / folders.CODE
-    return storage.load(path, {"code": dict}) if path.exists() else {"state_dictionary": _name(code)}
+    return storage.load(path, {"code": dict}) if path.exists() else dict(_names(code))
 
 
-def _name(code: UserCode) -> str:
-    return re.sub(r" at 0x\w+", "", repr(code.state_dictionary))
+def _names(code: UserCode) -> dict[str, str]:
+    dictionary = re.sub(r" at 0x\w+", "", repr(code.state_dictionary))
+    return {"state_dictionary": dictionary, "model": type(code.model).__name__, "agent": type(code.agent).__name__}
 
 
 def require_same_code(code: UserCode, folder: Path) -> None:
     known = _known_of(code, folder)
-    if (name := known["state_dictionary"]) != _name(code):
-        raise InputError(
-            f"{folder} holds another run: its state_dictionary is {name}, and this call's is {_name(code)}."
-        )
+    for part, name in _names(code).items():
+        if known.get(part, name) != name:
+            raise InputError(f"{folder} holds another run: its {part} is {known[part]}, and this call's is {name}.")
     if code.cost is None:
         return
     if (folder / folders.POLICY).exists() and (rows := read_journal(folder / folders.STEPS)) is not None:
@@ -116,7 +116,7 @@ def require_same_environment(env: gymnasium.Env, code: UserCode, folder: Path) -
 def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State | None) -> str | None:
     """What is wrong with the files of a finished run."""
     names = [folders.POLICY]
-    if settings.logs and (saved or "state_dictionary" not in settings.from_python):
+    if settings.logs and (saved or not {"state_dictionary", "agent"} & set(settings.from_python)):
         names.append(folders.MODEL)
     if saved and isinstance(settings, TensorSettings):
         names.append(folders.TENSOR)

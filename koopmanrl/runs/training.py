@@ -64,7 +64,7 @@ class Training:
         self.agent = agent
         self.settings = settings
         self.simulator = simulator
-        self.storable = not unstorable(code)
+        self.storable = not (unstorable(code) or code.model or code.agent)
         self.warnings = []
         with noting(self.warnings):
             self.learner = _learner(agent, settings, simulator, code)
@@ -206,6 +206,8 @@ class Training:
 
 
 def _content(policy: Policy) -> str:
+    if not policy.storable:
+        return str(id(policy))
     return json.dumps(policy.to_state(), sort_keys=True, default=lambda array: array.tolist())
 
 
@@ -256,7 +258,7 @@ def prepared(
     """A training that is ready to run, on `env` or on what the settings name. It stops once there are `signals`."""
     if settings.logs and env is not None:
         raise InputError("give an environment or data, not both.")
-    given = {"env": env, "cost": code.cost, "state_dictionary": code.state_dictionary}
+    given = vars(code) | {"env": env}
     if lacking := [name for name in settings.from_python if given[name] is None]:
         raise InputError(
             f"this run was given its {' and '.join(lacking)} in Python, which no file holds. Call koopmanrl.train "

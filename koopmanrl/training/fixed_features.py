@@ -57,7 +57,7 @@ class FixedFeatures(Method):
             rows = len(source.data)
             source.collect(self.delivered(), self.done, self._accurate)
             self._new_data = source.steps > steps
-            self._surprise = self._error_from(rows) if len(source.data) > rows else 0.0
+            self._surprise = self._error_from(rows) if self._model and len(source.data) > rows else 0.0
         return []
 
     def _inherit(self) -> None:
@@ -113,8 +113,11 @@ class FixedFeatures(Method):
         policy = agent.improve(env, self.policy, Round(number, self.total, last, new_model, rng))
         if policy is None:
             return "the agent finds no policy in the model"
-        if not isinstance(policy, Policy):
-            raise InputError(f"{type(agent).__name__}.improve must return a koopmanrl.Policy, not {policy!r}.")
+        if not isinstance(policy, Policy) or (policy.state_size, len(policy.low)) != (env.n, env.m):
+            raise InputError(
+                f"{type(agent).__name__}.improve must return a koopmanrl.Policy for {env.n} states and {env.m} "
+                f"actions, not {policy!r}."
+            )
         self.policy = policy
         converged = number > 0 and (accurate or not source.counted) and agent.settled
         # Once it has converged, only the last round is left, whose small steps polish the policy.
@@ -149,9 +152,6 @@ class FixedFeatures(Method):
 
     def after_restore(self) -> None:
         self.tensor = getattr(self._model, "tensor", None)
-        if self.done and self._model is None:  # no file holds a user's model
-            self._new_data = True
-            self.fit(self.generator())
 
     def delivered(self) -> Policy:
         return self.source.deliver(super().delivered())

@@ -121,4 +121,4 @@ def value_order(value: Any) -> tuple[bool, Any]:
 
 def _variant_order(variant: Variant) -> tuple[Any, ...]:
     changes = [(name, value_order(value)) for name, value in variant.changes]
-    return list(AGENTS).index(variant.algorithm), variant.preset, len(changes), changes
+    return [*AGENTS, "custom"].index(variant.algorithm), variant.preset, len(changes), changes

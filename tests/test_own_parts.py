@@ -1,0 +1,134 @@
+"""A user's own model, agent and policy in the shared training loop."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from quick import QUICK
+
+import koopmanrl
+from koopmanrl import InputError
+from koopmanrl.imagination.dynamics import Dynamics
+
+pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
+ENV = "LinearSystem-v0"
+
+
+class Truth(koopmanrl.DynamicsModel):
+    def __init__(self, sign=1):
+        self.system, self.sign = gym.make(ENV, system_seed=1).unwrapped, sign
+
+    def step(self, x, u):
+        return self.system.dynamics(x, self.sign * u)
+
+
+class OneStep(koopmanrl.Agent):
+    """The feedback that minimises the next state's and the action's squares."""
+
+    def improve(self, env, policy, round_):
+        a, b = env.model.linearize(np.zeros(env.n), np.zeros(env.m))
+        gain = np.linalg.solve(np.eye(env.m) + b.T @ b, b.T @ a)
+        return koopmanrl.LinearPolicy(env.n, env.task.low, env.task.high, None, gain, np.zeros(env.n), np.zeros(env.m))
+
+
+class Idle(koopmanrl.Policy):
+    def raw_action(self, x, rng):
+        return np.ones((*x.shape[:-1], len(self.low)))
+
+
+def returning(make):
+    return type("Mine", (koopmanrl.Agent,), {"improve": lambda self, env, policy, round_: make(env)})()
+
+
+@pytest.mark.parametrize("agent", ["sakc", "skvi"])
+def test_the_policy_is_as_good_as_the_given_model(agent):
+    given = QUICK[f"{agent} default"] | {"system_seed": 1, "eval_episodes": 1}
+    right, wrong = (koopmanrl.train(agent, ENV, model=Truth(sign), **given) for sign in (1, -1))
+    assert right.tensor is None and right.summary["model"]["dictionary"] == "Truth"
+    assert right.summary["model"]["relative_error"] < 1e-6 < 0.1 < wrong.summary["model"]["relative_error"]
+    assert right.summary["evaluation"]["cost_ratio"] < 1.01 < 1.2 < wrong.summary["evaluation"]["cost_ratio"]
+
+
+def test_online_learning_trusts_the_true_dynamics():
+    given = {"system_seed": 1, "total_timesteps": 800, "trial_updates": 0.002, "trials": True, "eval_episodes": 0}
+    model = koopmanrl.train("sakc", ENV, model=Truth(), **given).summary["model"]
+    assert model["dictionary"] == "Truth" and model["median_error"] < 1e-4
+
+
+def test_rollouts_of_any_model_agree_with_the_tensors_own():
+    seen = []
+    koopmanrl.train(
+        returning(lambda env: seen.append(env) or OneStep().improve(env, None, None)),
+        "Lorenz-v0",
+        num_rounds=1,
+        eval_episodes=0,
+    )
+    env, results = seen[0], []
+    for dynamics in (env.dynamics, Dynamics(env.model, env.states, env.actions, env.dynamics.limits, env.dtype)):
+        tape = dynamics.tape(1, 7, backward=True)
+        tape.states[0], tape.actions[0] = env.starts[:, :7], 0.3
+        dynamics.step(tape, 0)
+        d_z, d_a = np.arange(21.0).reshape(3, 7), np.ones((1, 7))
+        dynamics.backward(tape, 0, d_z, d_a)
+        results.append(np.vstack([tape.states[1], d_z, d_a]))
+    assert results[0] == pytest.approx(results[1], abs=1e-8)
+
+
+def test_differences_give_the_jacobians():
+    model = Truth()
+    a, b = model.linearize(np.ones(3), np.ones(1))
+    assert a == pytest.approx(model.system.A, abs=1e-7) and b == pytest.approx(model.system.B, abs=1e-7)
+
+
+def test_an_own_agent_resumes_and_its_folder_serves_the_commands(tmp_path, spawn):
+    whole = koopmanrl.train(OneStep(), ENV)
+    koopmanrl.train(OneStep(), ENV, run_dir=tmp_path / "run", callback=lambda report: False)
+    with pytest.raises(InputError, match="its agent is OneStep, and this call's is Mine"):
+        koopmanrl.train(returning(None), ENV, run_dir=tmp_path / "run", resume=True)
+    koopmanrl.train(OneStep(), ENV, run_dir=tmp_path / "run", resume=True)
+    assert np.array_equal(koopmanrl.load(tmp_path / "run").gain, whole.policy.gain)
+    for command in (["evaluate"], ["explain"], ["export", "--output_dir", "c"]):
+        process = spawn("-m", "koopmanrl", command[0], str(tmp_path / "run"), *command[1:])
+        output = process.communicate()
+        assert process.returncode == 0, output
+
+
+def test_an_own_agent_learns_from_a_log():
+    u, x = np.random.default_rng(0).uniform(-1, 1, 200), np.zeros(200)
+    for t in range(199):
+        x[t + 1] = 0.9 * x[t] + 0.5 * u[t]
+    task = {"state": "x", "action": "u", "target": 0, "action_low": -1, "action_high": 1}
+    policy = koopmanrl.train(OneStep(), data={"x": x, "u": u}, **task).policy
+    assert policy.act([0.5]) == pytest.approx([-0.5 * 0.45 / 1.25], abs=1e-4)
+
+
+def test_an_own_policy_is_evaluated_but_never_saved_as_another(tmp_path):
+    result = koopmanrl.train(returning(lambda env: Idle(env.n, env.task.low, env.task.high, None)), ENV)
+    assert result.summary["status"] == "worse_than_no_control"
+    with pytest.raises(InputError, match="Idle"):
+        result.policy.save(tmp_path / "policy")
+
+
+def model_with(**methods):
+    return type("Mine", (Truth,), methods)()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "given", "message"),
+    [
+        ("sakc", {"model": Truth}, "model must be"),
+        ("sakc", {"model": Truth(), "state_order": 2}, "model or state_order"),
+        ("sakc", {"model": Truth(), "preset": "paper"}, "default sakc"),
+        ("mpc", {"model": Truth()}, "default sakc"),
+        ("sakc", {"model": model_with(fit=lambda self, data: None)}, "Mine.fit must return"),
+        ("sakc", {"model": model_with(step=lambda self, x, u: u)}, "result of Mine.step must have shape"),
+        ("sakc", {"model": model_with(step=lambda self, x, u: np.nan * x)}, "result of Mine.step has nan"),
+        (OneStep, {}, "name or an instance"),
+        ("custom", {}, "in place of the name"),
+        (OneStep(), {"trials": True}, "trials can have no effect"),
+        (returning(lambda env: np.zeros(3)), {}, "Mine.improve must return"),
+        (returning(lambda env: Idle(1, env.task.low, env.task.high, None)), {}, "Mine.improve must return"),
+    ],
+)
+def test_mistakes_are_named(algorithm, given, message):
+    with pytest.raises(InputError, match=message):
+        koopmanrl.train(algorithm, ENV, **given)
