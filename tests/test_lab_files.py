@@ -193,6 +193,7 @@ def test_mistakes_are_named():
         (text("error.csv", above="#DIV/0!,1.5,2.5,3.5\n"), NUMBERED, "line 1: column '1' holds '#DIV/0!'"),
         ("bare.csv", NUMBERED | {"sheet": ["a"]}, "unknown sheet 'a'"),
         (holed, NAMED, "the table, index 7: column 'p' is"),
+        (COLUMNS | {"p": holed["p"].array}, NAMED, "the table, index 7: column 'p' is"),
         ([COLUMNS, COLUMNS | {"u": ROWS[:50, 3]}], NAMED, "table 2: 'u' has shape"),
         (3, NAMED, "must be a path, a DataFrame"),
     ):

@@ -123,6 +123,21 @@ def test_a_journal_goes_on_after_a_power_cut(tail, tmp_path):
     assert read_journal(path).tolist() == [[1.0] * 8, [2.0] * 8]
 
 
+def test_a_journals_checksums_cover_all_its_rows_across_checkpoints_and_resumes(tmp_path):
+    path = tmp_path / "steps.bin"
+    for _ in range(2):
+        journal = Journal(path, 8)
+        for value in range(6):
+            journal.add(np.ones(8))
+            journal.amend(np.r_[2, np.full(7, value)])
+            journal.sync()
+        journal.close()
+    assert len(Journal(path, 8).past) == 12
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(koopmanrl.InputError, match="holds other steps"):
+        Journal(path, 8)
+
+
 def test_a_journal_that_is_damaged_within_is_left_as_it_is(tmp_path):
     np.r_[8, np.ones(8), np.zeros(8), np.ones(8)].tofile(path := tmp_path / "steps.bin")
     with pytest.raises(koopmanrl.InputError, match=r"steps\.bin is damaged"):

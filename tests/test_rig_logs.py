@@ -15,8 +15,8 @@ from scipy.signal import lfilter
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
 from koopmanrl.data.excitation import check_excitation
-from koopmanrl.data.logs.bad_rows import wild_cells
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.outliers import wild_cells
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.dead_time import dead_times

@@ -203,6 +203,12 @@ def test_a_long_table(by, tmp_path):
         read(tmp_path / "a.csv", action=("P",))
 
 
+def test_tags_may_look_like_numbers(tmp_path):
+    long = heater().rename(columns={"T": "007", "Q": "1e2"}).melt("time", var_name="Tag")
+    for source in (long, saved(long, tmp_path / "a.csv")):
+        assert_whole(read(source, ("007",), ("1e2",)))
+
+
 def test_tags_with_stamps_of_their_own_and_an_action_that_is_logged_when_it_changes():
     frame = heater()
     changes = frame[frame.Q.diff() != 0].assign(time=lambda rows: rows.time - 0.01)

@@ -1,5 +1,6 @@
 """Whether new steps come from the same problem as old ones, even on a system whose steps never repeat."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,20 @@ from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.transitions import Transitions
 
-_OLD_ROWS, _FEWEST_ROWS = 5000, 8
-_MOST_TERMS, _ROWS_PER_TERM, _NEIGHBOURS = 200, 4, 40  # of a local regression
-_RIDGE, _LEVERAGE = 1e-9, 2.0  # a row with more leverage lies beyond the old ones, and is not judged
+_OLD_ROWS = 5000
+_FEWEST_ROWS = 8  # new ones that can be judged
+_MOST_TERMS = 200  # of a local regression
+_ROWS_PER_TERM = 4
+_NEIGHBOURS = 40  # at least
+_RIDGE = 1e-9
+_LEVERAGE = 2.0  # a row with more lies beyond the old ones, and is not judged
 _DEVIATIONS = 5.0  # the rows of a path are not independent, so one unusual path must not do
-# A miss must also matter: by this share of a typical step, or of the rewards' standard deviation. Rigs drift a little.
-_OF_STEP, _OF_REWARD = 0.1, 0.02
-_OFTEN, _IN_A_CONTROL = 1 / 3, 1 / 3  # of the rows; and of that
-_CONTROLS = 4, 8  # the fewest and the most old paths that are judged by the others
+_OF_STEP = 0.1  # rigs drift a little, so a residual must also exceed this share of a typical step...
+_OF_REWARD = 0.02  # ...or of the rewards' standard deviation
+_OFTEN = 1 / 3  # the share of the rows with such a residual that shows a change
+_OFTEN_IN_A_CONTROL = 1 / 9  # the same for a control: an old path that is judged by the other old ones
+_FEWEST_CONTROLS = 4
+_MOST_CONTROLS = 8
 
 
 class Change(NamedTuple):
@@ -32,16 +39,19 @@ def changed_environment(change: Change) -> InputError:
 
 def change_between(old: Transitions, new: Transitions) -> Change | None:
     """None if the old steps say too little about where the new ones are."""
-    old, new = _ordinary(old)[-_OLD_ROWS:], _ordinary(new)
+    old = _ordinary(old)[-_OLD_ROWS:]
+    new = _ordinary(new)
     paths = np.unique(old.path)
-    if len(paths) < _CONTROLS[0] or not len(new):
+    if len(paths) < _FEWEST_CONTROLS or not len(new):
         return None
-    if (changed := _signs(old, new, _FEWEST_ROWS, 1.0)) is None:
+    if (changed := _surprises(old, new, _FEWEST_ROWS, _OFTEN)) is None:
         return None
     # Something hidden may be drawn anew for each episode. Then the old paths surprise one another too.
-    for path in paths[-_CONTROLS[1] :]:
-        others, own = old[old.path != path], old[old.path == path][: len(new)]
-        if changed.any() and (alike := _signs(others, own, _FEWEST_ROWS // 2, _IN_A_CONTROL)) is not None:
+    for path in paths[-_MOST_CONTROLS:]:
+        if not changed.any():
+            break
+        own = old.path == path
+        if (alike := _surprises(old[~own], old[own][: len(new)], _FEWEST_ROWS // 2, _OFTEN_IN_A_CONTROL)) is not None:
             changed &= ~alike
     return Change(*changed.tolist())
 
@@ -50,46 +60,52 @@ def _ordinary(data: Transitions) -> Transitions:
     return data[np.isfinite(np.c_[data.x, data.x_next, data.cost]).all(axis=1) & ~data.terminated]
 
 
-def _signs(old: Transitions, new: Transitions, fewest: int, strictness: float) -> Array | None:
+def _surprises(old: Transitions, new: Transitions, fewest: int, share: float) -> Array | None:
     """Whether the new steps, and their rewards, are not as predicted. None if too few lie among the old."""
-    steps = [data.x_next - data.x for data in (old, new)]
-    inputs = [np.c_[data.x, data.u] for data in (old, new)]
-    judged, misses, deviations = _residuals(inputs, steps)
-    if len(judged) < fewest:
+
+    def often(residuals: Array, deviations: Array, least: Array) -> bool:
+        large = np.abs(residuals) > _DEVIATIONS * deviations + least
+        return large.any(axis=1).sum() > max(1, share * len(large))
+
+    old_rows, new_rows = (np.c_[data.x, data.u, data.x_next - data.x, data.cost] for data in (old, new))
+    judged, residuals, deviations = _local_regression(old_rows[:, :-1], new_rows[:, :-1], old.x.shape[1])
+    if len(residuals) < fewest:
         return None
-    least = _OF_STEP * root_mean_square(steps[0])
+    least = _OF_STEP * root_mean_square(old.x_next - old.x)
     # Another gain shows in all the rows together, long before it does in any one.
     actions = new.u[judged] - new.u[judged].mean(axis=0)
-    explained = root_mean_square(actions @ np.linalg.lstsq(actions, misses)[0])
-    chance = root_mean_square(deviations) * (_DEVIATIONS + np.sqrt(actions.shape[1])) / np.sqrt(len(judged))
-    moves = _often(misses, _DEVIATIONS * deviations + least, strictness) or (explained > chance + least).any()
-    with_steps = list(map(np.hstack, zip(inputs, steps, strict=True)))
-    _, misses, deviations = _residuals(with_steps, [old.cost[:, None], new.cost[:, None]])
-    return np.array([moves, _often(misses, _DEVIATIONS * deviations + _OF_REWARD * old.cost.std(), strictness)])
+    explained = root_mean_square(actions @ np.linalg.lstsq(actions, residuals)[0])
+    chance = root_mean_square(deviations) * (_DEVIATIONS + np.sqrt(actions.shape[1])) / np.sqrt(len(actions))
+    moves = often(residuals, deviations, least) or (explained > chance + least).any()
+    _, residuals, deviations = _local_regression(old_rows, new_rows, 1)
+    return np.array([moves, often(residuals, deviations, _OF_REWARD * old.cost.std())])
 
 
-def _often(misses: Array, allowed: Array, strictness: float) -> bool:
-    return bool((np.abs(misses) > allowed).any(axis=1).sum() > max(1, strictness * _OFTEN * len(misses)))
+def _local_regression(old: Array, new: Array, outputs: int) -> tuple[Array, Array, Array]:
+    """Which new rows lie among the old, their residuals, and the standard deviations that those should have.
 
-
-def _residuals(inputs: list[Array], outputs: list[Array]) -> tuple[Array, Array, Array]:
-    """The new rows that lie among the old, their residuals, and the standard deviations that those should have.
-
-    Each is predicted by a regression on the old rows nearest to it: quadratic, if they are enough for that.
+    A row's last `outputs` columns are predicted from its others, by a regression on the old rows nearest to it:
+    quadratic, if they are enough for that.
     """
-    old, new = map(Standardiser.of_spread(inputs[0]), inputs)
-    most, first_order = min(_MOST_TERMS, len(old) // 2), 1 + old.shape[1]
-    pairs = np.triu_indices(old.shape[1] * (first_order * (first_order + 1) // 2 <= most))
-    terms, found = first_order + len(pairs[0]), []
-    for row, (point, output) in enumerate(zip(new, outputs[1], strict=True)) if terms <= most else ():
-        near = np.argsort(np.square(old - point).sum(axis=1))[: max(_NEIGHBOURS, _ROWS_PER_TERM * terms)]
-        offsets, known = old[near] - point, outputs[0][near]
-        design = np.c_[np.ones(len(near)), offsets, offsets[:, pairs[0]] * offsets[:, pairs[1]]]
+    inputs, known = np.hsplit(old, [-outputs])
+    points, observed = np.hsplit(new, [-outputs])
+    inputs, points = map(Standardiser.of_spread(inputs), (inputs, points))
+    size = inputs.shape[1]
+    most = min(_MOST_TERMS, len(old) // 2)
+    left, right = np.triu_indices(size if math.comb(size + 2, 2) <= most else 0)
+    terms = 1 + size + len(left)
+    judged = np.zeros(len(new), bool)
+    predicted = np.zeros_like(observed)
+    deviations = 1e-6 * np.abs(observed)
+    for row, point in enumerate(points) if terms <= most else ():
+        near = np.argsort(np.square(inputs - point).sum(axis=1))[: max(_NEIGHBOURS, _ROWS_PER_TERM * terms)]
+        offsets = inputs[near] - point
+        design = np.c_[np.ones(len(near)), offsets, offsets[:, left] * offsets[:, right]]
         inverse = np.linalg.pinv(np.vstack([design, np.sqrt(_RIDGE) * np.eye(terms)]))
-        weights, leverage = inverse[:, : len(near)] @ known, inverse[0] @ inverse[0]
-        variance = np.square(design @ weights - known).sum(axis=0) / (len(near) - terms) * (1 + leverage)
-        if leverage <= _LEVERAGE:
-            found.append((row, output - weights[0], np.sqrt(variance) + 1e-6 * np.abs(output)))
-    shape = (len(found), outputs[0].shape[1])
-    rows, misses, deviations = ([each[part] for each in found] for part in range(3))
-    return np.array(rows, int), np.reshape(misses, shape), np.reshape(deviations, shape)
+        weights = inverse[:, : len(near)] @ known[near]
+        leverage = inverse[0] @ inverse[0]
+        variance = np.square(design @ weights - known[near]).sum(axis=0) / (len(near) - terms)
+        judged[row] = leverage <= _LEVERAGE
+        predicted[row] = weights[0]
+        deviations[row] += np.sqrt(variance * (1 + leverage))
+    return judged, (observed - predicted)[judged], deviations[judged]

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.data.segments import ages, segments
 from koopmanrl.data.transitions import ScaledTransitions
 
-# Where a step hardly moves the state, an action's advantage drowns in the critic's error. So a decision spans as many
-# steps as move the state by this share of its standard deviation, but at most these, and leaves an episode so many.
-_WORTHWHILE_MOVE, _MOST_STEPS, _FEWEST_DECISIONS = 0.5, 4, 100
+# Where a step hardly moves the state, an action's advantage drowns in the critic's error. So it is repeated.
+_WORTHWHILE_MOVE = 0.5  # of the state's standard deviation, in one decision
+_MOST_STEPS = 4
+_FEWEST_DECISIONS = 100  # in an episode
 
 
 class Decisions(NamedTuple):
@@ -26,15 +28,12 @@ class Decisions(NamedTuple):
     def real(cls, data: ScaledTransitions, rewards: Array, repeat: int) -> "Decisions":
         """Each path cut into runs of `repeat` steps, with their mean action."""
         steps = data.original
-        age = np.arange(len(steps)) - np.flatnonzero(steps.first)[steps.path]
-        starts = np.flatnonzero(age % repeat == 0)
-        lengths = np.diff(starts, append=len(steps))
+        starts, lengths = segments(ages(steps.first) % repeat == 0)
         ends = starts + lengths - 1
         actions = np.add.reduceat(data.u, starts) / lengths[:, None]
         parts = (data.x[starts], actions, data.x_next[ends], np.add.reduceat(rewards, starts))
         whole = (lengths == repeat) | steps.terminated[ends]
-        columns = (part[whole].astype(np.float32).T for part in (*parts, ~steps.terminated[ends]))
-        return cls(*columns)
+        return cls(*(part[whole].astype(np.float32).T for part in (*parts, ~steps.terminated[ends])))
 
     def take(self, rows: Array) -> "Decisions":
         return Decisions(*(part[..., rows] for part in self))

@@ -30,7 +30,9 @@ def roll_out(step: Step, states: Array, actions: Array) -> Array:
     batch, history, n = states.shape
     path = np.empty((batch, actions.shape[1] + 1, n))
     path[:, :history] = states
-    z, past, m = delay_state(states, actions[:, : history - 1]), history * n, actions.shape[2]
+    z = delay_state(states, actions[:, : history - 1])
+    past = history * n
+    m = actions.shape[2]
     with np.errstate(over="ignore", invalid="ignore"):
         for now in range(history - 1, actions.shape[1]):
             x = path[:, now + 1] = step(z, actions[:, now])[:, :n]
@@ -58,7 +60,8 @@ def delay_transitions(log: Log, history: int, rows: Array | None = None) -> Tran
             f"a history of {history} needs {history + 1} rows in a row, and the log has at most {log.lengths.max()}. "
             "Lower --history."
         )
-    z, z_next = delay_rows(log, rows, history), delay_rows(log, rows + 1, history)
+    z = delay_rows(log, rows, history)
+    z_next = delay_rows(log, rows + 1, history)
     first = np.diff(rows, prepend=-2) > 1
     return Transitions(z, log.actions[rows], z_next, np.zeros(len(rows)), np.zeros(len(rows), bool), first)
 
@@ -70,13 +73,3 @@ def as_log(data: Transitions) -> Log:
     states = np.insert(data.x, ends, data.x_next[ends - 1], axis=0)
     actions = np.insert(data.u, ends, data.u[ends - 1], axis=0)
     return Log(states, actions, np.diff(ends, prepend=0) + 1, (), ())
-
-
-def only_rows(log: Log, keep: Array) -> Log:
-    """The log cut wherever a row is not to be kept."""
-    cut = np.zeros(len(keep), bool)
-    cut[log.starts] = True
-    stretch = np.cumsum(cut | ~keep)[keep]
-    _, lengths = np.unique(stretch, return_counts=True)
-    rows = np.flatnonzero(keep)[np.repeat(lengths > 1, lengths)]
-    return log.rows(rows, lengths[lengths > 1])

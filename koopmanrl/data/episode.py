@@ -33,13 +33,16 @@ class EpisodeStream:
     _blind: int  # the steps since
 
     def __init__(self, simulator: Simulator, seed: int) -> None:
-        self._simulator, self._seed, self._limit = simulator, seed, simulator.episode_steps
+        self._simulator = simulator
+        self._seed = seed
+        self._limit = simulator.episode_steps
         self._begin(0)
 
     def _begin(self, number: int) -> None:
-        self._number, self._length, self._return = number, 0, 0.0
+        self._number = number
         self._x = None
-        self._reward, self._blind = 0.0, 0
+        self._length = self._blind = 0
+        self._return = self._reward = 0.0
 
     @property
     def x(self) -> Array:
@@ -48,12 +51,15 @@ class EpisodeStream:
         return self._x
 
     def step(self, u: Array) -> Step:
-        x, link, screen = self.x, self._simulator.link, self._simulator.screen
+        x = self.x
+        link = self._simulator.link
+        screen = self._simulator.screen
         if (answer := link.step(u)) is None:
             self._begin(self._number + 1)
             return Step(x, 0.0, False, sound=False, over=True)
         finite = bool(np.isfinite(answer.x_next).all() and np.isfinite(answer.reward))
-        sound, self._blind = finite and not self._blind, 0 if finite else self._blind + 1
+        sound = finite and not self._blind
+        self._blind = 0 if finite else self._blind + 1
         screen.not_finite += not finite
         if finite:
             self._x = answer.x_next
@@ -63,7 +69,8 @@ class EpisodeStream:
             if self._blind == BLIND_STEPS:
                 raise lost()
             screen.require_few(not finite, 1)
-        self._length, self._return = self._length + 1, self._return + self._reward
+        self._length += 1
+        self._return += self._reward
         whole = answer.terminated or answer.truncated or self._length == self._limit
         over = whole or self._blind == BLIND_STEPS
         step = Step(

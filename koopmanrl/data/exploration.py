@@ -8,12 +8,14 @@ from koopmanrl.core.arrays import Array
 
 _WHITE = 0.5  # of the amplitude. Without a fresh part, an action's effect could not be told from the last one's.
 _AMPLITUDES = (0.2, 2.0)  # of random actions, over their half range
-_LONGEST_MEMORY, _PIECE = 50, 100  # steps: of random actions, and how long one amplitude and one memory hold
+_LONGEST_MEMORY = 50  # steps, of random actions
+_PIECE = 100  # steps for which one amplitude and one memory hold
 
 
 def coloured(steps: int, m: int, memory: float, rng: np.random.Generator, hold: int = 1) -> Array:
     """(steps, m) of unit variance, correlated over about `memory` steps. Each draw is held for `hold` of them."""
-    kept, (fresh, slow) = (1 - 1 / memory) ** hold, rng.standard_normal((2, math.ceil(steps / hold), m))
+    kept = (1 - 1 / memory) ** hold
+    fresh, slow = rng.standard_normal((2, math.ceil(steps / hold), m))
     for draw in range(1, len(slow)):
         slow[draw] = kept * slow[draw - 1] + np.sqrt(1 - kept**2) * slow[draw]
     return np.repeat(_WHITE * fresh + np.sqrt(1 - _WHITE**2) * slow, hold, axis=0)[:steps]

@@ -16,9 +16,10 @@ from koopmanrl.data.transitions import Transitions
 
 # The columns of a row of little-endian doubles. The action follows them, and then the observation.
 CALL, OUTCOME, VALUE, TERMINATED, TRUNCATED, ACTION = range(6)  # the value is a step's reward or a reset's seed
-_DOUBLE, _WIDEST = np.dtype("<f8"), 1e9
+_DOUBLE = np.dtype("<f8")
+_WIDEST = 1e9
 _LONGEST_WAY = 200  # steps
-_SUMMED = (4, 64, 1024)  # so many first rows get a checksum, and so do all at a checkpoint or a sitting's end
+_SUMMED = (4, 64, 1024)  # so many first rows get a checksum, and so do all at a checkpoint or the end of a process
 
 
 class Call(IntEnum):
@@ -44,41 +45,37 @@ def read_journal(path: Path) -> Array | None:
         rows = numbers[1 : 1 + (len(numbers) - 1) // width * width].reshape(-1, width)
         whole = np.logical_and.accumulate(np.isin(rows[:, CALL], list(Call)))
         if not rows[~whole].any():
-            return np.asarray(rows[whole])
+            return rows[whole]
     raise InputError(f"{path} is damaged. Move it away, and `koopmanrl resume` goes on from the last checkpoint.")
+
+
+def is_answer(rows: Array) -> Array:
+    """Of one row or several: whether the run went on from it."""
+    return (rows.T[OUTCOME] == Outcome.ANSWERED) & (rows.T[CALL] != Call.NOISE)
 
 
 def holds_steps(path: Path) -> bool:
     rows = read_journal(path)
-    return rows is not None and bool(((rows[:, CALL] == Call.STEP) & (rows[:, OUTCOME] == Outcome.ANSWERED)).any())
-
-
-def _answers(rows: Array) -> Array:
-    return np.asarray(rows[(rows[:, OUTCOME] == Outcome.ANSWERED) & (rows[:, CALL] != Call.NOISE)])
+    return rows is not None and Call.STEP in rows[is_answer(rows), CALL]
 
 
 def transitions_in(rows: Array, actions: int) -> Transitions:
     """All that the rows hold, bad readings too."""
-    rows = _answers(rows)
-    stepped = rows[1:, CALL] == Call.STEP
-    before, after = rows[:-1][stepped], rows[1:][stepped]
-    x, u, x_next = before[:, ACTION + actions :], after[:, ACTION : ACTION + actions], after[:, ACTION + actions :]
-    return Transitions(x, u, x_next, -after[:, VALUE], after[:, TERMINATED] > 0, before[:, CALL] == Call.RESET)
+    rows = rows[is_answer(rows)]
+    u, x = np.hsplit(rows[:, ACTION:], [actions])
+    resets = rows[:, CALL] == Call.RESET
+    return Transitions(x[:-1], u[1:], x[1:], -rows[1:, VALUE], rows[1:, TERMINATED] > 0, resets[:-1])[~resets[1:]]
 
 
 def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[str, Any]]:
     """How the first few episodes began, and the way to the best reward: each one's seed, states, actions and costs."""
     if (rows := read_journal(path)) is None:
         return []
-    rows = _answers(rows)
-    begins = np.flatnonzero(rows[:, CALL] == Call.RESET)
-    spans = [(begin, end) for begin, end in zip(begins, [*begins[1:], len(rows)], strict=False) if end > begin + 1]
-    cut = [(begin, min(end, begin + 1 + steps)) for begin, end in spans[:count]]
-    ways = [(begin, begin + 2 + int(rows[begin + 1 : end, VALUE][:_LONGEST_WAY].argmax())) for begin, end in spans]
-    if (
-        best := max(ways, key=lambda way: np.nan_to_num(rows[way[1] - 1, VALUE], nan=-np.inf), default=None)
-    ) is not None:
-        cut.append(best)
+    rows = rows[is_answer(rows)]
+    episodes = [part for part in np.split(rows, np.flatnonzero(rows[:, CALL] == Call.RESET)) if len(part) > 1]
+    parts = [episode[: 1 + steps] for episode in episodes[:count]]
+    if ways := [episode[: 2 + episode[1 : 1 + _LONGEST_WAY, VALUE].argmax()] for episode in episodes]:
+        parts.append(max(ways, key=lambda way: np.fmax(way[-1, VALUE], -np.inf)))
     return [
         {
             "seed": int(part[0, VALUE]),
@@ -86,25 +83,28 @@ def first_paths(path: Path, actions: int, count: int, steps: int) -> list[dict[s
             "u": part[1:, ACTION : ACTION + actions],
             "cost": -part[1:, VALUE],
         }
-        for part in (rows[begin:end] for begin, end in cut)
+        for part in parts
     ]
 
 
 class Journal:
-    """`past` holds the rows of earlier sittings. The file is made with its first row.
+    """`past` holds the rows from before a resume. The file is made with its first row.
 
     Another run's rows may answer the very same questions, so a file beside it keeps the CRC-32 of its first rows.
     """
 
     def __init__(self, path: Path, width: int) -> None:
-        self._path, self._file = path, -1
+        self._path = path
+        self._file = -1
         self.past = np.empty((0, width)) if (rows := read_journal(path)) is None else rows
         if self.past.shape[1] != width:
             raise InputError(f"{path} holds steps of an environment with other numbers of observations or actions.")
-        self._rows, self._sums_path = len(self.past), path.with_suffix(".json")
+        self._rows = len(self.past)
+        self._summed = (0, 0)  # the length and the CRC-32 of the bytes that `sync` has read back
+        self._sums_path = path.with_suffix(".json")
         stored = read_json(self._sums_path) if self._sums_path.exists() else {}
-        self._sums = {count: crc for count, crc in stored.items() if count.isdecimal() and int(count) <= self._rows}
-        if any(zlib.crc32(self.past[: int(count)].tobytes()) != crc for count, crc in self._sums.items()):
+        self._sums = {int(count): stored[count] for count in stored if count.isdecimal() and int(count) <= self._rows}
+        if any(zlib.crc32(self.past[:count].tobytes()) != crc for count, crc in self._sums.items()):
             raise InputError(
                 f"{path} holds other steps than this run took. Put its own file back. Or move this one away, and "
                 "`koopmanrl resume` goes on from the last checkpoint."
@@ -128,8 +128,9 @@ class Journal:
             self.sync()
 
     def take_back(self) -> None:
-        """Remove the rows of this sitting."""
+        """Remove the rows that were added."""
         self._rows = len(self.past)
+        self._summed = (0, 0)
         with naming(self._path):
             os.ftruncate(self._file, _DOUBLE.itemsize + self.past.nbytes)
 
@@ -141,11 +142,15 @@ class Journal:
     def sync(self) -> None:
         if self._file < 0:
             return
-        with naming(self._path):
+        length, crc = self._summed
+        with naming(self._path), self._path.open("rb") as file:
             os.fsync(self._file)
-            rows = np.fromfile(self._path, _DOUBLE, self._rows * self.past.shape[1], offset=_DOUBLE.itemsize)
-        kept = {count: crc for count, crc in self._sums.items() if int(count) in _SUMMED and int(count) < self._rows}
-        self._sums = kept | {str(self._rows): zlib.crc32(rows.data)}
+            file.seek(_DOUBLE.itemsize + length)
+            new = file.read(self._rows * self.past.shape[1] * _DOUBLE.itemsize - length)
+        crc = zlib.crc32(new, crc)
+        self._summed = (length + len(new), crc)
+        self._sums = {count: self._sums[count] for count in _SUMMED if count in self._sums and count < self._rows}
+        self._sums[self._rows] = crc
         write_json(self._sums_path, self._sums)
 
     def close(self) -> None:

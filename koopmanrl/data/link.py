@@ -1,7 +1,7 @@
 """The one way to an environment. Every call is counted and may be written down, and none is made after a signal."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,9 +24,10 @@ from koopmanrl.data.journal import (
     Call,
     Journal,
     Outcome,
+    is_answer,
     transitions_in,
 )
-from koopmanrl.data.observations import flattened, layout_of
+from koopmanrl.data.observations import flat_row, layout_of
 
 _COMPARED = (24, 60, 200)  # the new rows of a resumed run are compared with the old when there are so many
 
@@ -46,124 +47,133 @@ class Link:
     """A resumed run asks again for what it did after its checkpoint, and the journal answers for the environment."""
 
     def __init__(self, env: gymnasium.Env, actions: gymnasium.spaces.Box, state_size: int) -> None:
-        self._env, self._actions, self._layout = env, actions, layout_of(env.observation_space)
-        self._state_size, self._observation = state_size, ACTION + actions.low.size
-        self.steps = self.resets = 0  # over all sittings
+        self._env = env
+        self._actions = actions
+        self._layout = layout_of(env.observation_space)
+        self._state_size = state_size
+        self._action = slice(ACTION, ACTION + actions.low.size)  # the columns of a row
+        self._observation = slice(-state_size, None)
+        self._width = self._action.stop + state_size
+        self.steps = self.resets = 0  # those before a resume too
         self.asked = 0  # steps, failed ones too, as the code that asks for them sees it
         self.draws_noise = False
         self.clean = False  # whether a reading that looked wild has come again when its episode was played again
         self._glitches = False  # whether one has not
         self.signals: Sequence[int] = ()
-        self.may_repeat = True  # whether steps may be spent on returning into an interrupted episode
+        self.may_repeat = True  # whether steps may be spent on playing an episode again
         self.live = False  # whether the environment itself is in the episode under way
+        self._episode: list[Array] = []  # the rows since its last reset
+        self._generator = b""  # its random state just after that
         self._journal: Journal | None = None
-        self._past, self._position = np.empty((0, self._observation + state_size)), 0
-        self._unwritten, self._generator = np.zeros(2, int), b""
+        self._past = np.empty((0, self._width))
+        self._position = 0
+        self._unwritten = np.zeros(2, int)  # steps and resets
         self._new: list[Array] | None = None  # until it is plain that the environment is still the same
 
     def write_to(self, path: Path) -> Journal:
-        journal = self._journal = Journal(path, self._past.shape[1])
-        self._past = journal.past
-        self._new = [] if len(journal.past) else None
-        self.steps, self.resets = (int((self._past[:, CALL] == call).sum()) for call in (Call.STEP, Call.RESET))
-        return journal
+        self._journal = Journal(path, self._width)
+        self._past = past = self._journal.past
+        self._new = [] if len(past) else None
+        self.steps = int(np.sum(past[:, CALL] == Call.STEP))
+        self.resets = int(np.sum(past[:, CALL] == Call.RESET))
+        return self._journal
 
     def count(self, steps: int = 0, resets: int = 0) -> None:
         """Those of a benchmark, which are computed from its equations, and computed again after an interruption."""
-        self.steps, self.resets = self.steps + steps, self.resets + resets
+        self.steps += steps
+        self.resets += resets
         self._unwritten += steps, resets
 
     def reset(self, seed: int, state: Array | None = None) -> Array:
         while (row := self._upcoming()) is not None:
             self._position += 1
             if row[CALL] == Call.RESET:
-                return row[self._observation :].copy()
-        return self._ask(Call.RESET, Outcome.ANSWERED, seed, state)[self._observation :]
+                return row[self._observation].copy()
+        return self._ask(self._row(Call.RESET, seed), Outcome.ANSWERED, state)[self._observation]
 
     def step(self, u: Array) -> Answer | None:
-        """None if the episode was broken off in an earlier sitting, so that a reset must follow."""
-        if (row := self._upcoming()) is not None:
-            if row[CALL] != Call.STEP:
-                return None
+        """None if the episode was broken off before a resume, so that a reset must follow."""
+        row = self._upcoming()
+        if row is None and (self.live or self._returns_into_the_episode()):
+            row = self._row(Call.STEP)
+            row[self._action] = np.asarray(u, self._actions.dtype)
+            self._ask(row, Outcome.ANSWERED)
+        elif row is not None and row[CALL] == Call.STEP:
             self._position += 1
-        elif self.live or self._returns_into_the_episode():
-            row = self._ask(Call.STEP, Outcome.ANSWERED, 0, u)
         else:
             return None
         self.asked += 1
-        flags = bool(row[TERMINATED]), bool(row[TRUNCATED])
-        return Answer(row[ACTION : self._observation], row[self._observation :], float(row[VALUE]), *flags)
+        return Answer(
+            row[self._action], row[self._observation], float(row[VALUE]), bool(row[TERMINATED]), bool(row[TRUNCATED])
+        )
 
     def steps_ahead(self) -> int:
-        """Of the next path that the journal holds from an earlier sitting."""
+        """Of the next path that the journal holds."""
         ahead = self._past[self._position :]
-        calls = ahead[(ahead[:, OUTCOME] == Outcome.ANSWERED) & (ahead[:, CALL] != Call.NOISE), CALL]
-        return int(((calls == Call.STEP) & (np.cumsum(calls == Call.RESET) == 1)).sum())
+        resets = ahead[is_answer(ahead), CALL] == Call.RESET
+        return int(np.sum(~resets & (np.cumsum(resets) == 1)))
 
     def look_for_noise(self) -> None:
         """At the end of a path: whether its steps have drawn from the environment's generator."""
         self._upcoming()
-        if self.live and not self.draws_noise and self._drawn() != self._generator:
+        if self.live and not self.draws_noise and self._random_state() != self._generator:
             self.draws_noise = True
             self._write(self._row(Call.NOISE))
 
-    def look_again(self, seed: int, answers: Sequence[Answer]) -> None:
-        """At the end of a path whose last answer looks wild: a glitch does not come at that very step thrice."""
-        if not (self.live and self.may_repeat) or self.draws_noise or self._glitches:
+    def look_again(self, steps: int) -> None:
+        """At the end of a path that looks wild after so many steps: a glitch does not come at that very step thrice."""
+        if not (self.live and self.may_repeat) or self.draws_noise or self._glitches or self.clean:
             return
-        for _ in range(2):
-            self._ask(Call.RESET, Outcome.REPEATED, seed, None)
-            for answer in answers:
-                again = self._ask(Call.STEP, Outcome.REPEATED, 0, answer.u)[self._observation :]
-                if not np.array_equal(again, answer.x_next):
-                    self._glitches = True
-                    return
-        self.clean, row = True, self._row(Call.NOISE)
-        row[VALUE] = 1
-        self._write(row)
+        self.clean = self._repeats(2 * self._episode[: steps + 1], self._observation)
+        self._glitches = not self.clean
+        if self.clean:
+            self._write(self._row(Call.NOISE, 1))
 
-    def _drawn(self) -> bytes:
+    def _random_state(self) -> bytes:
         return pickle.dumps(self._env.unwrapped.np_random)
 
     def _upcoming(self) -> Array | None:
-        """The next answer of an earlier sitting."""
+        """The next answer that the journal holds. The notes and failures before it take effect."""
         while self._position < len(self._past):
-            row: Array = self._past[self._position]
-            if row[CALL] != Call.NOISE and row[OUTCOME] == Outcome.ANSWERED:
+            row = self._past[self._position]
+            if is_answer(row):
                 return row
             self._position += 1
-            self.draws_noise |= bool(row[CALL] == Call.NOISE and not row[VALUE])
-            self.clean |= bool(row[CALL] == Call.NOISE and row[VALUE])
-            self.asked += int(row[CALL] == Call.STEP and (row[OUTCOME] == Outcome.FAILED or not self.may_repeat))
+            if row[CALL] == Call.NOISE:
+                self.draws_noise |= not row[VALUE]
+                self.clean |= bool(row[VALUE])
+            elif row[CALL] == Call.STEP and (row[OUTCOME] == Outcome.FAILED or not self.may_repeat):
+                self.asked += 1
         return None
 
     def _returns_into_the_episode(self) -> bool:
-        """By its seed and its actions, for as long as the environment answers as it did. Never after a failure."""
-        past, answered = self._past, self._past[:, OUTCOME] == Outcome.ANSWERED
-        resets = np.flatnonzero(answered & (past[:, CALL] == Call.RESET))
-        if not self.may_repeat or not len(resets) or (past[resets[-1] :, OUTCOME] == Outcome.FAILED).any():
+        """That which was interrupted. Never after a failure."""
+        resets = np.flatnonzero(is_answer(self._past) & (self._past[:, CALL] == Call.RESET))
+        if not self.may_repeat or not len(resets):
             return False
-        for row in past[resets[-1] :][answered[resets[-1] :] & (past[resets[-1] :, CALL] != Call.NOISE)]:
-            call = Call(row[CALL])
-            again = self._ask(
-                call,
-                Outcome.REPEATED,
-                int(row[VALUE]) if call == Call.RESET else 0,
-                row[ACTION : self._observation] if call == Call.STEP else None,
+        episode = self._past[resets[-1] :]
+        if Outcome.FAILED in episode[:, OUTCOME]:
+            return False
+        self.live = self._repeats(episode[is_answer(episode)], slice(VALUE, None))
+        if not self.live:
+            warn(
+                "the interrupted episode did not repeat, so it ends where it was broken off. Its steps are kept, "
+                "but this run will differ from an undisturbed one. An environment repeats only if it draws all "
+                "its randomness from self.np_random."
             )
-            if not np.array_equal(again[VALUE:], row[VALUE:], equal_nan=True):
-                warn(
-                    "the interrupted episode did not repeat, so it ends where it was broken off. Its steps are kept, "
-                    "but this run will differ from an undisturbed one. An environment repeats only if it draws all "
-                    "its randomness from self.np_random."
-                )
-                self.live = False
-                break
         return self.live
 
-    def _row(self, call: Call) -> Array:
-        row = np.zeros(self._past.shape[1])
+    def _repeats(self, rows: Iterable[Array], compared: slice) -> bool:
+        """Make these calls again, with their seeds and actions, for as long as the environment answers as it did."""
+        return all(
+            np.array_equal(self._ask(row.copy(), Outcome.REPEATED)[compared], row[compared], equal_nan=True)
+            for row in rows
+        )
+
+    def _row(self, call: Call, value: int = 0) -> Array:
+        row = np.zeros(self._width)
         row[CALL] = call
+        row[VALUE] = value
         return row
 
     def _write(self, row: Array) -> None:
@@ -171,71 +181,69 @@ class Link:
             self._position += 1
             self._journal.add(row)
 
-    def _ask(self, call: Call, outcome: Outcome, seed: int, given: Array | None) -> Array:
-        """`given` is the action of a step, or the state that a reset should start from."""
+    def _ask(self, row: Array, outcome: Outcome, state: Array | None = None) -> Array:
+        """Make the call that the row describes, and fill in the answer. A reset may be told the `state` to start in."""
         if self.signals:
             raise Stopped(self.signals[0])
-        row = self._row(call)
-        row[OUTCOME], self.live = Outcome.UNKNOWN, False
+        self.live = False
+        row[OUTCOME] = Outcome.UNKNOWN
         self._write(row)
         row[OUTCOME] = Outcome.FAILED
         try:
-            observation = self._reset(row, seed, given) if call == Call.RESET else self._step(row, given)
-            row[self._observation :] = self._flat(observation)
-            row[OUTCOME], self.live = outcome, True
+            x = flat_row(self._step(row) if row.item(CALL) == Call.STEP else self._reset(row, state), self._layout)
+            if len(x) != self._state_size:
+                raise InputError(f"the environment gave {len(x)} observations, but its space has {self._state_size}.")
+            row[self._observation] = x
+            row[OUTCOME] = outcome
+            self.live = True
         except Exception as error:
             blame_the_environment(error)
             raise
         finally:
             if self._journal:
                 self._journal.amend(row)
+        self._episode.append(row)
         if self._new is not None and outcome == Outcome.ANSWERED:
-            self._require_same_problem([*self._new, row])
+            self._new.append(row)
+            if len(self._new) in _COMPARED:
+                self._require_same_problem(np.array(self._new))
         return row
 
-    def _require_same_problem(self, rows: list[Array]) -> None:
-        self._new = rows if len(rows) < _COMPARED[-1] else None
-        if len(rows) not in _COMPARED:
-            return
-        assert self._journal is not None
-        old, new = (transitions_in(np.array(each), self._actions.low.size) for each in (self._past, rows))
-        if (change := change_between(old, new)) is None:
-            return
-        self._new = None
-        if any(change):
+    def _require_same_problem(self, new: Array) -> None:
+        change = change_between(*(transitions_in(rows, self._actions.low.size) for rows in (self._past, new)))
+        if change is not None or len(new) == max(_COMPARED):
+            self._new = None
+        if self._journal and change and any(change):
             self._journal.take_back()
             raise changed_environment(change)
 
-    def _reset(self, row: Array, seed: int, state: Array | None) -> Any:
-        self.resets, row[VALUE] = self.resets + 1, seed
+    def _reset(self, row: Array, state: Array | None) -> Any:
+        self.resets += 1
+        self._episode = []
         options: dict[str, Any] = {} if state is None else {"options": {"state": state}}
-        observation, _ = self._env.reset(seed=seed, **options)
-        self._generator = b"" if self.draws_noise else self._drawn()
+        observation, _ = self._env.reset(seed=int(row[VALUE]), **options)
+        self._generator = b"" if self.draws_noise else self._random_state()
         return observation
 
-    def _step(self, row: Array, u: Array | None) -> Any:
-        action = np.array(u, self._actions.dtype)
-        self.steps, row[ACTION : self._observation] = self.steps + 1, action
-        if len(answer := self._env.step(action.reshape(self._actions.shape))) != 5:
+    def _step(self, row: Array) -> Any:
+        self.steps += 1
+        answer = self._env.step(row[self._action].astype(self._actions.dtype).reshape(self._actions.shape))
+        if len(answer) != 5:
             raise InputError("the environment's step must return (observation, reward, terminated, truncated, info).")
-        row[VALUE], row[TERMINATED], row[TRUNCATED] = (
-            np.asarray(answer[1], np.float64).item(),
-            bool(answer[2]),
-            bool(answer[3]),
-        )
-        return answer[0]
-
-    def _flat(self, observation: Any) -> Array:
-        x = np.asarray(flattened(observation, self._layout) if self._layout else observation, np.float64).ravel()
-        if len(x) != self._state_size:
-            raise InputError(f"the environment gave {len(x)} observations, but its space has {self._state_size}.")
-        return x
+        observation, reward, terminated, truncated, _ = answer
+        row[VALUE:ACTION] = np.asarray(reward, float).item(), bool(terminated), bool(truncated)
+        return observation
 
     def to_state(self) -> State:
         if self._journal:
             self._journal.sync()
-        counts = {"all": [self.steps, self.resets], "unwritten": self._unwritten.tolist()}
-        return counts | {"position": self._position, "draws_noise": self.draws_noise, "clean": self.clean}
+        return {
+            "all": [self.steps, self.resets],
+            "unwritten": self._unwritten.tolist(),
+            "position": self._position,
+            "draws_noise": self.draws_noise,
+            "clean": self.clean,
+        }
 
     def before_restore(self, state: State) -> None:
         """The journal may be ahead of a checkpoint, so the two are merged."""

@@ -13,7 +13,7 @@ from koopmanrl.core.errors import InputError
 Layout = list[tuple[list[str | int], list[int]]]
 
 
-def boxes(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[tuple[list[str | int], Any]]:
+def boxes(space: gymnasium.Space, *path: str | int) -> list[tuple[list[str | int], Any]]:
     """Each Box with its path, in the order of Gymnasium's `flatten`."""
     if isinstance(space, gymnasium.spaces.Box):
         return [(list(path), space)]
@@ -23,7 +23,7 @@ def boxes(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[tupl
             "Wrap the environment in gymnasium.wrappers.FlattenObservation."
         )
     parts = space.spaces.items() if isinstance(space.spaces, Mapping) else enumerate(space.spaces)
-    return [box for key, part in parts for box in boxes(part, (*path, key))]
+    return [box for key, part in parts for box in boxes(part, *path, key)]
 
 
 def layout_of(space: gymnasium.Space) -> Layout:
@@ -44,6 +44,11 @@ def variable_names(n: int, m: int, layout: Sequence[Any] = (), xyz: bool = False
     """Of the states and of the actions, wherever they are shown. They count from 0, as `observation[0]` does."""
     states = coordinate_names(layout) or (list("xyz"[:n]) if xyz and n <= 3 else [f"x{i}" for i in range(n)])
     return states, ["u"] if m == 1 else [f"u{i}" for i in range(m)]
+
+
+def flat_row(observation: Any, layout: Layout) -> Array:
+    """A copy of one observation of any kind."""
+    return np.array(flattened(observation, layout) if layout else observation, float).ravel()
 
 
 def flattened(observation: Any, layout: Layout) -> Array:

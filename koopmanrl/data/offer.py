@@ -1,5 +1,6 @@
 """A `cost(x, u)` that an environment or a wrapper offers, and the wrapper that offers the user's."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array, as_floats
 from koopmanrl.core.errors import InputError, warn
-from koopmanrl.data.observations import flattened, layout_of
+from koopmanrl.data.observations import flat_row, layout_of
+from koopmanrl.environments.inspecting import may_alter, wrappers
 
 CostCallable = Callable[[Array, Array], Any]  # (rows, n) and (rows, m) -> (rows,)
 
@@ -37,9 +39,10 @@ def call_cost(function: CostCallable, x: Array, u: Array) -> Array:
 def finite_cost(function: CostCallable, x: Array, u: Array) -> Array:
     """The same at states and actions that really occurred, where it must be finite."""
     values = call_cost(function, x, u)
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
+    if not (finite := np.isfinite(values)).all():
+        row = finite.argmin()
         raise UnpricedState(
-            f"cost(x, u) is {values[bad[0]]} at x = {x[bad[0]].tolist()} and u = {u[bad[0]].tolist()}. "
+            f"cost(x, u) is {values[row]} at x = {x[row].tolist()} and u = {u[row].tolist()}. "
             "It must be finite wherever the system can go: price a forbidden region with a large number."
         )
     return values
@@ -52,8 +55,7 @@ class Offer:
 
     @property
     def function(self) -> CostCallable:
-        function: CostCallable = self.owner.cost
-        return function
+        return self.owner.cost
 
     @property
     def from_wrapper(self) -> bool:
@@ -71,26 +73,43 @@ class Offer:
             )
 
 
+def outermost_offer(env: gymnasium.Env) -> Offer | None:
+    layers = [*wrappers(env), env.unwrapped]
+    for depth, layer in enumerate(layers):
+        if _takes_two(getattr(layer, "cost", None)):
+            return Offer(layer, hidden=any(map(may_alter, layers[:depth])))
+    return None
+
+
+def _takes_two(function: Any) -> bool:
+    """An environment may have a `cost` of its own that is not a cost(x, u)."""
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function does not tell
+        pass
+    return True
+
+
 class Priced(gymnasium.Wrapper):
     """Pays −cost(x, u) in place of the reward, so that every agent and the evaluation follow it."""
 
     def __init__(self, env: gymnasium.Env, cost: CostCallable) -> None:
         super().__init__(env)
-        self.cost, self._layout = cost, layout_of(env.observation_space)
-
-    def _row(self, observation: Any) -> Array:
-        return np.array(flattened(observation, self._layout) if self._layout else observation, np.float64).reshape(
-            1, -1
-        )
+        self.cost = cost
+        self._layout = layout_of(env.observation_space)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
-        self._x = self._row(observation)
+        self._x = flat_row(observation, self._layout)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        cost = finite_cost(self.cost, self._x, as_floats("the action", action).reshape(1, -1))
+        cost = finite_cost(self.cost, self._x[None], as_floats("the action", action).reshape(1, -1))
         observation, _, terminated, truncated, info = self.env.step(action)
-        if np.isfinite(x := self._row(observation)).all():  # or else the step that follows is left out anyway
+        if np.isfinite(
+            x := flat_row(observation, self._layout)
+        ).all():  # or else the step that follows is left out anyway
             self._x = x
         return observation, -cost.item(), terminated, truncated, info

@@ -1,10 +1,9 @@
 """Any Gymnasium environment with Boxes for spaces, as flat float64 arrays and whole paths."""
 
-import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -16,10 +15,10 @@ from koopmanrl.core.seeds import draw_seed, stream
 from koopmanrl.data.exploration import wandering
 from koopmanrl.data.link import Answer, Link
 from koopmanrl.data.observations import boxes, layout_of
-from koopmanrl.data.offer import Offer
+from koopmanrl.data.offer import outermost_offer
 from koopmanrl.data.screening import ReadingsFailed, Screen
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.data.walk import BLIND_STEPS, Walk, lost
+from koopmanrl.data.walk import BLIND_STEPS, Walk, lost, with_last_sound
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.base import System
 from koopmanrl.environments.inspecting import may_alter, time_limit, wrappers
@@ -27,7 +26,8 @@ from koopmanrl.environments.inspecting import may_alter, time_limit, wrappers
 # States (paths, n) and the number of steps that those paths have taken -> actions (paths, m).
 Controller = Callable[[Array, int], Array]
 
-_LONGEST_PROBE, _USUAL_LIMIT = 5000, 1000  # steps, for an environment that declares no time limit
+_LONGEST_PROBE = 5000  # steps, for an environment that declares no time limit
+_USUAL_LIMIT = 1000  # that is assumed if such an episode terminates
 _ALIKE = 10  # resets that all give the same state, after which no more are asked for
 
 
@@ -43,25 +43,32 @@ class Simulator:
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
         self.env = env
-        self._actions, self.layout = _action_box(env.action_space), layout_of(env.observation_space)
+        actions = env.action_space
+        if not (isinstance(actions, gymnasium.spaces.Box) and np.issubdtype(actions.dtype, np.floating)):
+            raise InputError(
+                f"the action space must be a continuous Box, not {actions}. "
+                "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats."
+            )
+        self.layout = layout_of(env.observation_space)
         limits = [[box.low.ravel(), box.high.ravel()] for _, box in boxes(env.observation_space)]
         self.state_limits = np.hstack(limits, dtype=np.float64)
         self.state_size = self.state_limits.shape[1]
-        self.low, self.high = (bound.astype(np.float64).ravel() for bound in (self._actions.low, self._actions.high))
-        if not (np.isfinite(self.low).all() and np.isfinite(self.high).all() and (self.low < self.high).all()):
+        self.low = actions.low.astype(float).ravel()
+        self.high = actions.high.astype(float).ravel()
+        if not (actions.is_bounded() and (self.low < self.high).all()):
             raise InputError(
-                f"every action needs finite bounds with low < high, but the action space is {self._actions}. "
+                f"every action needs finite bounds with low < high, but the action space is {actions}. "
                 "Set action_space = gymnasium.spaces.Box(low, high) to the limits of your actuators."
             )
         self.action_size = len(self.low)
         self.dt = self._time_step()
         # A wrapper may change units or rewards, and then what the inner environment says of itself no longer holds.
         self.wrapped = any(map(may_alter, wrappers(env)))
-        inner = env.unwrapped
-        pristine = not self.wrapped and type(inner) in BENCHMARKS.values()
-        self.system = inner if pristine and isinstance(inner, System) else None
-        self.offer = _outermost_offer(env)
-        self.link, self.screen = Link(env, self._actions, self.state_size), Screen(self.state_size)
+        pristine = not self.wrapped and type(env.unwrapped) in BENCHMARKS.values()
+        self.system = cast(System, env.unwrapped) if pristine else None
+        self.offer = outermost_offer(env)
+        self.screen = Screen(self.state_size)
+        self.link = Link(env, actions, self.state_size)
         self.link.draws_noise = self.system is not None and self.system.noise_size > 0
         self.wasted = 0  # steps that were taken to be learnt from, and have left no sound row
         self.inherited = 0  # rows of the data that an earlier run has paid for
@@ -80,7 +87,8 @@ class Simulator:
         return self._limit
 
     def _probed_limit(self) -> int:
-        rng, steps = stream(0, "probe"), min(self.longest_probe, _LONGEST_PROBE)
+        rng = stream(0, "probe")
+        steps = min(self.longest_probe, _LONGEST_PROBE)
         walk = self._unbroken(self.following(wandering(steps, self.action_size, rng)), steps, rng, count=True)
         if not walk.ended:
             raise InputError(
@@ -93,7 +101,8 @@ class Simulator:
 
     def following(self, actions: Array, policy: Controller | None = None) -> Controller:
         """The actions (steps, m) in turn, in units of the half range, about the middle or about a policy's own."""
-        middle, half = (self.high + self.low) / 2, (self.high - self.low) / 2
+        middle = (self.high + self.low) / 2
+        half = (self.high - self.low) / 2
         return lambda x, step: (policy(x, step) if policy else middle[None]) + half * actions[step]
 
     def attribute(self, name: str) -> Any:
@@ -142,7 +151,8 @@ class Simulator:
         """The sound rows of exactly `paths` × `steps` steps, in paths of at most `steps`: more, if some end early."""
         if self.system is not None:
             return self.side_by_side(controller, self.starts(paths, rng), steps, rng)
-        parts, left = [], paths * steps
+        parts = []
+        left = paths * steps
         while left > 0:
             walk = self.walk(controller, min(steps, left), rng)
             parts.append(self.keep(walk))
@@ -159,7 +169,7 @@ class Simulator:
         return rows + self.wasted - self.inherited
 
     def replay(self, seed: int, actions: Array) -> Walk:
-        return self._walk(lambda _, step: actions[None, step], len(actions), seed, {})
+        return self._walk(lambda _, step: actions[None, step], len(actions), seed)
 
     def episodes(self, controller: Controller, count: int, rng: np.random.Generator, steps: int = 0) -> Transitions:
         """`count` whole episodes, or their first `steps`, to be looked at and not learnt from."""
@@ -175,25 +185,22 @@ class Simulator:
 
     def _unbroken(self, controller: Controller, steps: int, rng: np.random.Generator, count: bool = False) -> Walk:
         seed = draw_seed(rng)
-        while (walk := self._walk(controller, steps, seed, {}, settling=not count)).broken:
+        while (walk := self._walk(controller, steps, seed, settling=not count)).broken:
             self.wasted += walk.asked * count
         return walk
 
-    def walk(
-        self, controller: Controller, steps: int, rng: np.random.Generator, limits: Mapping[int, float] | None = None
-    ) -> Walk:
-        """From a reset, for at most `steps`.
+    def walk(self, controller: Controller, steps: int, rng: np.random.Generator) -> Walk:
+        """From a reset, for at most `steps`."""
+        return self._walk(controller, steps, draw_seed(rng))
 
-        `limits` cuts it after any of those numbers of steps, if minus its return so far is not below that limit.
-        """
-        return self._walk(controller, steps, draw_seed(rng), limits or {})
-
-    def _walk(
-        self, controller: Controller, steps: int, seed: int, limits: Mapping[int, float], settling: bool = False
-    ) -> Walk:
-        link, screen, bad = self.link, self.screen, self.screen.bad
+    def _walk(self, controller: Controller, steps: int, seed: int, settling: bool = False) -> Walk:
+        link = self.link
+        screen = self.screen
+        bad = screen.bad
         x = start = self.start(seed)
-        answers, asked, cost, blind = list[Answer](), link.asked, 0.0, 0
+        asked = link.asked
+        answers = []
+        blind = 0
         for step in range(steps):
             u = np.clip(controller(x[None], step)[0], self.low, self.high)
             require_finite("the policy's action", u)
@@ -202,30 +209,36 @@ class Simulator:
             answers.append(answer)
             blind += 1
             if math.isfinite(answer.reward) and np.isfinite(answer.x_next).all():
-                x, blind = answer.x_next, 0
-            if math.isfinite(answer.reward):
-                cost -= answer.reward
-            if answer.terminated or answer.truncated or blind == BLIND_STEPS or cost >= limits.get(step + 1, np.inf):
+                x = answer.x_next
+                blind = 0
+            if answer.terminated or answer.truncated or blind == BLIND_STEPS:
                 break
         link.look_for_noise()
-        wild = np.flatnonzero(screen.suspects(np.array([start, *(each.x_next for each in answers)]), settling)[1:])
-        if len(wild) and not link.clean:
-            link.look_again(seed, answers[: wild[0] + 1])
+        states = np.array([start, *(each.x_next for each in answers)])
+        if (wild := screen.suspects(states, settling)[1:]).any():
+            link.look_again(int(wild.argmax()) + 1)
         screen.finds_wild &= not link.clean
-        walk = Walk.of(
-            start,
-            answers,
-            self.action_size,
-            link.asked - asked,
-            answer is None or blind == BLIND_STEPS,
-            screen,
-            settling,
-        )
+        steps_taken, sound = self._screened(states, answers, settling)
         if link.live:
             if blind == BLIND_STEPS:
                 raise lost()
-            screen.require_few(screen.bad - bad, len(answers) + 1)
-        return walk
+            screen.require_few(screen.bad - bad, len(states))
+        ended = answer is not None and (answer.terminated or answer.truncated)
+        return Walk(steps_taken, sound, link.asked - asked, ended, broken=answer is None or blind == BLIND_STEPS)
+
+    def _screened(self, states: Array, answers: list[Answer], settling: bool) -> tuple[Transitions, Array]:
+        """The steps with their bad readings replaced, and which of them had none."""
+        u = np.reshape([each.u for each in answers], (-1, self.action_size))
+        rewards = np.array([each.reward for each in answers])
+        terminated = np.array([each.terminated for each in answers], bool)
+        seen = self.screen.states(states, settling)
+        sound = seen[:-1] & seen[1:]
+        paid = np.isfinite(rewards)
+        self.screen.not_finite += int(np.sum(sound & ~paid))  # one that follows from a bad observation has been counted
+        x = with_last_sound(states, seen)
+        return Transitions(
+            x[:-1], u, x[1:], -with_last_sound(rewards, paid), terminated, np.arange(len(u)) == 0
+        ), sound & paid
 
 
 def run_side_by_side(
@@ -233,7 +246,8 @@ def run_side_by_side(
 ) -> Transitions:
     """Paths of a benchmark from `starts` (paths, n), all at once."""
     paths, size = starts.shape
-    x, u = np.empty((steps + 1, paths, size)), np.empty((steps, paths, 1))
+    x = np.empty((steps + 1, paths, size))
+    u = np.empty((steps, paths, 1))
     x[0] = starts
     with np.errstate(over="ignore", invalid="ignore"):
         for step in range(steps):
@@ -246,31 +260,3 @@ def run_side_by_side(
     require_finite("the environment's state or the policy's action", x, cost)
     first = np.arange(paths * steps) % steps == 0
     return Transitions(before, action, after, cost, np.zeros_like(first), first)
-
-
-def _outermost_offer(env: gymnasium.Env) -> Offer | None:
-    layers = [*wrappers(env), env.unwrapped]
-    for depth, layer in enumerate(layers):
-        if _takes_two(getattr(layer, "cost", None)):
-            return Offer(layer, hidden=any(map(may_alter, layers[:depth])))
-    return None
-
-
-def _takes_two(function: Any) -> bool:
-    """An environment may have a `cost` of its own that is not a cost(x, u)."""
-    try:
-        inspect.signature(function).bind(None, None)
-    except TypeError:
-        return False
-    except ValueError:  # a compiled function does not tell
-        pass
-    return True
-
-
-def _action_box(space: gymnasium.Space) -> gymnasium.spaces.Box:
-    if isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return space
-    raise InputError(
-        f"the action space must be a continuous Box, not {space}. "
-        "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats."
-    )

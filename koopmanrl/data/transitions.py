@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.data.segments import segments
 
 _WIDEST_RANGE = 10  # of a scaled state
 
@@ -45,8 +46,8 @@ class Transitions:
 
     def episodes(self) -> list[tuple[int, float]]:
         """The length and the return of each path."""
-        starts = np.flatnonzero(self.first)
-        lengths, returns = np.diff(starts, append=len(self)), -np.add.reduceat(self.cost, starts)
+        starts, lengths = segments(self.first)
+        returns = -np.add.reduceat(self.cost, starts)
         return list(zip(lengths.tolist(), returns.tolist(), strict=True))
 
 
@@ -86,4 +87,4 @@ class ScaledTransitions:
     @cached_property
     def step_size(self) -> Array:
         """How far each state typically moves in a step. It is never zero."""
-        return np.asarray(root_mean_square(self.x_next - self.x) + np.float32(1e-6))
+        return root_mean_square(self.x_next - self.x) + np.float32(1e-6)

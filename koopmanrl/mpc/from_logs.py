@@ -12,7 +12,7 @@ from koopmanrl.data.excitation import unexcited
 from koopmanrl.data.logs.angles import in_one_turn
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.reading import read_logs
-from koopmanrl.data.logs.settings import column_names
+from koopmanrl.data.logs.settings import require_columns
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.armax.ensemble import Ensemble, identify, most_informative
 from koopmanrl.models.dead_time import with_dead_time
@@ -63,7 +63,7 @@ class LogMpc(Learner):
     def __init__(self, settings: MpcSettings, code: UserCode) -> None:
         if code.cost is not None:
             raise InputError("mpc from logs takes a target and weights, not a cost. skvi and sakc take any cost.")
-        column_names(settings)
+        require_columns(settings)
         self._settings, self._dictionary, self._logs = settings, code.state_dictionary, code.logs(settings.data)
         self._facts = {}
 

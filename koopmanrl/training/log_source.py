@@ -12,12 +12,12 @@ from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some, stream
 from koopmanrl.core.storage import State
-from koopmanrl.data.delays import delay_rows, delay_transitions, only_rows, usable_rows
+from koopmanrl.data.delays import delay_rows, delay_transitions, usable_rows
 from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs.angles import in_one_turn
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.reading import read_logs
-from koopmanrl.data.logs.settings import column_names
+from koopmanrl.data.logs.settings import require_columns
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
@@ -82,7 +82,7 @@ class LogSource(Source):
 
     def __init__(self, settings: LogControlSettings, code: UserCode) -> None:
         super().__init__(settings.episode_steps, code.warm_start)
-        column_names(settings)
+        require_columns(settings)
         self._settings = settings
         self._code = code
 
@@ -155,7 +155,7 @@ class LogSource(Source):
         for keep in cuts:
             if error < ACCURATE or keep.sum() >= too_many:
                 continue
-            part = only_rows(log, keep)
+            part = log.only(keep)
             too_many = _WORTH_TRYING * keep.sum()
             if (part.lengths - 1).sum() < MIN_STEPS:
                 break

@@ -10,46 +10,37 @@ from koopmanrl.data.logs.log import Log
 
 _ANGLES = (2 * np.pi, 360.0)
 _OTHER_TURNS = (1.0, 100.0, 400.0, 1000.0, 2000.0, 3600.0, 4000.0, *2.0 ** np.arange(8, 25))  # revolutions and counts
-_SLACK, _COVERED = 0.02, 0.7  # of a turn: how far noise may take a reading beyond it, and how much a wrap must span
-_SWITCHED = 0.5
-_SMOOTH, _ORDINARY = 0.8, 0.99  # this share of the wraps must unwrap to a step within twice this quantile of the others
+_SLACK = 0.02  # of a turn: how far noise may take a reading beyond it
+_COVERED = 0.7  # of a turn: how much a wrap must span
+_SMOOTH = 0.8  # this share of the wraps must unwrap to a step...
+_ORDINARY = 0.99  # ...within twice this quantile of the other steps
+_SWITCHED = 0.5  # a state whose steps correlate so with an action's is switched by it
 
 
-def periods_of(values: Array, n: int, linked: Array) -> Array | None:
-    """(n,): the turn of each state that wraps, and else 0. None if none does."""
-    periods = np.array([_period(column, values[:, n:], linked) for column in values[:, :n].T])
-    return periods if periods.any() else None
-
-
-def _period(readings: Array, actions: Array, linked: Array) -> float:
+def period_of(readings: Array, actions: Array, linked: Array) -> float:
+    """The turn of a state that wraps, and else 0."""
     steps = np.diff(readings)[linked]
     if np.abs(steps).max() < _COVERED:
         return 0.0
     low, high = np.quantile(readings[np.append(linked, False)], [0.001, 0.999])
-    for period in (*_ANGLES, *_OTHER_TURNS):
+    for period in _ANGLES + _OTHER_TURNS:
         if not any(start - _SLACK <= low / period and high / period <= start + 1 + _SLACK for start in (0, -0.5)):
             continue
         wraps = np.abs(steps) > period / 2
         if not wraps.any() or wraps.mean() > 0.5:
             continue
-        ordinary, across = np.abs(steps[~wraps]), np.abs(nearest_turn(steps[wraps], 0.0, period))
-        usual = min(2 * np.quantile(ordinary, _ORDINARY), (1 - _COVERED) * period)
+        unwrapped = nearest_turn(steps, 0.0, period)
+        usual = min(2 * np.quantile(np.abs(steps[~wraps]), _ORDINARY), (1 - _COVERED) * period)
+        smooth = usual > 0 and np.mean(np.abs(unwrapped[wraps]) <= usual) >= _SMOOTH
         # A tank that is dumped when it is full falls like a count that wraps, but it never jumps up.
         both_ways = steps[wraps].min() < 0 < steps[wraps].max()
-        if usual > 0 and np.mean(across <= usual) >= _SMOOTH and (period in _ANGLES or period > 255 or both_ways):
+        if smooth and (period in _ANGLES or period > 255 or both_ways):
             # A quick plant under an action that switches also jumps from end to end, but it does not pass through.
-            signs, at = np.sign(nearest_turn(steps, 0.0, period)), np.flatnonzero(wraps[1:-1]) + 1
-            passes = np.sum((signs[at - 1] == signs[at]) & (signs[at + 1] == signs[at])) >= _SMOOTH * max(1, len(at))
-            return float(period) if passes or coupling(readings, actions) < _SWITCHED else 0.0
+            steady = np.diff(np.sign(unwrapped)) == 0
+            passes = (steady[:-1] & steady[1:])[wraps[1:-1]]
+            through = passes.sum() >= _SMOOTH * max(1, len(passes))
+            return float(period) if through or coupling(readings, actions).max() < _SWITCHED else 0.0
     return 0.0
-
-
-def unwrapped(states: Array, periods: Array) -> Array:
-    states = states.copy()
-    for i in np.flatnonzero(periods):
-        known = ~np.isnan(states[:, i])
-        states[known, i] = np.unwrap(states[known, i], period=periods[i])
-    return states
 
 
 def in_one_turn(log: Log, middle: Array | None = None) -> Log:

@@ -42,33 +42,57 @@ def number(cell: str, decimal: str) -> float:
 
 
 def reading(cell: str, decimal: str) -> float:
-    """Likewise, but ON and OFF give marks, which `with_switches` settles."""
+    """Likewise, but ON and OFF give marks, which `settle_switches` turns into numbers."""
     return _SWITCH.get(cell.strip().lower()) or number(cell, decimal)
 
 
-def with_switches(values: Array) -> Array:
-    """ON and OFF are 1 and 0 in a column of such words. Among readings they are no numbers, but gaps."""
+def settle_switches(values: Array) -> None:
+    """ON and OFF become 1 and 0 in a column of such words. Among readings they are no numbers, but gaps."""
     marked = np.abs(values) == _ON
-    if not marked.any():
-        return values
-    return np.where(marked & (2 * marked.sum(axis=0) > (~np.isnan(values)).sum(axis=0)), values > 0, values)
+    if marked.any():
+        marked &= are_most(marked, values)
+        values[marked] = values[marked] > 0
+
+
+def are_most(marked: Array, values: Array) -> Array:
+    """For each column, whether the marked cells are most of those that are filled."""
+    return 2 * marked.sum(axis=0) > (~np.isnan(values)).sum(axis=0)
+
+
+class Labels:
+    """A parser that numbers the distinct labels as they come."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._numbers: dict[object, int] = {}
+
+    def __call__(self, cell: str, decimal: str) -> float:
+        label = cell.replace("\x00", "").strip()  # fixed-width exports pad with NUL
+        if not label:
+            return math.nan
+        value = number(label, decimal)
+        key = value if value.is_integer() and abs(value) < 2**53 else label  # 1 and 1.0 are one episode
+        if key not in self._numbers:
+            self._numbers[key] = len(self.names)
+            self.names.append(label)
+        return self._numbers[key]
 
 
 def decimal_mark(cells: Iterable[tuple[str, str]], delimiter: str) -> str:
     """The mark that most of the cells, given as (place, text), leave no doubt about."""
-    votes, doubtful = {".": 0, ",": 0}, dict[str, tuple[str, str]]()
+    votes = {".": 0, ",": 0}
+    doubts: dict[str, str] = {}
     for place, cell in cells:
         if _EITHER.fullmatch(text := cell.strip()):
-            doubtful.setdefault(text[-4], (place, text))
+            doubts.setdefault(text[-4], f"{place}: the mark in {text!r}")
             continue
         for mark in votes:
             votes[mark] += mark in text and math.isfinite(number(text, mark))
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     # Those who separate cells with semicolons may group thousands with points.
-    if example := doubtful.get(",") or (delimiter == ";" and doubtful.get(".")):
+    if doubt := doubts.get(",") or (delimiter == ";" and doubts.get(".")):
         raise InputError(
-            f"{example[0]}: the mark in {example[1]!r} may be a decimal mark or may group thousands. "
-            "Pass --decimal point or --decimal comma."
+            f"{doubt} may be a decimal mark or may group thousands. Pass --decimal point or --decimal comma."
         )
     return "."

@@ -13,7 +13,7 @@ from dateutil import parser
 
 from koopmanrl.data.logs.cells import number
 
-_TIME = re.compile(r"(?:(.{1,20}?),?\s+)?(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)\s?([AaPp][Mm])?")
+_TIME = re.compile(r"(?:(.{1,20}?),?\s+)?((?:\d+:)?\d+:\d\d(?:[.,]\d+)?)\s?([AaPp][Mm])?")
 _DATE = re.compile(r"\d+[-/. ]+\w+[-/., ]+\d+|[A-Za-z]{3} \d+,? .*\d{4}|^\d{4}-\d\d$")
 _JUDGED = 400  # cells
 
@@ -27,8 +27,7 @@ class Clock:
     @classmethod
     def of(cls, cells: Sequence[str], caption: str = "") -> "Clock":
         """The reading under which these stamps are most evenly spaced."""
-        cells = [cell.strip() for cell in cells]
-        pairs = [found for cell in cells if (found := re.fullmatch(r"(\d+):\d\d([.,]\d+)?", cell))]
+        pairs = [found for cell in cells if (found := re.fullmatch(r"(\d+):\d\d([.,]\d+)?", cell.strip()))]
         unlike_hours = any(int(pair[1]) > 24 or pair[2] for pair in pairs) or "mm:ss" in caption.lower()
         plain = cls(minutes_first=unlike_hours and not re.search(r"h:mm(?!:)", caption.lower()))
 
@@ -49,12 +48,12 @@ class Clock:
             return _in_seconds(datetime.fromisoformat(cell))
         if not (time := _TIME.fullmatch(cell)):
             return _moment(cell, self)
-        hours, minutes, rest = (float((time[part] or "0").replace(",", ".")) for part in (2, 3, 4))
-        if time[2] is None and not self.minutes_first:
-            hours, minutes, rest = minutes, rest, 0.0
-        if time[5]:
-            hours = hours % 12 + 12 * (time[5].upper() == "PM")
-        return _moment(time[1] or "0 days", self) + (hours * 60 + minutes) * 60 + rest
+        day, digits, half = time.groups()
+        fields = [float(field) for field in digits.replace(",", ".").split(":")]
+        hours, minutes, seconds = [0, *fields][-3:] if self.minutes_first else [*fields, 0][:3]
+        if half:
+            hours = hours % 12 + 12 * (half.upper() == "PM")
+        return _moment(day or "0 days", self) + (hours * 60 + minutes) * 60 + seconds
 
 
 @lru_cache(maxsize=64)
@@ -63,10 +62,14 @@ def _moment(text: str, clock: Clock) -> float:
         return int(days[1]) * 86_400.0
     if _DATE.search(text):  # dateutil would make a date of many a column's name
         with suppress(ValueError, OverflowError):
-            order = {"dayfirst": clock.day_first, "yearfirst": clock.year_first}
-            return _in_seconds(
-                parser.parse(text, default=datetime(2000, 1, 1), tzinfos=lambda _, shift: shift, **order)
+            moment = parser.parse(
+                text,
+                default=datetime(2000, 1, 1),
+                dayfirst=clock.day_first,
+                yearfirst=clock.year_first,
+                tzinfos=lambda _, shift: shift,
             )
+            return _in_seconds(moment)
     return math.inf
 
 

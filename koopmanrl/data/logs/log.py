@@ -28,6 +28,17 @@ class Log:
         loads = None if self.loads is None else self.loads[rows]
         return replace(self, states=self.states[rows], actions=self.actions[rows], lengths=lengths, loads=loads)
 
+    def only(self, kept: Array) -> "Log":
+        """The log cut wherever a row is not kept. A row that is left alone goes too."""
+        stretch = np.cumsum(self.first | ~kept)[kept]
+        lengths = np.bincount(stretch)
+        return self.rows(np.flatnonzero(kept)[lengths[stretch] > 1], lengths[lengths > 1])
+
+    @property
+    def first(self) -> Array:
+        """Whether each row begins a stretch."""
+        return np.isin(np.arange(len(self.states)), self.starts)
+
     @property
     def starts(self) -> Array:
         """The first row of each stretch."""

@@ -22,24 +22,23 @@ _OBJECTS = (
 _WIDEST = 1000  # columns of a matrix that can be named one by one
 
 
-def read_matlab_table(path: Path, settings: LogSettings) -> Table:
+def read_matlab(path: Path, settings: LogSettings) -> Iterator[Table]:
     variables = dict(_leaves(_content(path), ""))
     signals = {name: value for name, value in variables.items() if _is_signal(value)}
     named = signals | _single_columns(signals)
     spelled = {_spelling(name): array for name, array in named.items()}
     named |= {name: spelled[_spelling(name)] for name in column_names(settings) if _spelling(name) in spelled}
     try:
-        settings, arrays = wanted_arrays(path, list(named), lambda i: _upright(list(named.values())[i]), settings)
+        settings, arrays = wanted_arrays(path, list(named), lambda name: _upright(named[name]), settings)
     except InputError as error:
-        if others := [name for name in column_names(settings) if name in variables and name not in signals]:
-            raise InputError(
-                f"{path}: {others[0]!r} is not a vector or a matrix with an entry for each step."
-            ) from None
+        for name in column_names(settings):
+            if name in variables and name not in signals:
+                raise InputError(f"{path}: {name!r} is not a vector or a matrix with an entry for each step.") from None
         objects = any(isinstance(value, scipy.io.matlab.MatlabOpaque) for value in variables.values())
         raise InputError(f"{error} {_OBJECTS}" if objects else str(error)) from None
     if next(iter(arrays.values())).ndim == 3:  # the first axis counts episodes
         arrays = {name: named[name] for name in arrays}
-    return table_of_arrays(path, list(arrays.values()), settings, counted_from=1)
+    yield table_of_arrays(path, arrays, settings, counted_from=1)
 
 
 def _spelling(name: str) -> str:
@@ -78,7 +77,7 @@ def _is_signal(value: Any) -> bool:
 
 def _upright(array: Array) -> Array:
     """A log has more steps than signals."""
-    return array.T if array.ndim == 2 and array.shape[0] < array.shape[1] else array
+    return array.T if array.ndim == 2 and len(array) < array.shape[1] else array
 
 
 def _single_columns(signals: dict[str, Array]) -> dict[str, Array]:

@@ -41,24 +41,19 @@ class LogSettings:
     )
 
 
-@dataclass(frozen=True)
-class LongTable(LogSettings):
-    """For a table with a row for each reading: `state` is the column of values, and `episode` that of their tags."""
-
-
 def column_names(settings: LogSettings) -> list[str]:
     """Every column that is read: states, actions, then the time and the episode where they are given."""
-    for flag in () if isinstance(settings, LongTable) else ("state", "action"):
+    optional = [name for name in (settings.time, settings.episode) if name not in (None, NONE)]
+    return [*settings.state, *settings.action, *optional]
+
+
+def require_columns(settings: LogSettings) -> None:
+    for flag in ("state", "action"):
         if not getattr(settings, flag):
             raise InputError(f"name the log's {flag} columns: --{flag} COLUMN [COLUMN ...].")
-    names = [
-        *settings.state,
-        *settings.action,
-        *(n for n in (settings.time, settings.episode) if n not in (None, NONE)),
-    ]
-    for index, name in enumerate(names):
+    names = column_names(settings)
+    for name in names:
         if not name.strip():
             raise InputError("a column's name is empty. Check --state, --action, --time and --episode.")
-        if name in names[:index]:
+        if names.count(name) > 1:
             raise InputError(f"the column {name!r} is named twice. Give each column one role.")
-    return names

@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError, unknown
@@ -14,25 +14,20 @@ from koopmanrl.data.logs.settings import LogSettings, column_names
 MAX_ROWS = 20_000_000
 MAX_VALUES = 200_000_000  # rows times wanted columns: 1.6 GB as float64
 
-_ABSENT = ("<NA>", "NaT")  # as a DataFrame's empty cells print
-
 
 @dataclass(frozen=True)
 class Table:
     """A missing cell is NaN, and one that holds no finite number is infinite."""
 
-    settings: LogSettings  # with the columns of time and of episodes that it has
-    state_names: tuple[str, ...]
-    action_names: tuple[str, ...]
-    values: Array  # (rows, n + m)
-    time: Array | None  # (rows,)
-    episode: Array | None  # (rows,): a number for each label
+    source: object  # what messages call it
+    settings: LogSettings  # with the names of this table's columns
+    cells: Array  # a column for each of `column_names(settings)`; a label is its place in `labels`
     place: Callable[[int], str]  # a row's file and line
-    text: Callable[[int, int], str]  # a cell as written, by row and by column: values, then time, then episode
-    restarts: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that the file marks as a new episode
-    blanks: Array = field(default_factory=lambda: np.zeros(0, int))  # rows that follow one of empty cells
-    present: Array | None = None  # of a long table: which of the values it has a row for
-    labels: Sequence[str] = ()  # of the episodes' numbers, where they are text
+    text: Callable[[int, int], str]  # a cell as written, by row and column
+    restarts: ArrayLike = ()  # rows that the file marks as a new episode
+    blanks: ArrayLike = ()  # rows that follow one of empty cells
+    labels: Sequence[str] = ()  # of the episodes, where they are text
+    present: Array | None = None  # from a long table: which states and actions it has a row for
 
 
 def check_size(path: object, rows: int, columns: int, slack: float = 1.0) -> None:
@@ -45,13 +40,14 @@ def check_size(path: object, rows: int, columns: int, slack: float = 1.0) -> Non
 
 def cell_text(cell: object) -> str:
     if isinstance(cell, bytes):  # a number or a label, so it is enough that different bytes stay different
-        return cell.decode(errors="backslashreplace")
-    return "" if cell is None or str(cell) in _ABSENT else str(cell)
+        cell = cell.decode(errors="backslashreplace")
+    text = str(cell).strip()
+    return "" if cell is None or text in ("<NA>", "NaT") else text  # as a DataFrame's empty cells print
 
 
 def numbered(count: int) -> list[str]:
     """The names of columns that have none."""
-    return [str(number) for number in range(1, count + 1)]
+    return list(map(str, range(1, count + 1)))
 
 
 def _plain(name: str) -> str:
@@ -78,18 +74,19 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
 
 def find_columns(place: str, header: Sequence[str], settings: LogSettings) -> list[int]:
     """The position in `header` of each of `column_names(settings)`."""
-    names, positions = column_names(settings), list[int]()
-    for name in names:
+    names: dict[int, str] = {}
+    for name in column_names(settings):
         found = matches(name, header)
         if not found:
-            known = [_plain(cell) for cell in header if _plain(cell)]
             hint = " Separate names with spaces, not commas." if "," in name and "(" not in name else ""
-            raise InputError(f"{place}: {unknown('column', name, known)}{hint}")
+            raise InputError(f"{place}: {unknown('column', name, filter(None, map(_plain, header)))}{hint}")
         if len(found) > 1:
             both = " and ".join(f"{index + 1} ({header[index].strip()!r})" for index in found[:2])
             raise InputError(f"{place}: {name!r} could be column {both}. Rename one of them.")
-        if found[0] in positions:
-            first = names[positions.index(found[0])]
-            raise InputError(f"{place}: {first!r} and {name!r} are both column {found[0] + 1}. Give it one role.")
-        positions.append(found[0])
-    return positions
+        [position] = found
+        if position in names:
+            raise InputError(
+                f"{place}: {names[position]!r} and {name!r} are both column {position + 1}. Give it one role."
+            )
+        names[position] = name
+    return list(names)

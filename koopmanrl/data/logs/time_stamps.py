@@ -5,9 +5,12 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 
 RESTARTS = 0.35  # the share of the steps at which time may go the other way
-_LONG, _SHORT = 1.5, 0.5  # of the time step: halfway to a lost row, and to a repeated one
-_BLOCK, _STAMPS = 12, 40  # steps over which the rate is taken; or so many units of stamps that repeat
-_SAME_RATE, _JITTERS = 0.05, 5.0  # rates differ by more than this share, and so many times that of neighbouring blocks
+_LONG = 1.5  # of the time step: halfway to a lost row
+_SHORT = 0.5  # halfway to a repeated one
+_BLOCK = 12  # steps over which the rate is taken...
+_STAMPS = 40  # ...or so many units of stamps that repeat
+_SAME_RATE = 0.05  # rates differ by more than this share...
+_JITTERS = 5.0  # ...and by so many times the usual difference of neighbouring blocks
 
 
 def at_the_usual_rate(time: Array, linked: Array) -> Array:
@@ -24,7 +27,8 @@ def at_the_usual_rate(time: Array, linked: Array) -> Array:
         rates = [np.where(blocks > _LONG * np.median(steps[steps > 0]), 0, blocks).mean(axis=1)]
     usual = np.zeros(len(blocks), bool)
     for rate in np.log(np.maximum(rates, 1e-300)):
-        tolerance, ranked = max(_SAME_RATE, _JITTERS * np.median(np.abs(np.diff(rate)))), np.sort(rate)
+        tolerance = max(_SAME_RATE, _JITTERS * np.median(np.abs(np.diff(rate))))
+        ranked = np.sort(rate)
         alike = np.searchsorted(ranked, ranked + tolerance, "right") - np.arange(len(ranked))
         usual |= np.abs(rate - ranked[alike.argmax() + alike.max() // 2]) <= tolerance
     others = np.convolve(~usual, [1, 1, 1], "same") > 1  # a block by itself is a burst of lost rows
@@ -40,9 +44,9 @@ def regular_steps(time: Array, linked: Array) -> Array:
     Stamps that are rounded more coarsely than the time step repeat and then jump, or mix steps of one and two units.
     Such a pattern is even, which lost rows are not.
     """
-    regular = np.zeros(len(linked), bool)
+    regular = np.zeros_like(linked)
     where = np.flatnonzero(linked)
-    steps = time[where + 1] - time[where]
+    steps = np.diff(time)[where]
     if not (steps > 0).any():
         return regular
     # Stamps with a fixed number of digits are rounded alike within each power of ten.
@@ -62,12 +66,13 @@ def regular_steps(time: Array, linked: Array) -> Array:
         if unit:
             units = np.round(local / unit)
             good |= (units >= np.floor(dt / unit)) & (units <= np.ceil(dt / unit))
-        regular[where[group]], coarsest = good, unit
+        regular[where[group]] = good
+        coarsest = unit
     return regular
 
 
 def _mean_step(steps: Array) -> float:
-    return float(steps[steps < 2.5 * np.median(steps[steps > 0])].mean())
+    return steps[steps < 2.5 * np.median(steps[steps > 0])].mean()
 
 
 def _rounding_unit(steps: Array, rows: Array, dt: float) -> float:
@@ -75,14 +80,14 @@ def _rounding_unit(steps: Array, rows: Array, dt: float) -> float:
     if not steps.any():
         return 0.0
     repeats = steps == 0
+    unit = np.median(steps[~repeats])
     if repeats.mean() > 0.1 or _evenly_spaced(repeats, rows):
-        return float(np.median(steps[~repeats]))
-    unit = float(np.median(steps[~repeats]))
+        return unit
     return unit if unit < dt and _evenly_spaced(np.round(steps / unit) == 2, rows) else 0.0
 
 
 def _evenly_spaced(marked: Array, rows: Array) -> bool:
     """Whether the marked steps come at a steady interval within unbroken runs of `rows`."""
-    index = np.flatnonzero(marked)
-    intervals = np.diff(index)[np.diff(index) == np.diff(rows[index])]
-    return len(intervals) >= 3 and bool(np.mean(np.abs(intervals - np.median(intervals)) <= 1) >= 0.9)
+    intervals = np.diff(np.flatnonzero(marked))
+    intervals = intervals[intervals == np.diff(rows[marked])]
+    return len(intervals) >= 3 and np.mean(np.abs(intervals - np.median(intervals)) <= 1) >= 0.9

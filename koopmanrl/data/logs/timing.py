@@ -1,85 +1,96 @@
 """Whether a row's reading already shows that row's action, as when a logger sets, waits, reads and then writes.
 
-Feedback also ties an action to the reading in its row. There, though, it is the reading that moves the action.
+The test is on the innovations: what a linear model of the last rows fails to predict of the action and of the reading.
+Feedback also ties the two together. There, though, it is the reading that moves the action.
 """
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+from numpy.linalg import lstsq
 
 from koopmanrl.core.arrays import Array, standardise
 from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import some
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.segments import ages
 
-_LAGS, _ROWS, _ROWS_PER_UNKNOWN = 4, 20_000, 6
-_LARGEST, _FEWEST = 0.03, 8  # the surprises in an action that are looked at: this share, and at least so many
-_SHOWN, _CERTAIN = 0.3, 7.0  # of the reading's surprise there, the share that follows from them; and in standard errors
-_AT_RANDOM, _HELD = 0.15, 0.5  # an action is a test signal if its autocorrelations are lower, or this share repeats
-_NEARLY_ALL, _ORDINARY, _ROUNDS = 0.8, 0.5, 10  # of that surprise, if it is neither; of the rows; of trimming to those
-_SMALL = 0.03  # of the large surprises. Noise alone leaves its small ones five times that.
-_ALL, _BARELY = 0.98, 1.05  # where a random action explains so much, so little building up is enough
-_STEPS, _BUILDS_UP = 30, 1.2  # a response of so many steps must be so many times its first, unless the action is held
+_LAGS = 4
+_ROWS = 20_000
+_ROWS_PER_UNKNOWN = 6
+_LARGEST = 0.03  # the share of the action's innovations that is looked at...
+_FEWEST = 8  # ...and their least number
+_SHOWN = 0.3  # the share of the reading's innovations there that they must explain
+_NEARLY_ALL = 0.8  # the same, unless the action is held
+_ALL = 0.98  # where a random action explains so much...
+_BARELY = 1.05  # ...the step response need be only so many times its first value
+_BUILDS_UP = 1.2  # and else so many, unless the action is held
+_STEPS = 30  # of that response
+_CERTAIN = 7.0  # standard errors
+_WHITE = 0.15  # an action is random if its autocorrelations are lower
+_HELD = 0.5  # it is held if this share of its values repeat
+_ROUNDS = 10  # of trimming to the half of the rows with the smaller innovations
+_SMALL = 0.03  # of the large innovations. Noise alone leaves its small ones five times that.
 
 
 def with_actions_after_readings(log: Log, timing: str | None) -> Log:
     """Each action that was logged with the reading that it led to is moved to the row before."""
-    early = np.full(len(log.action_names), timing == "before")
-    if timing is None:
-        early = np.array([_acts_at_once(log, action) for action in range(len(early))])
-    if not early.any():
+    early = [timing == "before" if timing else _acts_at_once(log, action) for action in range(len(log.action_names))]
+    if not any(early):
         return log
-    if timing is None:
-        names = " and ".join(repr(log.action_names[i]) for i in np.flatnonzero(early))
+    if not timing:
+        names = " and ".join(map(repr, compress(log.action_names, early)))
         warn(
             f"a reading already shows its own row's {names}, which is therefore taken to lead from the row before. "
             "Give a model its actions so. If the action was applied after the reading, pass --action_timing after."
         )
     actions = np.where(early, np.roll(log.actions, -1, axis=0), log.actions)
-    long = log.lengths > 2  # a stretch's last action is not kept, so its last step is lost
-    rows = np.setdiff1d(np.flatnonzero(np.repeat(long, log.lengths)), log.starts + log.lengths - 1)
-    log = replace(log, actions=actions).rows(rows, log.lengths[long] - 1)
-    ends = log.starts + log.lengths - 1
-    log.actions[ends] = log.actions[ends - 1]
-    return log
+    # A stretch's last action may be missing, so its last step is lost.
+    return replace(log, actions=actions).only(~np.roll(log.first, -1))
 
 
 def _acts_at_once(log: Log, action: int) -> bool:
-    n, m = log.states.shape[1], log.actions.shape[1]
+    n = len(log.state_names)
+    width = n + len(log.action_names)
+    column = n + action
     lags = min(_LAGS, int(np.median(log.lengths)) // 3)
-    age = np.arange(len(log.states)) - np.repeat(log.starts, log.lengths)
-    rows = some(np.flatnonzero((age >= lags) & (age < np.repeat(log.lengths - 1, log.lengths))), _ROWS)
-    if not lags or len(rows) < _ROWS_PER_UNKNOWN * (1 + lags * (n + m)):
+    first = log.first
+    rows = some(np.flatnonzero((ages(first) >= lags) & ~np.roll(first, -1)), _ROWS)
+    if not lags or len(rows) < _ROWS_PER_UNKNOWN * (1 + lags * width):
         return False
-    window = rows[:, None] - np.arange(lags + 1)
-    signals = np.concatenate([log.states[window], log.actions[window]], axis=-1)  # (rows, lags + 1, n + m)
-    signals = standardise(signals.reshape(-1, n + m)).reshape(signals.shape)
-    past, now = np.c_[signals[:, 1:].reshape(len(rows), -1), np.ones(len(rows))], signals[:, 0]
-    weights = np.linalg.lstsq(past, now, rcond=1e-9)[0]
-    surprises = now - past @ weights
-    own, readings = surprises[:, n + action], surprises[:, :n]
+    window = np.ravel(rows[:, None] - np.arange(lags + 1))
+    signals = standardise(np.c_[log.states[window], log.actions[window]]).reshape(len(rows), -1)  # newest first
+    now = signals[:, :width]
+    past = np.c_[signals[:, width:], np.ones(len(rows))]
+    weights = lstsq(past, now, rcond=1e-9)[0]
+    innovations = now - past @ weights
+    own = innovations[:, column]
+    readings = innovations[:, :n]
     if own.std() < 1e-6:
         return False
     largest = np.argsort(-np.abs(own))[: max(_FEWEST, round(_LARGEST * len(rows)))]
-    slopes = own[largest] @ readings[largest] / (own[largest] @ own[largest])
-    shown = _share(readings[largest], own[largest])
-    state = int(shown.argmax())
-    left = np.median(np.abs(readings[:, state] - slopes[state] * own)) * 1.5
-    if shown[state] < _SHOWN or abs(slopes[state]) * np.linalg.norm(own[largest]) < _CERTAIN * left:
+    pushes = own[largest]
+    gains = pushes @ readings[largest] / (pushes @ pushes)
+    shares = _explained(readings[largest], pushes)
+    state = int(shares.argmax())
+    shown = shares[state]
+    gain = gains[state]
+    noise = 1.5 * np.median(np.abs(readings[:, state] - gain * own))
+    if shown < _SHOWN or abs(gain) * np.linalg.norm(pushes) < _CERTAIN * noise:
         return False
-    growth = _step_response(weights, slopes, n + action, n)[state] / slopes[state]
-    series = signals[:, :, n + action]
-    if np.mean(series[:, 0] == series[:, 1]) > _HELD:
-        return bool(growth > 0)
-    apart = _apart_when_small(past, now[:, [n + action, state]], slopes[state])
-    white = np.abs(series[:, 0] @ series[:, 1:] / len(rows)).max() < _AT_RANDOM
-    if white and shown[state] > _ALL:
-        return bool(growth > _BARELY)
+    growth = _step_response(weights, gains, column)[state] / gain
+    series = signals[:, column::width].T  # the action at each lag
+    if np.mean(series[0] == series[1]) > _HELD:
+        return growth > 0
+    white = np.abs(series[1:] @ series[0]).max() < _WHITE * len(rows)
+    if white and shown > _ALL:
+        return growth > _BARELY
     if growth <= _BUILDS_UP:
         return False
-    if (white or apart) and shown[state] > _NEARLY_ALL:
+    if shown > _NEARLY_ALL and (white or _apart_when_small(past, now[:, [column, state]], gain)):
         return True
-    if white or _share(readings, own)[state] > _NEARLY_ALL:
+    if white or _explained(readings, own)[state] > _NEARLY_ALL:
         warn(
             f"{log.action_names[action]!r} and {log.state_names[state]!r} move together within a row, as under "
             "feedback with hardly a test signal. If instead the reading shows that action, pass --action_timing before."
@@ -87,28 +98,29 @@ def _acts_at_once(log: Log, action: int) -> bool:
     return False
 
 
-def _apart_when_small(past: Array, now: Array, slope: float) -> bool:
-    """Under feedback the small surprises of an action follow the reading's as the large ones do. `now` has both."""
+def _apart_when_small(past: Array, now: Array, gain: float) -> bool:
+    """Under feedback the small innovations of an action follow the reading's as the large ones do. `now` has both."""
     kept = np.ones(len(now), bool)
     for _ in range(_ROUNDS):
-        own, reading = (now - past @ np.linalg.lstsq(past[kept], now[kept], rcond=1e-9)[0]).T
-        kept = np.abs(own) <= np.quantile(np.abs(own), _ORDINARY)
+        own, reading = (now - past @ lstsq(past[kept], now[kept], rcond=1e-9)[0]).T
+        sizes = np.abs(own)
+        kept = sizes <= np.median(sizes)
     small = own[kept].std()
-    return bool(
-        reading[kept].std() > 2 * abs(slope) * small and small < _SMALL * np.quantile(np.abs(own), 1 - _LARGEST / 2)
-    )
+    return reading[kept].std() > 2 * abs(gain) * small and small < _SMALL * np.quantile(sizes, 1 - _LARGEST / 2)
 
 
-def _share(readings: Array, own: Array) -> Array:
-    return np.asarray((own @ readings) ** 2 / (own @ own) / (np.square(readings).sum(axis=0) + 1e-12 * len(own)))
+def _explained(readings: Array, own: Array) -> Array:
+    """The R² of each column."""
+    return (own @ readings) ** 2 / (own @ own) / (np.square(readings).sum(axis=0) + 1e-12 * len(own))
 
 
-def _step_response(weights: Array, slopes: Array, column: int, n: int) -> Array:
-    """Of the states, if the action in this column acts at once with these slopes."""
-    laws = (weights[:-1, :n] - np.outer(weights[:-1, column], slopes)).reshape(-1, weights.shape[1], n)
-    past = np.zeros(laws.shape[:2])
+def _step_response(weights: Array, gains: Array, column: int) -> Array:
+    """Of the states, if the action in this column acts at once with these gains."""
+    n = len(gains)
+    dynamics = weights[:-1, :n] - np.outer(weights[:-1, column], gains)
+    past = np.zeros(len(dynamics))
+    row = np.eye(weights.shape[1])[column]
     for _ in range(_STEPS):
-        row = np.eye(weights.shape[1])[column]
-        row[:n] = np.einsum("lc,lcn->n", past, laws) + slopes
-        past = np.vstack([row, past[:-1]])
-    return np.asarray(past[0, :n])
+        row[:n] = past @ dynamics + gains
+        past = np.append(row, past[: -len(row)])
+    return row[:n]

@@ -19,14 +19,14 @@ from koopmanrl.data.logs.text_table import read_rows
 _HEAD = 2000  # rows that the layout is judged from
 
 
-def read_workbook_tables(path: Path, settings: LogSettings) -> Iterator[Table]:
+def read_workbook(path: Path, settings: LogSettings) -> Iterator[Table]:
     """Those of the named sheets that it has, or else the one with the columns."""
     with _opened(path) as book:
         sheets = _sheets(book)
         named = dict.fromkeys(name for wanted in settings.sheet if (name := _named(sheets, wanted)))
         for name in named or [_with_the_columns(path, book, sheets, settings)]:
-            layout, text = _layout(path, book, name, settings), _as_text(book, name, settings)
-            yield read_rows(f"{path}, sheet {name!r}", partial(io.StringIO, text), layout)
+            layout = _layout(path, book, name, settings)
+            yield read_rows(partial(io.StringIO, _as_text(book, name, settings)), layout)
 
 
 def require_sheets(workbooks: list[Path], settings: LogSettings) -> None:
@@ -82,8 +82,7 @@ def _with_the_columns(path: Path, book: CalamineWorkbook, sheets: list[str], set
 
 
 def _layout(path: Path, book: CalamineWorkbook, name: str, settings: LogSettings) -> Layout:
-    lines = io.StringIO(_as_text(book, name, settings, _HEAD)).readlines()
-    return find_layout(f"{path}, sheet {name!r}", lines, settings, delimiters=("\t",))
+    return find_layout(f"{path}, sheet {name!r}", _as_text(book, name, settings, _HEAD), settings, delimiters="\t")
 
 
 def _as_text(book: CalamineWorkbook, name: str, settings: LogSettings, rows: int | None = None) -> str:
