@@ -18,7 +18,7 @@ from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.koopman_tensor.tensor import as_tensor
 from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.fitting import fit_model
-from koopmanrl.models.model import StoredModel
+from koopmanrl.models.model import Model, StoredModel
 from koopmanrl.models.settings import Hints, ModelSettings
 from koopmanrl.networks.fitting import ROBUST_FLOOR, fit_network
 from koopmanrl.networks.network import Network
@@ -118,4 +118,4 @@ class FixedDynamics(OnlineModel):
         return states(self._model.step(states.undo(z), actions.undo(a))).astype(np.float32)
 
     def tensor(self, data: ScaledTransitions) -> KoopmanTensor | None:
-        return getattr(self._model, "tensor", None)
+        return self._model.tensor if isinstance(self._model, Model) else None

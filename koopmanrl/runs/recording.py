@@ -215,7 +215,7 @@ def _learn(training: Training, folder: Path, after: int, signals: list[int], wat
 
 
 def _save(training: Training, folder: Path, step: int) -> None:
-    if training.storable:  # or else `resume` begins again, and the journal answers for the environment
+    if training.checkpoints:  # or else `resume` begins again, and the journal answers for the environment
         state = {"config": as_config(training.agent, training.settings), "step": step, "training": training.state()}
         storage.save(folder / folders.CHECKPOINT, "checkpoint", state)
     _write_results(training, folder)

@@ -64,7 +64,8 @@ class Training:
         self.agent = agent
         self.settings = settings
         self.simulator = simulator
-        self.storable = not (unstorable(code) or code.model or code.agent)
+        self.storable = not unstorable(code)  # its tensor
+        self.checkpoints = self.storable and code.model is None and code.agent is None
         self.warnings = []
         with noting(self.warnings):
             self.learner = _learner(agent, settings, simulator, code)

@@ -88,7 +88,7 @@ class FixedFeatures(Method):
             self.units = self.units or state_units(task, data, self._settings.scale_states)
             if self._new_data or self._model is None:
                 self._model = source.fit(data, self.units, self._model)
-            self.tensor = getattr(self._model, "tensor", None)
+            self.tensor = self._model.tensor if isinstance(self._model, Model) else None
             self._error = self._model.error
             if self._error is None:
                 self._error = _relative_error(self._model.step(data.x, data.u) - data.x_next, data)
@@ -151,7 +151,7 @@ class FixedFeatures(Method):
         return Report(step, episodes, self.agent.losses() | {"model_error": self._error or 0.0})
 
     def after_restore(self) -> None:
-        self.tensor = getattr(self._model, "tensor", None)
+        self.tensor = self._model.tensor if isinstance(self._model, Model) else None
 
     def delivered(self) -> Policy:
         return self.source.deliver(super().delivered())
