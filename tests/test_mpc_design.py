@@ -116,7 +116,7 @@ def test_the_summary_has_the_true_step_response_in_its_band():
 
 
 def test_an_integrator_has_no_steady_gain():
-    (response,) = SignOff.of(narrow_tank()).facts(["y", "u"])["step_responses"]
+    (response,) = SignOff(narrow_tank()).facts()["step_responses"]
     assert response["steady_gain"] is None
     assert response["change"]["value"] == pytest.approx(0.02 * response["after_steps"], rel=0.15)
 

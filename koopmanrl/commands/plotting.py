@@ -64,11 +64,13 @@ def _draw_predictive(policy: PredictivePolicy, title: str, files: Files) -> None
     from koopmanrl.mpc.sign_off import SignOff
 
     response = predicted_response(policy)
-    draw_response(policy, response.rows, response.targets, response.load, response.loaded, title, files("response"))
-    sign_off = SignOff.of(policy)
+    draw_response(
+        policy, response.rows, response.setpoints, response.disturbance, response.disturbed, title, files("response")
+    )
+    sign_off = SignOff(policy)
     draw_step_responses(sign_off.responses, sign_off.steady_gains, policy.names, title, files("step_responses"))
     actions = policy.names[policy.state_size :][: len(policy.low)]
-    title = "\n".join([title, *margins_in_words(sign_off.facts(policy.names)["margins"], len(actions))])
+    title = "\n".join([title, *margins_in_words(sign_off.facts()["margins"], len(actions))])
     draw_margins(sign_off.frequencies, sign_off.loop_gains, actions, title, files("margins"))
 
 

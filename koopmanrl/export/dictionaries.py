@@ -1,56 +1,63 @@
-"""Dictionaries as C functions."""
-
-from typing import NamedTuple
+"""Dictionaries as C functions, and the weights of a model on them."""
 
 import numpy as np
 
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
-from koopmanrl.export.source import Source, cleared, each
+from koopmanrl.export.source import Source, each
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, Learnt, Monomials
 from koopmanrl.koopman_tensor.dictionaries.base import Joined
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
 from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
+from koopmanrl.models.model import Model
+
+_Passes = tuple[list[str], list[str]]  # the statements of the forward pass and of the backward one
 
 
-class Lifted(NamedTuple):
-    """`forward(c, x, out)`. After it, `backward(c, out, d_out, d_x)` adds to d_x, and may overwrite d_out."""
+def write_model(source: Source, model: Model, weights: Array, vjp: bool = False) -> None:
+    """What `c/tangent.c` and `c/dead_time.c` need for a step. `weights` (n, |φ|, |ψ|) give the next states."""
+    tensor = model.tensor
+    _, phi, psi = weights.shape
+    write_dictionary(source, tensor.state_dictionary, len(tensor.decoder), "lift_state", vjp)
+    write_dictionary(source, tensor.action_dictionary, model.sizes[1], "lift_action", vjp)
+    source.define(PHI=phi, PSI=psi)
+    source.constant("model", weights.swapaxes(1, 2))
+    source.fields("double", phi=phi, psi=psi)
 
-    forward: str
-    backward: str | None
 
+def write_dictionary(source: Source, dictionary: Dictionary, n: int, name: str = "lift", vjp: bool = False) -> str:
+    """Write `name(c, x, out)`, and return the name that it got.
 
-def lifted(source: Source, dictionary: Dictionary, n: int, backward: bool = False) -> Lifted:
+    With `vjp` there is also `name_back(c, out, d_out, d_x)`. It follows that, adds to d_x, and may overwrite d_out.
+    """
     if type(dictionary) is Joined:
-        parts = [(lifted(source, part, n, backward), share.start) for part, share in dictionary.shares(n)]
-        ahead = [f"{part.forward}(c, x, out + {start});" for part, start in parts]
-        back = [f"{part.backward}(c, out + {start}, d_out + {start}, d_x);" for part, start in parts]
-    elif type(dictionary) is Projected:
-        size, matrix = len(dictionary.matrix), dictionary.matrix
-        inner, layer = (
-            lifted(source, dictionary.inner, size, backward),
-            source.layer("directions", matrix, -matrix @ dictionary.centre),
-        )
-        z, d_z = source.field("z", size), source.field("d_z", size) if backward else ""
-        ahead = [f"affine({layer}, x, {z});", f"{inner.forward}(c, {z}, out);"]
-        back = [cleared(d_z), f"{inner.backward}(c, out, d_out, {d_z});", f"affine_back({layer}, {d_z}, d_x);"]
+        parts = {share.start: write_dictionary(source, part, n, vjp=vjp) for part, share in dictionary.shares(n)}
+        forward = [f"{part}(c, x, out + {start});" for start, part in parts.items()]
+        backward = [f"{part}_back(c, out + {start}, d_out + {start}, d_x);" for start, part in parts.items()]
     else:
-        units = dictionary.input_units(n)
-        centre, factor = (
-            source.constant("centre", units.centre.astype(float)),
-            source.constant("factor", 1 / units.scale),
-        )
-        z, d_z = source.field("z", n), source.field("d_z", n) if backward else ""
-        ahead, back = _of_scaled(source, dictionary, n, z, d_z)
-        ahead.insert(0, each(n, f"{z}[i] = (x[i] - {centre}[i]) * {factor}[i];"))
-        back = [cleared(d_z), *back, each(n, f"d_x[i] += {d_z}[i] * {factor}[i];")]
-    forward = source.function("lift", "const double *x, double *out", *ahead)
-    if not backward:
-        return Lifted(forward, None)
-    return Lifted(forward, source.function("lift_back", "const double *out, double *d_out, double *d_x", *back))
+        size = len(dictionary.matrix) if type(dictionary) is Projected else n
+        z = source.field("z", size)
+        d_z = source.field("d_z", size) if vjp else ""
+        if type(dictionary) is Projected:
+            inner = write_dictionary(source, dictionary.inner, size, vjp=vjp)
+            layer = source.layer("directions", dictionary.matrix, -dictionary.matrix @ dictionary.centre)
+            forward = [f"affine({layer}, x, {z});", f"{inner}(c, {z}, out);"]
+            backward = [f"{inner}_back(c, out, d_out, {d_z});", f"affine_back({layer}, {d_z}, d_x);"]
+        else:
+            units = dictionary.input_units(n)
+            centre = source.constant("centre", units.centre)
+            factor = source.constant("factor", 1 / units.scale)
+            forward, backward = _of_scaled(source, dictionary, n, z, d_z)
+            forward.insert(0, each(n, f"{z}[i] = (x[i] - {centre}[i]) * {factor}[i];"))
+            backward.append(each(n, f"d_x[i] += {d_z}[i] * {factor}[i];"))
+        backward.insert(0, each(size, f"{d_z}[i] = 0;"))
+    name = source.function(name, "controller *c, const double *x, double *out", *forward)
+    if vjp:
+        source.function(f"{name}_back", "controller *c, const double *out, double *d_out, double *d_x", *backward)
+    return name
 
 
-def _of_scaled(source: Source, dictionary: Dictionary, n: int, z: str, d_z: str) -> tuple[list[str], list[str]]:
-    """The statements of the two passes."""
+def _of_scaled(source: Source, dictionary: Dictionary, n: int, z: str, d_z: str) -> _Passes:
     if type(dictionary) is Monomials or type(dictionary) is SparseMonomials:
         parent, variable = dictionary.recurrence(n)
         given = f"{len(parent)}, {source.constant('parent', parent)}, {source.constant('variable', variable)}, {z}, out"
@@ -69,25 +76,27 @@ def _of_scaled(source: Source, dictionary: Dictionary, n: int, z: str, d_z: str)
     raise InputError(f"the dictionary {dictionary!r} cannot be exported.")
 
 
-def _of_learnt(source: Source, learnt: Learnt, n: int, z: str, d_z: str) -> tuple[list[str], list[str]]:
+def _of_learnt(source: Source, learnt: Learnt, n: int, z: str, d_z: str) -> _Passes:
     assert learnt.first is not None and learnt.second is not None
-    width, count = learnt.width, learnt.count
+    width = learnt.width
     first = source.layer("first", learnt.first[:, 1:], learnt.first[:, 0])
     second = source.layer("second", np.delete(learnt.second, width, axis=1), learnt.second[:, width])
-    v1, hidden, v2 = source.field("v1", width), source.field("hidden", width + n), source.field("v2", count)
-    ahead = [
+    v1 = source.field("v1", width)
+    hidden = source.field("hidden", width + n)
+    v2 = source.field("v2", learnt.count)
+    forward = [
         f"affine({first}, {z}, {v1});",
         f"hardswish({width}, {v1}, {hidden});",
         each(n, f"{hidden}[{width} + i] = {z}[i];"),
         f"affine({second}, {hidden}, {v2});",
-        f"hardswish({count}, {v2}, out);",
+        f"hardswish({learnt.count}, {v2}, out);",
     ]
-    back = [
-        f"hardswish_back({count}, {v2}, d_out);",
-        cleared(hidden),
+    backward = [
+        f"hardswish_back({learnt.count}, {v2}, d_out);",
+        each(width + n, f"{hidden}[i] = 0;"),
         f"affine_back({second}, d_out, {hidden});",
         f"hardswish_back({width}, {v1}, {hidden});",
         f"affine_back({first}, {hidden}, {d_z});",
         each(n, f"{d_z}[i] += {hidden}[{width} + i];"),
     ]
-    return ahead, back
+    return forward, backward

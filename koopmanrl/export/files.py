@@ -7,11 +7,10 @@ import numpy as np
 
 from koopmanrl.core.version import VERSION
 from koopmanrl.data.observations import coordinate_names
-from koopmanrl.export.policies import policy_function
+from koopmanrl.export.policies import write_policy
 from koopmanrl.export.predictive import write_predictive
 from koopmanrl.export.source import Source, piece, quoted
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
 _PLAIN = {
@@ -36,21 +35,19 @@ int controller_step(controller *c, const double *observation, const double *targ
 
 def c_files(policy: Policy, origin: str, action_names: Sequence[str] = (), dt: float | None = None) -> dict[str, str]:
     """The text of each, by its name. The actions are those of the deterministic policy."""
-    source, n, m = Source(), policy.state_size, len(policy.low)
-    source.constant("action_low", policy.low.astype(float))
-    source.constant("action_high", policy.high.astype(float))
-    sizes = {"STATES": n, "ACTIONS": m}
+    source = Source()
+    source.constants(action_low=policy.low.astype(float), action_high=policy.high.astype(float))
+    sizes = {"STATES": policy.state_size, "ACTIONS": len(policy.low)}
     if isinstance(policy, PredictivePolicy):
         write_predictive(source, policy)
-        sizes["DISTURBANCES"], words = len(policy.disturbances.scale), _PREDICTIVE
+        sizes["DISTURBANCES"] = len(policy.disturbances.scale)
+        words = _PREDICTIVE
     else:
-        idle = policy.idle_action if isinstance(policy, LoggedPolicy) else np.clip(0.0, policy.low, policy.high)
-        source.constant("idle_action", idle.astype(float))
-        source.field("action", m)
-        policy_function(source, policy)
-        source.add(piece("step.c"))
+        write_policy(source, policy)
         words = _PLAIN
-    signals = _signals(policy, action_names) + ([f"A time step was {dt:.6g} in the units of the logs."] if dt else [])
+    signals = _signals(policy, action_names)
+    if dt:
+        signals.append(f"A time step was {dt:.6g} in the units of the logs.")
     header = Template(piece("controller.h")).substitute(
         words,
         version=VERSION,
@@ -59,7 +56,7 @@ def c_files(policy: Policy, origin: str, action_names: Sequence[str] = (), dt: f
         memory=f"{source.state_bytes:,}",
         constants=f"{source.constant_bytes:,}",
         sizes="\n".join(f"#define CONTROLLER_{name} {size}" for name, size in sizes.items()),
-        fields=source.fields,
+        fields=source.declarations,
     )
     example = Template(piece("example.c")).substitute(words)
     return {"controller.h": header, "controller.c": source.text(), "example.c": example}
@@ -67,7 +64,9 @@ def c_files(policy: Policy, origin: str, action_names: Sequence[str] = (), dt: f
 
 def _signals(policy: Policy, action_names: Sequence[str]) -> list[str]:
     """A line for each input and output."""
-    n, m, names = policy.state_size, len(policy.low), getattr(policy, "names", [])
+    n = policy.state_size
+    m = len(policy.low)
+    names = getattr(policy, "names", [])
     states = coordinate_names(policy.observation_layout) or names[:n] or [f"x{i}" for i in range(n)]
     actions = action_names or names[n : n + m] or [f"u{i}" for i in range(m)]
     inputs = [f"observation[{i}]: {quoted(name)}" for i, name in enumerate(states)]
@@ -77,12 +76,12 @@ def _signals(policy: Policy, action_names: Sequence[str]) -> list[str]:
     ]
     if not isinstance(policy, PredictivePolicy):
         return inputs + outputs
-    target, limits = policy.states.undo(policy.design.rest[:n]), policy.states.undo(policy.design.limits[:, :n])
-    for i, (low, high) in enumerate(limits.T):
+    target = policy.predictor.units.undo(policy.design.rest)
+    for i, (low, high) in enumerate(policy.states.undo(policy.design.limits[:, :n]).T):
         kept = f"; kept from {low:.6g} to {high:.6g} where possible" if np.isfinite([low, high]).any() else ""
         inputs.append(f"target[{i}]: for {quoted(states[i])}, at first {target[i]:.6g}{kept}")
     inputs += [f"disturbance[{i}]: {quoted(name)}" for i, name in enumerate(names[n + m :])]
-    rates = [
-        f", by at most {rate:.6g} a step" if rate < np.inf else "" for rate in policy.design.rate * policy.actions.scale
-    ]
-    return inputs + [line + rate for line, rate in zip(outputs, rates, strict=True)]
+    for i, rate in enumerate(policy.design.rate * policy.actions.scale):
+        if rate < np.inf:
+            outputs[i] += f", by at most {rate:.6g} a step"
+    return inputs + outputs

@@ -13,7 +13,7 @@ from koopmanrl.core.arrays import Array
 _BYTES = {"double": 8, "int": 4}
 # The pieces that are plain functions, each after those that it calls.
 _HELPERS = (
-    *("dot", "add_times", "clip", "nearest_turn", "affine", "affine_back"),
+    *("dot", "add_times", "clip", "nearest_turn", "shift", "affine", "affine_back"),
     *("monomials", "monomials_back", "fourier", "fourier_back"),
     *("gaussians", "gaussians_back", "hardswish", "hardswish_back", "minimise_quadratic", "cholesky"),
 )
@@ -21,10 +21,6 @@ _HELPERS = (
 
 def piece(name: str) -> str:
     return (files("koopmanrl.export") / "c" / name).read_text(encoding="utf-8")
-
-
-def number(value: float) -> str:
-    return repr(float(value)).replace("inf", "HUGE_VAL")
 
 
 def quoted(text: str) -> str:
@@ -38,60 +34,77 @@ def quoted(text: str) -> str:
 
 
 class Source:
-    """Functions take the state as `c`. All their working arrays are in it, so the stack stays small."""
+    """Functions take the state as `c`. All their working arrays are in it, so the stack stays small.
+
+    A name that is taken gets a number, so generated code uses the name that it is given back. A hand-written piece
+    has fixed names, which `define`, `constants` and `fields` provide.
+    """
 
     def __init__(self) -> None:
         self._parts: list[str] = []
-        self._fields: dict[str, list[tuple[str, int]]] = {"double": [], "int": []}
+        self._fields: dict[str, list[str]] = {"double": [], "int": []}  # in this order, nothing is padded
         self._names: Counter[str] = Counter()
+        self._field_bytes = 0
         self.constant_bytes = 0
 
     def _unique(self, name: str) -> str:
         self._names[name] += 1
         return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
 
-    def add(self, code: str) -> None:
-        self._parts.append(code.strip("\n"))
+    def include(self, *pieces: str) -> None:
+        self._parts += (piece(name).strip() for name in pieces)
+
+    def define(self, **macros: float) -> None:
+        self._parts.append("\n".join(f"#define {name} {_number(value)}" for name, value in macros.items()))
 
     def constant(self, name: str, values: ArrayLike) -> str:
         """A flat array. C has no empty ones."""
-        array, name = np.ravel(values), self._unique(name)
-        kind, spell = ("int", str) if array.dtype.kind in "iu" else ("double", number)
-        body = textwrap.fill(", ".join(map(spell, array.tolist() or [0])), 116, break_on_hyphens=False)
-        self.add(f"static const {kind} {name}[] = {{\n{textwrap.indent(body, '    ')}\n}};")
-        self.constant_bytes += _BYTES[kind] * max(1, len(array))
+        name = self._unique(name)
+        array = np.ravel(values)
+        kind = "int" if array.dtype.kind in "iu" else "double"
+        numbers = array.tolist() or [0]
+        body = textwrap.fill(", ".join(map(_number, numbers)), 116, break_on_hyphens=False)
+        self._parts.append(f"static const {kind} {name}[] = {{\n{textwrap.indent(body, '    ')}\n}};")
+        self.constant_bytes += _BYTES[kind] * len(numbers)
         return name
 
+    def constants(self, **arrays: ArrayLike) -> None:
+        for name, values in arrays.items():
+            self.constant(name, values)
+
     def field(self, name: str, size: int, kind: str = "double") -> str:
-        self._fields[kind].append((name := self._unique(name), max(1, size)))
+        name = self._unique(name)
+        self._fields[kind].append(f"    {kind} {name}[{size}];")
+        self._field_bytes += _BYTES[kind] * size
         return f"c->{name}"
 
+    def fields(self, kind: str, /, **sizes: int) -> None:
+        for name, size in sizes.items():
+            self.field(name, size, kind)
+
     def function(self, name: str, parameters: str, *lines: str) -> str:
-        name, body = self._unique(name), "\n".join(filter(None, lines))
-        unused = "".join(
-            f"(void){each};\n"
-            for each in ("c", *re.findall(r"\*(\w+)", parameters))
-            if not re.search(rf"\b{each}\b", body)
+        name = self._unique(name)
+        body = "\n".join(lines)
+        unused = [
+            f"(void){each};\n" for each in re.findall(r"\*(\w+)", parameters) if not re.search(rf"\b{each}\b", body)
+        ]
+        self._parts.append(
+            f"static void {name}({parameters})\n{{\n{textwrap.indent(''.join(unused) + body, '    ')}\n}}"
         )
-        signature = ", ".join(filter(None, ("controller *c", parameters)))
-        self.add(f"static void {name}({signature})\n{{\n{textwrap.indent(unused + body, '    ')}\n}}")
         return name
 
     def layer(self, name: str, weights: Array, bias: Array | float = 0.0) -> str:
         """The first arguments of `affine`."""
-        matrix = np.c_[weights, np.zeros(len(weights)) + bias].astype(np.float64)
-        return f"{weights.shape[0]}, {weights.shape[1]}, {self.constant(name, matrix)}"
+        rows, columns = weights.shape
+        return f"{rows}, {columns}, {self.constant(name, np.c_[weights, np.zeros(rows) + bias])}"
 
     @property
-    def fields(self) -> str:
-        return "\n".join(
-            f"    {kind} {name}[{size}];" for kind, fields in self._fields.items() for name, size in fields
-        )
+    def declarations(self) -> str:
+        return "\n".join(self._fields["double"] + self._fields["int"])
 
     @property
     def state_bytes(self) -> int:
-        total = sum(_BYTES[kind] * size for kind, fields in self._fields.items() for _, size in fields)
-        return total + -total % _BYTES["double"]
+        return self._field_bytes + -self._field_bytes % _BYTES["double"]
 
     def text(self) -> str:
         """With just the helpers that are called, since an unused one is a warning."""
@@ -106,5 +119,5 @@ def each(size: int, statement: str) -> str:
     return f"for (int i = 0; i < {size}; i++) {statement}"
 
 
-def cleared(array: str) -> str:
-    return f"memset({array}, 0, sizeof {array});"
+def _number(value: float) -> str:
+    return str(value).replace("inf", "HUGE_VAL")

@@ -1,4 +1,4 @@
-"""The sensors: their noise, how long they may stand still, and the Kalman filter that tells noise from a load."""
+"""The sensors: their noise, how long they may stand still, and the Kalman filter that tells it from a disturbance."""
 
 import numpy as np
 import scipy.linalg
@@ -8,15 +8,18 @@ from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.predictor import Predictor, step_responses
+from koopmanrl.mpc.spec import state_matrix
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.sensors import BAND, PUSH
 
 _FOURTH = np.array([1, -4, 6, -4, 1]) / np.sqrt(70)  # a difference that keeps white noise, and little of a signal
 _QUIETEST = 1e-2  # of the noisiest sensor, so that the filter trusts none without bound
 _CHANCE = 1e-9  # that a sound sensor is taken for frozen at a step
-_NOISY = 0.5  # of its resolution. A quieter sensor may give one value for as long as the plant rests.
-_RUNS, _FEWEST_REPEATS = 4, 3  # times the longest run of one value in the log; and in any case
-_CLEAR, _GRACE = 4.0, 3  # a reading has answered once it has moved so many bands, and gets some steps more
+_NOISY = 0.5  # of its resolution. A quieter sensor may give one value for as long as the plant is steady.
+_RUNS = 4  # a sensor may repeat a value for so many times its longest run in the log...
+_FEWEST_REPEATS = 3  # ...and so often in any case
+_CLEAR = 4.0  # a reading has responded once it has moved so many bands...
+_GRACE = 3.0  # ...and it gets so many steps more
 
 
 def sensor_noise(log: Log, innovations: Array) -> Array:
@@ -35,26 +38,28 @@ def most_repeats(readings: Array, noise: float) -> float:
     # Rounding is a part of the noise that was measured. A value in the middle of a count is the likeliest to repeat.
     chance = scipy.special.erf(resolution / np.sqrt(8 * (noise**2 - resolution**2 / 12)))
     longest_run = np.diff(np.flatnonzero(np.r_[True, np.diff(readings) != 0, True])).max() - 1
-    return float(max(_FEWEST_REPEATS, np.ceil(np.log(_CHANCE) / np.log(chance)), _RUNS * longest_run))
+    return max(_FEWEST_REPEATS, np.ceil(np.log(_CHANCE) / np.log(chance)), _RUNS * longest_run)
 
 
 def steps_to_answer(predictor: Predictor, design: Design) -> Array:
-    """For each state, the steps within which it clearly answers a hard push of any action that moves it."""
+    """For each state, the steps within which it clearly responds to a large step in any action that moves it."""
     responses = step_responses(predictor.taps_at(design.rest)[None], len(design.rate), design.horizon + 1)[0]
     clear = PUSH * np.abs(responses) > _CLEAR * BAND * design.noise[:, None] + 1e-9
-    return np.where(clear.any(axis=(0, 2)), clear.argmax(axis=0).max(axis=1), design.horizon) + float(_GRACE)
+    return np.where(clear.any(axis=(0, 2)), clear.argmax(axis=0).max(axis=1), design.horizon) + _GRACE
 
 
-def kalman_gain(predictor: Predictor, row: Array, noise: Array, drift: float, kicks: float) -> Array:
-    """The steady gain about a row, for the remembered states and a bias that walks at random.
+def kalman_gain(predictor: Predictor, row: Array, noise: Array, drift: float, process_noise: float) -> Array:
+    """The steady-state gain about a row, for the remembered states and a bias that walks at random.
 
-    `drift` is the variance of a step of that walk, and `kicks` that of passing disturbances, over that of the noise.
+    The variances of a step of that walk (`drift`) and of the `process_noise` are relative to that of the sensors.
     """
-    n, size = predictor.n, predictor.n * predictor.model.history
-    step = scipy.linalg.block_diag(np.eye(size, k=-n), np.eye(n))
-    step[:n] = np.hstack([predictor.slopes_at(row)[:, :size], np.eye(n)])
-    variance = np.maximum(noise / noise.max(), _QUIETEST) ** 2 if noise.any() else np.ones(n)
-    pushes, seen = np.diag(np.r_[kicks * variance, np.zeros(size - n), drift * variance]), np.eye(n, size + n)
-    covariance = scipy.linalg.solve_discrete_are(step.T, seen.T, pushes, np.diag(variance))
-    gain = np.linalg.solve(covariance[:n, :n] + np.diag(variance), covariance[:n]).T
+    n = predictor.n
+    a = scipy.linalg.block_diag(state_matrix(predictor, row), np.eye(n))
+    a[:n, -n:] = np.eye(n)
+    r = np.diag(np.maximum(noise / noise.max(), _QUIETEST) ** 2) if noise.any() else np.eye(n)
+    q = np.zeros_like(a)
+    q[:n, :n] = process_noise * r
+    q[-n:, -n:] = drift * r
+    covariance = scipy.linalg.solve_discrete_are(a.T, np.eye(len(a), n), q, r)
+    gain = np.linalg.solve(covariance[:n, :n] + r, covariance[:n]).T
     return np.ascontiguousarray(gain).reshape(-1, n, n)  # laid out as a stored one is, so that both give the same bits

@@ -131,7 +131,7 @@ def _root(matrix: Array) -> Array:
 def _imagined_cost(env: ModelEnv, policy: PredictivePolicy) -> float:
     """Over the cost of resting, without noise, from a few starts."""
     z = env.starts[:, :_STARTS].T
-    loops = [Loop(policy.predictor, policy.program) for _ in z]
+    loops = [Loop(policy.program) for _ in z]
     total = 0.0
     for _ in range(min(env.task.episode_steps, _STEPS)):
         rows = np.hstack([z, [loop.step(state) for loop, state in zip(loops, z, strict=True)]])

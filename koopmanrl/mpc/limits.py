@@ -14,18 +14,20 @@ def scaled_limits(
     settings: MpcSettings, states: Sequence[str], actions: Sequence[str], bounds: Array, units: Standardiser
 ) -> tuple[Array, Array]:
     """The `limits` and the `rate` of a design. `units` begin with those of the states and of the actions."""
-    low, high = per_column(settings, "state_low", states, -np.inf), per_column(settings, "state_high", states, np.inf)
+    low = per_column(settings, "state_low", states, -np.inf)
+    high = per_column(settings, "state_high", states, np.inf)
     if not (low < high).all():
         raise InputError(f"state_low must be below state_high, not {low.tolist()} and {high.tolist()}.")
-    limits, n = np.hstack([[low, high], bounds]), len(states)
-    centre, scale = units.centre[: limits.shape[1]], units.scale[: limits.shape[1]]
-    return (limits - centre) / scale, per_column(settings, "action_rate", actions, np.inf) / scale[n:]
+    size = len(states) + len(actions)
+    limits = (np.hstack([[low, high], bounds]) - units.centre[:size]) / units.scale[:size]
+    return limits, per_column(settings, "action_rate", actions, np.inf) / units.scale[len(states) : size]
 
 
 def safe_action(settings: MpcSettings, actions: Sequence[str], bounds: Array) -> Array | None:
     if not settings.safe_action:
         return None
-    safe, (low, high) = per_column(settings, "safe_action", actions), bounds
+    safe = per_column(settings, "safe_action", actions)
+    low, high = bounds
     if ((safe < low) | (safe > high)).any():
         raise InputError(f"safe_action must be within {low.tolist()} and {high.tolist()}, not {safe.tolist()}.")
     return safe

@@ -5,7 +5,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.mpc.linear_loop import LinearLoop
 
-_POWER_ROUNDS = 6
+_POWER_ROUNDS = 7
 
 
 def disk_peaks(loop: LinearLoop) -> Array:
@@ -17,14 +17,15 @@ def disk_peaks(loop: LinearLoop) -> Array:
     sizes = np.abs(loop.sensitivity - np.eye(m) / 2) + 1e-12
     # The Perron root bounds the structured singular value, whatever the units of the actions.
     vector = np.ones(sizes.shape[:-1])
-    for _ in range(_POWER_ROUNDS * (m > 1)):
-        vector = np.einsum("...ij,...j->...i", sizes, vector)
-    return np.asarray((np.einsum("...ij,...j->...i", sizes, vector) / vector).max(axis=(1, 2)))
+    for _ in range(_POWER_ROUNDS if m > 1 else 1):
+        last = vector
+        vector = np.einsum("...ij,...j->...i", sizes, last)
+    return (vector / last).max(axis=(1, 2))
 
 
 def loop_gains(loop: LinearLoop) -> Array:
     """(members, m, frequencies): of the loop broken at each action, with the other loops closed."""
-    return np.asarray(1 / np.diagonal(loop.sensitivity, axis1=2, axis2=3) - 1).swapaxes(1, 2)
+    return (1 / np.diagonal(loop.sensitivity, axis1=2, axis2=3) - 1).swapaxes(1, 2)
 
 
 def classical_margins(loop: LinearLoop) -> Array:
@@ -34,10 +35,9 @@ def classical_margins(loop: LinearLoop) -> Array:
     """
     with np.errstate(all="ignore"):
         gains = loop_gains(loop)
-        frequencies = np.broadcast_to(loop.frequencies, gains.shape)
         factors = -1 / np.concatenate([_at_zeros(gains.imag, gains.real), gains.real[..., -1:]], axis=-1)
         level = np.log(np.abs(gains))
-        delays = np.angle(-_at_zeros(level, gains)) % (2 * np.pi) / _at_zeros(level, frequencies)
+        delays = np.angle(-_at_zeros(level, gains)) % (2 * np.pi) / _at_zeros(level, loop.frequencies)
     lowest = factors.max(axis=(1, 2), where=factors < 1, initial=0.0)
     highest = factors.min(axis=(1, 2), where=factors > 1, initial=np.inf)
     return np.c_[lowest, highest, delays.min(axis=(1, 2), where=delays >= 0, initial=np.inf)]
@@ -45,6 +45,7 @@ def classical_margins(loop: LinearLoop) -> Array:
 
 def _at_zeros(curve: Array, values: Array) -> Array:
     """The values where the curve crosses zero between two frequencies, and NaN where it does not."""
-    before, after = curve[..., :-1], curve[..., 1:]
+    before = curve[..., :-1]
+    after = curve[..., 1:]
     share = np.where(before * after < 0, before / (before - after), np.nan)
-    return np.asarray(values[..., :-1] + share * np.diff(values))
+    return values[..., :-1] + share * np.diff(values)

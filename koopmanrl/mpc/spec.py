@@ -7,20 +7,25 @@ import scipy.linalg
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor, step_responses
+from koopmanrl.policies.predictive.design import row_limits
 
-LOAD, _MOST_LOAD = 0.5, 1 / 6  # of the actions' standard deviation in the logs, and of their range
+DISTURBANCE = 0.5  # on an input, in its standard deviations in the logs...
+_MOST_DISTURBANCE = 1 / 6  # ...and at most this share of its range
 _REACH = 1.4  # of the states' standard deviation: the ends of the operating range lie so far from the logs' middle
 _UNMOVED = 1e-3
-HORIZONS = (10, 200)
-_SETTLED, _GROWTH = 0.05, 30.0  # of a step response; and of an unstable mode over the horizon
-_FIXES, _GIVING_WAY = 0.2, 1e-3
+SHORTEST_HORIZON = 10
+LONGEST_HORIZON = 200
+_SETTLED = 0.05  # of a step response
+_GROWTH = np.log(30.0)  # of an unstable mode over the horizon, as a logarithm
+_DETERMINED = 0.2  # the least singular value with which some states fix the steady state
+_GIVING_WAY = 1e-3
 
 
-@dataclass(frozen=True)
+@dataclass
 class MpcSpec:
-    """In the predictor's units. What is None is tuned."""
+    """In the predictor's units, as in a `Design`. What is None is tuned."""
 
-    rest: Array
+    operating_point: Array
     limits: Array
     rate: Array
     noise: Array
@@ -31,71 +36,76 @@ class MpcSpec:
     moves: int
     jitter: float
 
-    def nearest_rest(self, predictor: Predictor, target: Array) -> Array:
-        disturbances = self.rest[self.limits.shape[1] :]
-        return predictor.nearest_rest(target, self.state_weights, np.hstack([self.limits, [disturbances] * 2]))
+    def steady_state(self, plant: Predictor, near: Array) -> Array:
+        """The row within the limits whose states are nearest to those of this row."""
+        return plant.nearest_rest(near[: plant.n], self.state_weights, row_limits(self.limits, self.operating_point))
 
     @property
     def m(self) -> int:
         return len(self.rate)
 
     @property
+    def action_ranges(self) -> Array:
+        return np.ptp(self.limits[:, -self.m :], axis=0)
+
+    @property
     def error_weights(self) -> Array:
         """Of the states' absolute errors."""
-        return np.asarray(np.sqrt(self.state_weights / self.state_weights.max()))
+        return np.sqrt(self.state_weights / self.state_weights.max())
 
 
-@dataclass(frozen=True)
 class OperatingRange:
-    """Steady rows at the setpoint, at the middle of the logs, and near both ends of what they cover."""
+    """Steady states at the `setpoint`, at the `middle` of the logs, and near both `ends` of what they cover.
 
-    setpoint: Array
-    middle: Array
-    ends: list[Array]
-    direction: Array  # (n,): from the first end to the second, of length 1 in the state that moves most
-    load: Array  # (m,): it pushes the same way
+    `direction` (n,) leads from the first end to the second, and the input `disturbance` (m,) pushes the same way.
+    """
 
-    @classmethod
-    def of(cls, plant: Predictor, spec: MpcSpec, reach: float = _REACH) -> "OperatingRange":
-        n, middle = plant.n, spec.nearest_rest(plant, np.zeros(plant.n))
+    def __init__(self, plant: Predictor, spec: MpcSpec, reach: float = _REACH) -> None:
+        n = plant.n
+        self.setpoint = spec.steady_state(plant, spec.operating_point)
+        self.middle = spec.steady_state(plant, np.zeros(n))
         # Along the steady states, since a setpoint off them would only measure how far off it is. The states move by
         # different amounts, since some plants find that much harder than to move all alike.
-        along = _steady_directions(plant, middle, spec.m)
-        direction = along @ np.linalg.pinv(along, rcond=_UNMOVED) @ (spec.error_weights * 0.5 ** np.arange(n))
-        direction /= np.abs(direction).max() or 1.0
-        ends = [spec.nearest_rest(plant, middle[:n] + side * reach * direction) for side in (-1, 1)]
-        signs = np.where((ends[1] - ends[0])[n : n + spec.m] < 0, -1, 1)
-        load = signs * np.minimum(LOAD, _MOST_LOAD * np.ptp(spec.limits[:, n:], axis=0))
-        return cls(spec.nearest_rest(plant, spec.rest[:n]), middle, ends, direction, load)
+        along = _steady_directions(plant, self.middle, spec.m)
+        self.direction = along @ np.linalg.pinv(along, rcond=_UNMOVED) @ (spec.error_weights * 0.5 ** np.arange(n))
+        self.direction /= np.abs(self.direction).max() or 1.0
+        self.ends = [spec.steady_state(plant, self.middle[:n] + step * self.direction) for step in (-reach, reach)]
+        signs = np.where((self.ends[1] < self.ends[0])[n : n + spec.m], -1, 1)
+        self.disturbance = signs * np.minimum(DISTURBANCE, _MOST_DISTURBANCE * spec.action_ranges)
 
 
-def growth_time(predictor: Predictor, row: Array) -> float:
-    """Steps in which the plant, left to itself, runs out of bounds. Infinite if that is beyond any horizon."""
-    n = predictor.n
-    companion = np.eye(n * predictor.model.history, k=-n)
-    companion[:n] = predictor.slopes_at(row)[:, : len(companion)]
-    growth = np.log(np.abs(np.linalg.eigvals(companion)).max() + 1e-300)
-    return float(np.log(_GROWTH) / growth) if growth * HORIZONS[1] > np.log(_GROWTH) else np.inf
+def state_matrix(predictor: Predictor, row: Array) -> Array:
+    """A of the remembered states, about this steady state."""
+    companion = np.eye(predictor.n * predictor.model.history, k=-predictor.n)
+    companion[: predictor.n] = predictor.slopes_at(row)[:, : len(companion)]
+    return companion
+
+
+def growth_time(predictor: Predictor, row: Array) -> float | None:
+    """Steps in which an unstable plant, left to itself, runs out of bounds. None if that is beyond any horizon."""
+    rate = np.log(np.abs(np.linalg.eigvals(state_matrix(predictor, row))).max() + 1e-300)
+    return _GROWTH / rate if rate * LONGEST_HORIZON > _GROWTH else None
 
 
 def response_time(predictor: Predictor, row: Array, m: int) -> int:
-    """Steps beyond the dead time in which the response to a held action settles, or grows out of bounds."""
-    if (steps := growth_time(predictor, row)) < np.inf:
-        return int(max(steps, HORIZONS[0]))
-    wait = int(predictor.dead_time[:m].max())
-    response = step_responses(predictor.taps_at(row)[None], m, wait + 2 * HORIZONS[1])[0, wait:]
-    unsettled = (np.abs(response - response[-1]) > _SETTLED * np.abs(response).max(axis=(0, 1))).any(axis=(1, 2))
-    return int(np.clip(np.flatnonzero(unsettled).max(initial=0), *HORIZONS))
+    """Steps beyond the dead time in which the step response settles, or grows out of bounds."""
+    steps = growth_time(predictor, row)
+    if steps is None:
+        wait = predictor.dead_time[:m].max()
+        response = step_responses(predictor.taps_at(row)[None], m, wait + 2 * LONGEST_HORIZON)[0, wait:]
+        unsettled = np.abs(response - response[-1]) > _SETTLED * np.abs(response).max(axis=(0, 1))
+        steps = unsettled.nonzero()[0].max(initial=0)
+    return int(np.clip(steps, SHORTEST_HORIZON, LONGEST_HORIZON))
 
 
-def default_weights(predictor: Predictor, limited: Array, m: int) -> Array:
+def default_weights(predictor: Predictor, spec: MpcSpec) -> Array:
     """All alike. But of more states than actions, those with limits give way, if the others fix the steady state."""
-    along = _steady_directions(predictor, np.zeros(predictor.width), m)
-    if (~limited).sum() < along.shape[1] or np.linalg.svd(along[~limited])[1].min(initial=1) < _FIXES:
-        return np.ones(predictor.n)
-    return np.where(limited, _GIVING_WAY, 1.0)
+    unlimited = np.isinf(spec.limits[:, : predictor.n]).all(axis=0)
+    along = _steady_directions(predictor, np.zeros(predictor.width), spec.m)
+    determined = np.sum(np.linalg.svdvals(along[unlimited]) >= _DETERMINED) == along.shape[1]
+    return np.where(unlimited, 1.0, _GIVING_WAY if determined else 1.0)
 
 
 def _steady_directions(predictor: Predictor, row: Array, m: int) -> Array:
-    """(n, m): the states' part of the orthonormal directions in which a steady row stays steady."""
-    return np.asarray(scipy.linalg.null_space(predictor.steady_slopes(row)[:, : predictor.n + m])[: predictor.n])
+    """(n, m): the states' part of the orthonormal directions in which a steady state stays steady."""
+    return scipy.linalg.null_space(predictor.steady_slopes(row)[:, : predictor.n + m])[: predictor.n]

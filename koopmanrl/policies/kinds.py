@@ -5,11 +5,13 @@ from typing import Annotated
 from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state
 from koopmanrl.models.model import Model
+from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.policies.logged import LoggedPolicy
+from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.policies.residual import ResidualPolicy
 from koopmanrl.policies.value import ValuePolicy
@@ -52,5 +54,7 @@ _PARTS: State = {
     "psi": dictionary_from_state,
     "cost": cost_from_state,
     "model": Model.from_state,
+    "predictor": Predictor.from_state,
+    "design": lambda fields: Design(**fields),
 }
 StoredPolicy = Annotated[Policy, policy_from_state]  # for the field of a checkpoint

@@ -10,11 +10,11 @@ static void nearer_steady(controller *c, const double *states)
     }
     tangent(c);
     for (int i = 0; i < STATES; i++) {
-        const double *slopes = c->slopes + i * READS;
-        const double miss = states[i] - c->offsets[i] - dot(READS, slopes, c->point) - c->bias[i];
+        const double *jacobian = c->jacobian + i * READS;
+        const double miss = states[i] - c->offsets[i] - dot(READS, jacobian, c->point) - c->bias[i];
         double effect[ACTIONS] = {0};
         for (int j = 0; j < READS; j++)
-            if (columns[j] >= STATES && columns[j] < STATES + ACTIONS) effect[columns[j] - STATES] += slopes[j];
+            if (columns[j] >= STATES && columns[j] < STATES + ACTIONS) effect[columns[j] - STATES] += jacobian[j];
         for (int a = 0; a < ACTIONS; a++) add_times(ACTIONS, effect[a], effect, gram + a * ACTIONS);
         add_times(ACTIONS, miss, effect, move);
         trace += dot(ACTIONS, effect, effect);
@@ -44,7 +44,7 @@ static int side(int a, double action)
     return (action > highest[STATES + a] - ON_BOUND) - (action < lowest[STATES + a] + ON_BOUND);
 }
 
-/* The filter of state i begins again, at rest. */
+/* The filter of state i begins again, at a steady state. */
 static void restart(controller *c, int i, double state, double bias)
 {
     for (int row = 0; row <= NOW; row++) c->line[row * WIDTH + i] = state;
@@ -64,8 +64,8 @@ static int correct(controller *c, const double *measured, const double *last)
     for (int j = 0; j < READS; j++) c->point[j] = c->line[START - WIDTH + reads[j]];
     tangent(c);
     for (int i = 0; i < STATES; i++) {
-        const double expected = clip(c->offsets[i] + dot(READS, c->slopes + i * READS, c->point) + c->bias[i], -ABSURD, ABSURD);
-        const int verdict = judge(c, i, measured[i], expected, last, saturated), believed = verdict == SOUND || verdict == DOUBTFUL;
+        const double expected = clip(c->offsets[i] + dot(READS, c->jacobian + i * READS, c->point) + c->bias[i], -ABSURD, ABSURD);
+        const int verdict = check(c, i, measured[i], expected, last, saturated), believed = verdict == SOUND || verdict == DOUBTFUL;
         c->line[START + i] = expected;
         if (verdict == STUCK && c->verdict[i] != STUCK) {
             restart(c, i, c->trusted_state[i], c->trusted_bias[i]);
@@ -83,17 +83,17 @@ static int correct(controller *c, const double *measured, const double *last)
         double *states = lag < HISTORY ? c->line + START - lag * WIDTH : c->bias;
         for (int i = 0; i < STATES; i++) states[i] += change[i] = dot(STATES, correction + (lag * STATES + i) * STATES, innovations);
     }
-    for (int a = 0; beyond_noise && a < ACTIONS; a++) travelled = fmax(travelled, fabs(dot(STATES, load_gain + a * STATES, change)));
-    c->travel[0] = fmin(c->travel[0] * (1 - 1.0 / HORIZON) + travelled, 2 * RESTLESS_LOAD);
+    for (int a = 0; beyond_noise && a < ACTIONS; a++) travelled = fmax(travelled, fabs(dot(STATES, disturbance_gain + a * STATES, change)));
+    c->travel[0] = fmin(c->travel[0] * (1 - 1.0 / HORIZON) + travelled, 2 * RESTLESS);
     return status;
 }
 
-/* Whether a large load pins the whole plan of some action to a bound. */
-static int pinned(const controller *c)
+/* Whether a large estimated disturbance holds the whole plan of some action on a bound. */
+static int saturated_by_disturbance(const controller *c)
 {
     for (int a = 0; a < ACTIONS; a++) {
         const int first = side(a, c->line[START + STATES + a]), end = side(a, c->line[(ROWS - 1) * WIDTH + STATES + a]);
-        if (first == end && first * dot(STATES, load_gain + a * STATES, c->bias) < -PINNING_LOAD) return 1;
+        if (first == end && first * dot(STATES, disturbance_gain + a * STATES, c->bias) < -SATURATING) return 1;
     }
     return 0;
 }
@@ -145,16 +145,16 @@ int controller_step(controller *c, const double *observation, const double *targ
 
     for (int i = 0; i < STATES; i++) {
         const double wanted = clip(c->target[i], lowest[i], highest[i]);
-        c->reference[i] = wanted + setpoint_pole[0] * (c->reference[i] - wanted);
+        c->reference[i] = wanted + SETPOINT_POLE * (c->reference[i] - wanted);
     }
-    if (PRICES_ACTIONS) nearer_steady(c, c->reference);
+    if (WEIGHS_ACTIONS) nearer_steady(c, c->reference);
     for (int i = 0; i < ACTIONS; i++) {
         low[i] = fmax(last[i] - reach[i], lowest[STATES + i]);
         high[i] = fmin(last[i] + reach[i], highest[STATES + i]);
         c->reference[STATES + i] = c->reference[STATES + ACTIONS + i] = c->inputs[i];
     }
     if (!plan(c, low, high)) status |= CONTROLLER_SOLVER_FAILED;
-    if (c->travel[0] > RESTLESS_LOAD || pinned(c)) status |= CONTROLLER_MODEL_MISMATCH;
+    if (c->travel[0] > RESTLESS || saturated_by_disturbance(c)) status |= CONTROLLER_MODEL_MISMATCH;
     for (int i = 0; i < ACTIONS; i++) {
         if (HAS_SAFE_ACTION && status & CONTROLLER_SENSOR_FAULT) now[i] = safe_action[i];
         now[i] = clip(now[i], low[i], high[i]);

@@ -21,8 +21,8 @@ static void forecast(controller *c)
             double value = c->offsets[i] + c->bias[i], *effect = c->effects + (row + WIDTH + i - START) * MOVES;
             for (int j = 0; j < READS; j++) {
                 const int source = row + reads[j];
-                value += c->slopes[i * READS + j] * c->free[source];
-                if (source >= START) add_times(MOVES, c->slopes[i * READS + j], c->effects + (source - START) * MOVES, effect);
+                value += c->jacobian[i * READS + j] * c->free[source];
+                if (source >= START) add_times(MOVES, c->jacobian[i * READS + j], c->effects + (source - START) * MOVES, effect);
             }
             c->free[row + WIDTH + i] = value;
         }
@@ -35,15 +35,15 @@ static void add_costs(controller *c, int rank, int size, const double *factor, i
         double value = 0, *effect = c->solution;
         memset(effect, 0, sizeof c->solution);
         for (int j = 0; j < size; j++) {
-            const int source = row + priced[j];
+            const int source = row + costed[j];
             if (factor[j] == 0) continue;
             value += factor[j] * (c->free[source] - c->reference[j]);
             if (source >= START) add_times(MOVES, factor[j], c->effects + (source - START) * MOVES, effect);
         }
         for (int a = 0; a < MOVES; a++) {
             if (effect[a] == 0) continue;
-            c->slope[a] += effect[a] * value;
-            add_times(a + 1, effect[a], effect, c->curvature + a * UNKNOWNS);
+            c->gradient[a] += effect[a] * value;
+            add_times(a + 1, effect[a], effect, c->hessian + a * UNKNOWNS);
         }
     }
 }
@@ -54,12 +54,12 @@ static int plan(controller *c, const double *first_low, const double *first_high
     double total = 0;
     int row = 0;
     forecast(c);
-    memset(c->curvature, 0, sizeof c->curvature);
-    memset(c->slope, 0, sizeof c->slope);
+    memset(c->hessian, 0, sizeof c->hessian);
+    memset(c->gradient, 0, sizeof c->gradient);
     for (int step = 0; step < HORIZON; step++) add_costs(c, RANK, STATES + 2 * ACTIONS, stage, START + step * WIDTH);
     add_costs(c, STATES, STATES, final, START + HORIZON * WIDTH);
-    for (int a = 0; a < MOVES; a++) total += c->curvature[a * (UNKNOWNS + 1)];
-    for (int a = 0; a < UNKNOWNS; a++) c->curvature[a * (UNKNOWNS + 1)] += a < MOVES ? DAMPING * total / MOVES : STIFFNESS;
+    for (int a = 0; a < MOVES; a++) total += c->hessian[a * (UNKNOWNS + 1)];
+    for (int a = 0; a < UNKNOWNS; a++) c->hessian[a * (UNKNOWNS + 1)] += a < MOVES ? DAMPING * total / MOVES : STIFFNESS;
 
     memset(c->matrix, 0, sizeof c->matrix);
     for (; row < MOVES; row++) {
@@ -67,18 +67,18 @@ static int plan(controller *c, const double *first_low, const double *first_high
         c->lower[row] = row < ACTIONS ? first_low[row] : lowest[STATES + row % ACTIONS];
         c->upper[row] = row < ACTIONS ? first_high[row] : highest[STATES + row % ACTIONS];
     }
-    for (int k = 0; k < PACES; k++, row++) {
-        c->matrix[row * UNKNOWNS + paced[k] + ACTIONS] = 1;
-        c->matrix[row * UNKNOWNS + paced[k]] = -1;
-        c->lower[row] = -paces[k];
-        c->upper[row] = paces[k];
+    for (int k = 0; k < RATES; k++, row++) {
+        c->matrix[row * UNKNOWNS + rated[k] + ACTIONS] = 1;
+        c->matrix[row * UNKNOWNS + rated[k]] = -1;
+        c->lower[row] = -rates[k];
+        c->upper[row] = rates[k];
     }
-    for (int k = 0; k < GUARDS; k++, row++) {
-        add_times(MOVES, signs[k], c->effects + (guarded[k] - START) * MOVES, c->matrix + row * UNKNOWNS);
+    for (int k = 0; k < STATE_LIMITS; k++, row++) {
+        add_times(MOVES, signs[k], c->effects + (limited[k] - START) * MOVES, c->matrix + row * UNKNOWNS);
         c->matrix[row * UNKNOWNS + MOVES + slacks[k]] = -1;
         c->lower[row] = -HUGE_VAL;
-        c->upper[row] = signs[k] * (walls[k] - c->free[guarded[k]])
-                        - shares[k] * fmax(signs[k] * (walls[k] - c->free[origins[k]]), 0);
+        c->upper[row] = signs[k] * (state_limits[k] - c->free[limited[k]])
+                        - shares[k] * fmax(signs[k] * (state_limits[k] - c->free[origins[k]]), 0);
     }
     if (!solve_program(c)) return 0;
     for (int j = 0; j < (HORIZON + 1) * WIDTH; j++)

@@ -34,18 +34,18 @@ static int settle(controller *c, int count)
     }
 }
 
-/* From curvature, slope, matrix, lower and upper, which it overwrites, to solution. Returns whether it was found. */
+/* From hessian, gradient, matrix, lower and upper, which it overwrites, to solution. Returns whether it was found. */
 static int solve_program(controller *c)
 {
     double *w = c->solution;
     int count = 0;
-    if (!cholesky(UNKNOWNS, c->curvature)) return 0;
-    divide_by_factor(UNKNOWNS, c->curvature, c->slope);
+    if (!cholesky(UNKNOWNS, c->hessian)) return 0;
+    divide_by_factor(UNKNOWNS, c->hessian, c->gradient);
     for (int row = 0; row < LIMITS; row++) {
         double *normal = c->matrix + row * UNKNOWNS, length, shift;
-        divide_by_factor(UNKNOWNS, c->curvature, normal);
+        divide_by_factor(UNKNOWNS, c->hessian, normal);
         length = sqrt(dot(UNKNOWNS, normal, normal));
-        shift = dot(UNKNOWNS, normal, c->slope);
+        shift = dot(UNKNOWNS, normal, c->gradient);
         for (int j = 0; j < UNKNOWNS; j++) normal[j] /= length;
         c->lower[row] = (c->lower[row] + shift) / length;
         c->upper[row] = (c->upper[row] + shift) / length;
@@ -69,8 +69,8 @@ static int solve_program(controller *c)
             }
         }
         if (worst < 0) {
-            add_times(UNKNOWNS, -1, c->slope, w);
-            divide_by_transposed_factor(UNKNOWNS, c->curvature, w);
+            add_times(UNKNOWNS, -1, c->gradient, w);
+            divide_by_transposed_factor(UNKNOWNS, c->hessian, w);
             return isfinite(dot(UNKNOWNS, w, w));
         }
         if (count == MOST_ACTIVE) return 0;

@@ -4,7 +4,7 @@ enum { SOUND, DOUBTFUL, BACK, MISSING, WILD, DEAD, STUCK };
 
 /* Of sensor i, whose forecast is `expected`.
  * `last` holds the actions of the last step, and `saturated` says whether one of them was on a bound. */
-static int judge(controller *c, int i, double reading, double expected, const double *last, int saturated)
+static int check(controller *c, int i, double reading, double expected, const double *last, int saturated)
 {
     const double size = fabs(reading - expected) / jumps[i], before = c->innovation[i];
     const double change = fabs(reading - c->last_reading[i]), distance = fabs(reading - c->anchor[i]);

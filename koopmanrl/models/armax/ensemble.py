@@ -1,6 +1,5 @@
 """From a log to its best linear model, its best nonlinear one, and a bootstrap ensemble of plausible plants."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.logs.log import Log
-from koopmanrl.models.armax.assembly import Layout, Polynomials
+from koopmanrl.models.armax.assembly import predictors
 from koopmanrl.models.armax.curves import curved, keeps_its_gain, monotonic_box
 from koopmanrl.models.armax.equation import Equation, Sample
 from koopmanrl.models.armax.likelihood import deviation
@@ -19,13 +18,15 @@ from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.settings import ModelSettings
 
 MEMBERS = 24
-_MOST_ROWS, _PIECE = 12_000, 2000
+_MOST_ROWS = 12_000
+_PIECE = 2000
 _LONGEST_DEAD_TIME = 200  # and a quarter of a typical stretch
 _ORDERS_TO_CURVE = 3
 _BLOCK = 10  # rows whose innovations are resampled together
 _SHARES = (1.0, 0.5, 0.25)  # of the resampled innovations
 _ROUNDS = 3
-_MARGINAL = 0.995, 0.999  # moduli of poles that may be, and that are, on the unit circle
+_NEAR_CIRCLE = 0.995  # the modulus of a pole that may be on the unit circle...
+_ON_CIRCLE = 0.999  # ...and of one that is
 
 
 @dataclass(frozen=True)
@@ -38,34 +39,31 @@ class Ensemble:
 
 def identify(log: Log, units: Standardiser, settings: ModelSettings) -> Ensemble:
     """`units` are those of the states and then the inputs. The history and the orders are upper bounds."""
-    history, dead_time = settings.history, settings.dead_time
-    n, rows = log.states.shape[1], units(np.hstack([log.states, log.actions]))
-    box, scaled = np.array([rows.min(axis=0), rows.max(axis=0)]), replace(log, states=rows[:, :n], actions=rows[:, n:])
-    linear, best, rivals = [], [], []
-    for leaders in _leaders(scaled, history, dead_time):
+    n = log.states.shape[1]
+    rows = units(np.hstack([log.states, log.actions]))
+    box = np.array([rows.min(axis=0), rows.max(axis=0)])
+    linear = []
+    best = []
+    rivals = []
+    for leaders in _leaders(replace(log, states=rows[:, :n], actions=rows[:, n:]), settings):
         linear.append(best_of(leaders))
+        order = 1 + leaders.index(linear[-1])
         # A curve can pass for a higher order, so the orders below the best get another chance.
-        near = leaders[: 1 + leaders.index(linear[-1])][-_ORDERS_TO_CURVE:]
-        bent = [curved(leader, box, settings) for leader in near]
+        bent = [curved(leader, box, settings) for leader in leaders[:order][-_ORDERS_TO_CURVE:]]
         best.append(best_of(bent))
-        rivals.append(bent + leaders[leaders.index(linear[-1]) + 1 :])
+        rivals.append(bent + leaders[order:])
     boxes = np.array([monotonic_box(equation, box) for equation in best])
     box = np.array([boxes[:, 0].max(axis=0), boxes[:, 1].min(axis=0)])
 
-    def predictors(models: list[Polynomials]) -> list[Predictor]:
-        layout = Layout(models, units, history, dead_time)
-        first = Predictor(layout.model(models[0], log), np.array(layout.dead_time), units, box)
-        return [first, *(first.with_weights(layout.weights(model)) for model in models[1:])]
-
     models = []
     for equations in (linear, best) if any(equation.curves for equation in best) else (linear,):
-        (model,) = predictors([[equation.polynomial() for equation in equations]])
+        (model,) = predictors([equations], log, units, box, settings)
         model.model = replace(model.model, error=_relative_error(equations))
         models.append(model)
     replicates = [_replicate(rivals, box, member) for member in range(MEMBERS)]
-    plants = predictors([[each.polynomial() for each in best], *replicates])
+    plants = predictors([best, *replicates], log, units, box, settings)
     innovations = np.array([deviation(equation.fit.innovations) for equation in best])
-    return Ensemble(models, plants, innovations, np.max([_evidence(equation) for equation in linear], axis=0))
+    return Ensemble(models, plants, innovations, np.max(list(map(_evidence, linear)), axis=0))
 
 
 def most_informative(log: Log) -> Log:
@@ -83,15 +81,16 @@ def most_informative(log: Log) -> Log:
     return log.rows(np.flatnonzero(np.repeat(kept, lengths)), lengths[kept])
 
 
-def _leaders(log: Log, history: int | None, dead_time: Sequence[int] | None) -> list[list[Equation]]:
+def _leaders(log: Log, settings: ModelSettings) -> list[list[Equation]]:
     """For each state, the best linear equation of each order."""
-    n, typical = log.states.shape[1], typical_length(log)
-    highest = min(history or HIGHEST_ORDER, HIGHEST_ORDER, max(1, typical // 4))
+    dead_time = settings.dead_time
+    longest = max(1, typical_length(log) // 4)
+    highest = min(settings.history or HIGHEST_ORDER, HIGHEST_ORDER, longest)
     if dead_time is None:
-        reach = max(1, min(_LONGEST_DEAD_TIME + 3, typical // 4))
+        reach = min(_LONGEST_DEAD_TIME + 3, longest)
         guesses = scanned_dead_times(_sample(_from_rest(log, max(0, reach - 2)), reach))
     else:
-        guesses = [list(dead_time)] * n
+        guesses = [list(dead_time)] * log.states.shape[1]
     sample = _sample(log, max(map(max, guesses)) + highest)
     earliest = dead_time or [0] * log.actions.shape[1]
     return [OrderSearch(sample, state, highest, earliest).leaders(guess) for state, guess in enumerate(guesses)]
@@ -114,22 +113,25 @@ def _sample(log: Log, reach: int) -> Sample:
     return sample
 
 
-def _replicate(rivals: list[list[Equation]], box: Array, member: int) -> Polynomials:
+def _replicate(rivals: list[list[Equation]], box: Array, member: int) -> list[Equation]:
     """A wild block bootstrap of the innovations, on an equation for each state that is drawn by its criterion."""
-    rng, rows = stream(0, "bootstrap", member), len(rivals[0][0].fit.innovations)
-    multipliers, polynomials = rng.standard_normal(rows)[np.arange(rows) // _BLOCK], []
+    rng = stream(0, "bootstrap", member)
+    sample = rivals[0][0].sample
+    multipliers = rng.standard_normal(len(sample.rows)).repeat(_BLOCK)[: len(sample.rows)]
+    replicates = []
     for equations in rivals:
         criteria = np.array([equation.criterion for equation in equations])
         # Rivals get far more room than their posterior would give them, since the true plant is none of them.
-        chances = np.exp((criteria.min() - criteria) / equations[0].sample.price)
-        best, drawn = best_of(equations), equations[rng.choice(len(equations), p=chances / chances.sum())]
+        chances = np.exp((criteria.min() - criteria) / sample.price)
+        best = best_of(equations)
+        drawn = equations[rng.choice(len(equations), p=chances / chances.sum())]
         replicate = _resampled(drawn, multipliers, box)
-        # A spare pole that lands on the unit circle, under a zero, models the load. No feedback could move it.
+        # A spare pole that lands on the unit circle, under a zero, models the disturbance. No feedback could move it.
         spare = len(drawn.fit.noise) > len(best.fit.noise)
-        if spare and (_poles(replicate) > _MARGINAL[1]).sum() > (_poles(best) > _MARGINAL[0]).sum():
+        if spare and (_poles(replicate) > _ON_CIRCLE).sum() > (_poles(best) > _NEAR_CIRCLE).sum():
             replicate = _resampled(best, multipliers, box)
-        polynomials.append(replicate.polynomial())
-    return polynomials
+        replicates.append(replicate)
+    return replicates
 
 
 def _resampled(equation: Equation, multipliers: Array, box: Array) -> Equation:
@@ -143,8 +145,7 @@ def _resampled(equation: Equation, multipliers: Array, box: Array) -> Equation:
 
 def _poles(equation: Equation) -> Array:
     """Their moduli, of the state's own lags."""
-    terms, state = equation.polynomial(), equation.state
-    return np.abs(np.roots([1, *(-terms[((state, lag),)] for lag in equation.taps[state])]))
+    return np.abs(np.roots([1, *-equation.linear_coefficients(equation.state)]))
 
 
 def _evidence(equation: Equation) -> list[float]:
@@ -157,6 +158,6 @@ def _relative_error(equations: list[Equation]) -> float:
     """The innovations, over the size of a step."""
     shares = []
     for each in equations:
-        steps = each.sample.values(((each.state, -1),)) - each.sample.values(((each.state, 0),))
+        steps = each.sample.lagged(each.state, -1) - each.sample.lagged(each.state, 0)
         shares.append(root_mean_square(each.fit.innovations) / (root_mean_square(steps) or 1.0))
     return float(root_mean_square(np.array(shares)))

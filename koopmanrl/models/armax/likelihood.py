@@ -6,7 +6,7 @@ C close to 1, where they hang on the last digits of its plain coefficients, but 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,8 +20,10 @@ from koopmanrl.core.compiled import kernel
 _FLOOR = 1e-7  # of a state's standard deviation: a smaller prediction error counts as none
 _RIDGE = 1e-9  # only so that columns that repeat one another get a solution
 _DIFFERENCE = 1e-4
-_FIRST_DAMPING, _MOST_DAMPING = 0.1, 1e5
-_LONGEST_STEP, _LEAST_NOISE = 2.0, -25.0
+_FIRST_DAMPING = 0.1
+_MOST_DAMPING = 1e5
+_LONGEST_STEP = 2.0
+_LEAST_NOISE = -25.0
 _CONVERGED = 0.2  # of the deviance
 
 
@@ -33,9 +35,9 @@ class Fit:
     deviance: float  # −2·log likelihood, up to a constant
 
 
-def noise_with_roots(distances: Array) -> Array:
+def noise_with_roots(distances: Sequence[float]) -> Array:
     """For roots of C that lie so far below 1."""
-    return np.log(np.poly(-distances)[1:])
+    return np.log(np.poly(np.negative(distances))[1:])
 
 
 def with_order(noise: Array, order: int) -> Array:
@@ -48,14 +50,12 @@ def whitened(columns: Array, noise: Array, ages: Array) -> Array:
 
     They are scaled so that least squares on them is maximum likelihood, whatever the noise.
     """
-    out = np.empty(columns.shape)
-    _whiten(np.exp(np.r_[0, noise]) @ _basis(len(noise)), ages, np.ascontiguousarray(columns), out)
-    return out
+    return _whiten(np.exp(np.r_[0, noise]) @ _basis(len(noise)), ages, columns)
 
 
-def least_squares(table: Array, noise: Array, ages: Array, shift: Array | float = 0.0) -> Fit:
+def least_squares(table: Array, noise: Array, ages: Array) -> Fit:
     """Generalised least squares of the last row of the table (k + 1, rows) on the others, under a known noise."""
-    return _solved(whitened(table, noise, ages), noise, shift)
+    return _solved(whitened(table, noise, ages), noise, 0.0)
 
 
 def maximum_likelihood(table: Array, noise: Array, ages: Array, rounds: int, shift: Array | float = 0.0) -> Fit:
@@ -64,13 +64,15 @@ def maximum_likelihood(table: Array, noise: Array, ages: Array, rounds: int, shi
     A `shift` is added to the innovations, which makes a bootstrap replicate.
     """
     white = whitened(table, noise, ages)
-    fit, damping, k = _solved(white, noise, shift), _FIRST_DAMPING, len(table) - 1
+    fit = _solved(white, noise, shift)
+    damping = _FIRST_DAMPING
+    k = len(fit.coefficients)
     for _ in range(rounds):
         residuals = (np.r_[-fit.coefficients, 1] @ table)[None]
         nudged = [whitened(residuals, fit.noise + step, ages) for step in _DIFFERENCE * np.eye(len(noise))]
-        slopes = (np.vstack(nudged) + shift - fit.innovations) / _DIFFERENCE
+        jacobian = (np.vstack(nudged) + shift - fit.innovations) / _DIFFERENCE
         # The coefficients follow the noise, so only what they cannot do is left to it.
-        reduced = _triangle(np.vstack([white[:-1], slopes, fit.innovations]))[k:, k:] / deviation(fit.innovations)
+        reduced = _triangle(np.vstack([white[:-1], jacobian, fit.innovations]))[k:, k:] / deviation(fit.innovations)
         gram = reduced.T @ reduced
         gain = -1.0
         while gain < 0 and damping < _MOST_DAMPING:
@@ -80,24 +82,25 @@ def maximum_likelihood(table: Array, noise: Array, ages: Array, rounds: int, shi
             gain = fit.deviance - trial.deviance
             damping *= 0.3 if gain >= 0 else 10
         if gain > 0:
-            fit, white = trial, trial_white
+            fit = trial
+            white = trial_white
         if gain < _CONVERGED:
             break
     return fit
 
 
-def deviance_of_subsets(table: Array, noise: Array, ages: Array) -> Callable[[Array], float]:
+def deviance_of_subsets(table: Array, noise: Array, ages: Array) -> Callable[[list[bool]], float]:
     """The deviance under this noise, as a quick function of which of the table's regressors are kept."""
     columns = _triangle(whitened(table, noise, ages)).T
 
-    def deviance(kept: Array) -> float:
-        return float(len(ages) * np.log(_triangle(columns[np.r_[kept, True]])[-1, -1] ** 2 / len(ages) + _FLOOR**2))
+    def deviance(kept: list[bool]) -> float:
+        return len(ages) * np.log(_triangle(columns[[*kept, True]])[-1, -1] ** 2 / len(ages) + _FLOOR**2)
 
     return deviance
 
 
 def deviation(innovations: Array) -> float:
-    return float(np.sqrt(innovations @ innovations / len(innovations) + _FLOOR**2))
+    return np.sqrt(innovations @ innovations / len(innovations) + _FLOOR**2)
 
 
 def _solved(white: Array, noise: Array, shift: Array | float) -> Fit:
@@ -118,23 +121,27 @@ def _triangle(columns: Array) -> Array:
 def _basis(order: int) -> Array:
     """Row k holds the coefficients of Δ^(order − k)·q⁻ᵏ."""
     k, lag = np.ogrid[: order + 1, : order + 1]
-    return np.asarray(scipy.special.comb(order - k, lag - k) * (-1.0) ** (lag - k))
+    return scipy.special.comb(order - k, lag - k) * (-1.0) ** (lag - k)
 
 
 @kernel
-def _whiten(polynomial: Array, ages: Array, columns: Array, out: Array) -> None:
+def _whiten(polynomial: Array, ages: Array, columns: Array) -> Array:
     """Divide by the Cholesky factor of the noise's covariance, which rotations give without ever forming that."""
-    size, longest = len(polynomial), ages.max() + 1
-    carried, entering = np.zeros((size + 1, size + 1)), np.empty(size)
+    size = len(polynomial)
+    longest = ages.max() + 1
+    carried = np.zeros((size + 1, size + 1))
+    entering = np.empty(size)
     factor = np.empty((longest, size))  # row t is the factor's column t, from its diagonal down
     for t in range(1 - size, longest):
         for i in range(size):
-            entering[i] = polynomial[i - min(t, 0)] if i - min(t, 0) < size else 0.0
+            lag = i - min(t, 0)
+            entering[i] = polynomial[lag] if lag < size else 0.0
         for j in range(size):
             length = np.sqrt(carried[j, j] ** 2 + entering[j] ** 2)
             if length > 1e-150:
                 inverse = 1 / length
-                cosine, sine = carried[j, j] * inverse, entering[j] * inverse
+                cosine = carried[j, j] * inverse
+                sine = entering[j] * inverse
                 for i in range(j, size):
                     old = carried[j, i]
                     carried[j, i] = cosine * old + sine * entering[i]
@@ -149,10 +156,12 @@ def _whiten(polynomial: Array, ages: Array, columns: Array, out: Array) -> None:
     for age in ages:
         logarithm += np.log(factor[age, 0])
     scale = np.exp(logarithm / len(ages))
-    for row in range(len(ages)):
-        age, inverse = ages[row], 1 / factor[ages[row], 0]
+    out = np.empty(columns.shape)
+    for row, age in enumerate(ages):
+        inverse = 1 / factor[age, 0]
         for column in range(len(columns)):
             value = scale * columns[column, row]
             for lag in range(1, min(size, age + 1)):
                 value -= factor[age - lag, lag] * out[column, row - lag]
             out[column, row] = value * inverse
+    return out

@@ -1,7 +1,5 @@
 """The numbers that define a predictive controller, in its predictor's units."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +9,12 @@ from koopmanrl.core.arrays import Array
 
 @dataclass(frozen=True)
 class Design:
-    """A step costs |stage·(y − r, u − s, u₋₁ − s)|², and the last state |final·(y − r)|².
+    """The stage cost is |stage·(y − r, u − s, u₋₁ − s)|², and the terminal cost |final·(y − r)|².
 
-    r is the target, and s the action that would hold it.
+    r is the setpoint, and s the steady-state action for it. The fields' names are those of stored files.
     """
 
-    rest: Array  # (columns,): the target, about its steady action, and the usual disturbances
+    rest: Array  # (columns,): the operating point: the setpoint, about its steady action, and the usual disturbances
     limits: Array  # (2, n + m): soft for the states, hard for the actions
     rate: Array  # (m,)
     noise: Array  # (n,): the sensors' standard deviations
@@ -24,13 +22,13 @@ class Design:
     final: Array  # (n, n)
     horizon: int
     knots: Array  # the steps at which a plan is free, from 0. It is a straight line between them, and then constant.
-    correction: Array  # (history + 1, n, n): of each remembered state and then of the bias, by an innovation
-    # (2, n): the steps after which a reading that stands still is a fault: by itself, and under a hard push. Either may
-    # be infinite. Without this, only readings that are not numbers are faults.
+    correction: Array  # (history + 1, n, n): the Kalman gain, of each remembered state and then of the bias
+    # (2, n): the steps after which a constant reading is a fault: by itself, and after a large change of the actions.
+    # Either may be infinite. Without this, only readings that are not numbers are faults.
     patience: Array | None = None
     safe_action: Array | None = None  # (m,), for as long as a sensor is at fault
     periods: Array | None = None  # (n,): of each state that is an angle and wraps, and else 0
-    setpoint_lag: float = 0.0  # steps: the mean delay of a first-order filter on the target
+    setpoint_lag: float = 0.0  # steps: the mean delay of a first-order filter on the setpoint
 
     @property
     def setpoint_pole(self) -> float:
@@ -38,17 +36,12 @@ class Design:
 
     @property
     def state_weights(self) -> Array:
-        return np.asarray(np.square(self.stage[:, : len(self.noise)]).sum(axis=0))
+        return np.square(self.stage[:, : len(self.noise)]).sum(axis=0)
 
-    @property
-    def basis(self) -> Array:
-        """(horizon + 1, knots): the planned action at each step, from those at the knots."""
-        steps = np.arange(self.horizon + 1)
-        return np.column_stack([np.interp(steps, self.knots, unit) for unit in np.eye(len(self.knots))])
 
-    def row_limits(self, disturbances: Array) -> Array:
-        """(2, columns), of a row with these disturbances."""
-        return np.hstack([self.limits, [disturbances, disturbances]])
+def row_limits(limits: Array, row: Array) -> Array:
+    """(2, columns): the limits of the states and the actions, with the disturbances fixed at this row's."""
+    return np.hstack([limits, [row[limits.shape[1] :]] * 2])
 
 
 def spread_knots(count: int, last: int) -> Array:

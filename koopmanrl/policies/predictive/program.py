@@ -7,135 +7,151 @@ from koopmanrl.core.compiled import kernel
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.predictive.design import Design
 
-NO_LIMIT = 1e30
+DAMPING = 1e-10  # of the Hessian's mean diagonal, so that a move without any effect is still determined
+_NO_LIMIT = 1e30
 _SOFTNESS = 1e-3  # a state pulled past its limit for the whole horizon gives way by this share of the pull
-DAMPING = 1e-10  # of the curvature's mean, so that a move without any effect is still determined
-_APPROACH = 3.0  # steps in which the distance to a limit may shrink by e
+_APPROACH = 3.0  # steps: the time constant of the fastest approach to a limit
 _TOLERANCE = 1e-9
 
 
 class Program:
-    """A `line` is the rows of the past and of the plan, flat. The present is its row `now`."""
+    """A trajectory (rows, width) holds the states and the inputs of the past, of the row `now`, and of the plan.
+
+    Indices are into the flattened trajectory.
+    """
 
     def __init__(self, predictor: Predictor, design: Design) -> None:
-        n, m, width, knots = predictor.n, len(design.rate), predictor.width, design.knots
-        self.design, self.n, self.m, self.width = design, n, m, width
+        self.predictor = predictor
+        self.design = design
+        n = self.n = predictor.n
+        m = self.m = len(design.rate)
+        width = self.width = predictor.width
+        self.actions = slice(n, n + m)
         self.now = int(predictor.lags.max()) + 1
         self.rows = self.now + design.horizon + 1
-        self.reads = predictor.columns - predictor.lags * width  # from the start of a row
-        self.priced = np.r_[: n + m, n - width : n + m - width]  # likewise, what `stage` multiplies
-        self.prices_actions = bool((design.stage[:, n : n + m] + design.stage[:, n + m :]).any())  # and not only moves
-        self.moves = len(knots) * m
-
-        # How each number of the line depends on the moves. Those of the states are filled in at each step.
-        steps = np.arange(design.horizon + 1)
-        self.basis = design.basis
-        self._effects = np.zeros((self.rows * width, self.moves))
-        planned = self._effects.reshape(self.rows, width, -1)[self.now :, n : n + m]
-        planned[:] = np.kron(self.basis, np.eye(m)).reshape(planned.shape)
-
-        # A rate row holds a move less the one before. The first move's rate is a part of its bounds.
-        paced = np.flatnonzero(np.tile(design.rate, len(knots) - 1) < np.inf)
-        self.paced, self.paces = paced, (np.diff(knots)[:, None] * design.rate).ravel()[paced]
-        # A limit row holds one state at one step that the moves can reach, with its slack.
-        sides, states = np.nonzero(np.isfinite(design.limits[:, :n]))
-        limited, slacks = np.unique(states, return_inverse=True)
-        reached = self.now + steps[1 + int(predictor.dead_time[:m].min()) :]
-        self.guarded = (reached[:, None] * width + states).ravel()
-        self.signs, self.slacks = np.tile(2.0 * sides - 1, len(reached)), np.tile(slacks, len(reached))
-        self.walls = np.tile(design.limits[sides, states], len(reached))
-        # A model errs most when things move fast, so of the room that is left before a limit, a plan keeps a share.
-        self.origins = np.tile((reached[0] - 1) * width + states, len(reached))
-        self.shares = np.repeat(np.exp((reached[0] - 1 - reached) / _APPROACH), len(states))
+        self.moves = len(design.knots) * m
+        self.starts = np.arange(self.now, self.rows) * width  # of the rows from now on
+        # From the start of a row: what the model's step reads, and what the stage cost does.
+        self.reads = predictor.columns - predictor.lags * width
+        self.costed = np.r_[: n + m, n - width : n + m - width]
         # Only the ratios of weights matter, and the solver's tolerances are absolute.
         unit = np.sqrt(design.state_weights.max()) or 1.0
-        self.stage, self.final = design.stage / unit, design.final / unit
+        self.stage = design.stage / unit
+        self.final = design.final / unit
+        self.weighs_actions = (design.stage[:, self.actions] + design.stage[:, -m:]).any()  # and not only their changes
+
+        # Move blocking: the planned action at each step, from those at the knots.
+        steps = range(design.horizon + 1)
+        self.basis = np.column_stack([np.interp(steps, design.knots, knot) for knot in np.eye(len(design.knots))])
+        self._planned = np.zeros((self.rows, width, self.moves))
+        self._planned[self.now :, self.actions] = np.kron(self.basis[:, None], np.eye(m))
+
+        # A rate constraint bounds a move less the one before. That of the first move is a part of its bounds.
+        rates = np.outer(np.diff(design.knots), design.rate).ravel()
+        self.rated = np.flatnonzero(rates < np.inf)
+        self.rates = rates[self.rated]
+
+        # A state constraint bounds one state, less its slack, at one of the steps that the moves can reach.
+        dead_time = predictor.dead_time[:m].min()
+        ahead, sides, states = np.nonzero([np.isfinite(design.limits[:, :n])] * (design.horizon - dead_time))
+        limited_states, self.slacks = np.unique(states, return_inverse=True)
+        self.origins = (self.now + dead_time) * width + states
+        self.limited = self.origins + (ahead + 1) * width
+        self.signs = 2.0 * sides - 1
+        self.state_limits = design.limits[sides, states]
+        # A model errs most when things move fast, so of the room that is left before a limit, a plan keeps a share.
+        self.shares = np.exp(-(ahead + 1) / _APPROACH)
         self.stiffness = design.horizon / _SOFTNESS
-        self.unknowns = self.moves + len(limited)
+        self.unknowns = self.moves + len(limited_states)
 
-        self._matrix = np.zeros((len(paced) + len(self.guarded), self.unknowns))
-        self._matrix[np.arange(len(paced))[:, None], np.c_[paced + m, paced]] = [1, -1]
-        self._matrix[len(paced) + np.arange(len(self.guarded)), self.moves + self.slacks] = -1
-        free, bounds = np.full(len(limited), NO_LIMIT), np.tile(design.limits[:, n:], len(knots))
-        self._lower = np.r_[bounds[0], -free, -self.paces, np.full(len(self.guarded), -NO_LIMIT)]
-        self._upper = np.r_[bounds[1], free, self.paces, np.zeros(len(self.guarded))]
+        identity = np.eye(self.unknowns)
+        self._matrix = np.vstack([identity[self.rated + m] - identity[self.rated], -identity[self.moves + self.slacks]])
+        low, high = np.tile(design.limits[:, n:], len(design.knots))
+        free = np.full(len(limited_states), _NO_LIMIT)
+        self._lower = np.r_[low, -free, -self.rates, np.full(len(states), -_NO_LIMIT)]
+        self._upper = np.r_[high, free, self.rates, np.zeros(len(states))]
 
-    def solve(self, line: Array, offsets: Array, slopes: Array, reference: Array, first: tuple[Array, Array]) -> bool:
-        """Write the best plan into the line, given each step's tangent, and the bounds of the first move.
+    def condense(self, given: Array, jacobians: Array, reference: Array) -> tuple[Array, Array, Array]:
+        """Eliminate the states, for a problem that is linear in k parameters p.
 
-        `reference` is (r, s, s). Where the solver fails, the line keeps the old plan.
+        `given` (rows, width, k) has the past and the disturbances, and for each future state the constant of its step.
+        `reference` (n + 2·m, k) is (r, s, s). Returns the flat trajectory as a matrix on (moves, p), and the Hessian H
+        and the matrix G of the cost movesᵀ·H·moves/2 + movesᵀ·G·p.
+        """
+        prediction = np.concatenate([self._planned, given], axis=2)
+        prediction[self.now :, self.actions, self.moves :] = 0
+        prediction = prediction.reshape(self.rows * self.width, -1)
+        _predict(prediction, jacobians, self.reads, self.starts)
+        gram = np.zeros((self.moves, prediction.shape[1]))
+        _add_costs(gram, prediction, self.stage, reference, self.costed, self.starts[:-1])
+        _add_costs(gram, prediction, self.final, reference, self.costed, self.starts[-1:])
+        return prediction, gram[:, : self.moves], gram[:, self.moves :]
+
+    def solve(self, trajectory: Array, offsets: Array, jacobians: Array, reference: Array, bounds: Array) -> bool:
+        """Write the best plan into the trajectory, which keeps the old one if the solver fails.
+
+        `offsets` and `jacobians` linearise each step, or all alike. `bounds` (2, m) are those of the first move.
         """
         import daqp
 
-        design, moves, effects, guards = self.design, self.moves, self._effects, len(self.guarded)
-        free = line.copy()  # with all moves at zero
-        free.reshape(self.rows, -1)[self.now :, self.n : self.n + self.m] = 0
-        curvature, slope = np.zeros((self.unknowns, self.unknowns)), np.zeros(self.unknowns)
-        starts = self.now * self.width, (self.rows - 1) * self.width
-        _forecast(free, effects, offsets, slopes, self.reads, starts[0], self.width, design.horizon)
-        for factor, start, steps in ((self.stage, starts[0], design.horizon), (self.final, starts[1], 1)):
-            _add_costs(curvature, slope, free, effects, factor, reference, self.priced, start, self.width, steps)
-        diagonal = curvature.ravel()[:: self.unknowns + 1]
+        moves = self.moves
+        given = trajectory.copy()
+        given[self.now + 1 :, : self.n] = offsets.T
+        prediction, of_moves, of_given = self.condense(given[..., None], jacobians, reference[:, None])
+        forced = prediction[:, :moves]
+        free = prediction[:, moves]
+        hessian = np.zeros((self.unknowns, self.unknowns))
+        hessian[:moves, :moves] = of_moves
+        diagonal = hessian.ravel()[:: self.unknowns + 1]
         diagonal[:moves] += DAMPING * diagonal.sum() / moves
-        self._lower[: self.m], self._upper[: self.m] = first
-        if guards:
-            diagonal[moves:] = self.stiffness
-            self._matrix[-guards:, :moves] = self.signs[:, None] * effects[self.guarded]
-            room = np.maximum(self.signs * (self.walls - free[self.origins]), 0)
-            self._upper[-guards:] = self.signs * (self.walls - free[self.guarded]) - self.shares * room
-        size = diagonal[:moves].mean() or 1.0
+        diagonal[moves:] = self.stiffness
+        gradient = np.zeros(self.unknowns)
+        gradient[:moves] = of_given[:, 0]
+        self._lower[: self.m], self._upper[: self.m] = bounds
+        if count := len(self.limited):
+            self._matrix[-count:, :moves] = self.signs[:, None] * forced[self.limited]
+            room = np.maximum(self.signs * (self.state_limits - free[self.origins]), 0)
+            self._upper[-count:] = self.signs * (self.state_limits - free[self.limited]) - self.shares * room
+        size = diagonal[:moves].sum() / moves or 1.0
         solution, _, status, _ = daqp.solve(
-            curvature / size, slope / size, self._matrix, self._upper, self._lower, primal_tol=_TOLERANCE
+            hessian / size, gradient / size, self._matrix, self._upper, self._lower, primal_tol=_TOLERANCE
         )
         if status < 1 or not np.isfinite(solution.sum()):
             return False
-        line[:] = free + effects @ solution[:moves]
+        trajectory.ravel()[:] = free + forced @ solution[:moves]
         return True
 
 
 @kernel
-def _forecast(
-    free: Array, effects: Array, offsets: Array, slopes: Array, reads: Array, start: int, width: int, steps: int
-) -> None:
-    for step in range(steps):
-        row, tangent = start + step * width, min(step, slopes.shape[2] - 1)
-        for i in range(len(offsets)):
-            value, effect = offsets[i, tangent], effects[row + width + i]
-            effect[:] = 0
+def _predict(prediction: Array, jacobians: Array, reads: Array, starts: Array) -> None:
+    """Add to each future state what it gets from the earlier rows."""
+    for step in range(len(starts) - 1):
+        jacobian = jacobians[:, :, min(step, jacobians.shape[2] - 1)]
+        for i in range(len(jacobian)):
+            state = prediction[starts[step + 1] + i]
             for j in range(len(reads)):
-                factor, source = slopes[i, j, tangent], row + reads[j]
-                value += factor * free[source]
-                if source >= start:
-                    cause = effects[source]
-                    for move in range(len(effect)):
-                        effect[move] += factor * cause[move]
-            free[row + width + i] = value
+                weight = jacobian[i, j]
+                source = prediction[starts[step] + reads[j]]
+                for k in range(len(state)):
+                    state[k] += weight * source[k]
 
 
 @kernel
-def _add_costs(
-    curvature: Array,
-    slope: Array,
-    free: Array,
-    effects: Array,
-    factor: Array,
-    reference: Array,
-    priced: Array,
-    start: int,
-    width: int,
-    steps: int,
-) -> None:
-    effect = np.empty(effects.shape[1])
-    for row in range(start, start + steps * width, width):
+def _add_costs(gram: Array, prediction: Array, factor: Array, reference: Array, costed: Array, starts: Array) -> None:
+    moves, size = gram.shape
+    residual = np.empty(size)
+    for start in starts:
         for weights in factor:
-            value, effect[:] = 0.0, 0
-            for j in range(len(weights)):
-                if weights[j]:
-                    value += weights[j] * (free[row + priced[j]] - reference[j])
-                    for move in range(len(effect)):
-                        effect[move] += weights[j] * effects[row + priced[j], move]
-            for a in range(len(effect)):
-                if effect[a]:
-                    slope[a] += effect[a] * value
-                    for b in range(len(effect)):
-                        curvature[a, b] += effect[a] * effect[b]
+            residual[:] = 0
+            for j, weight in enumerate(weights):
+                if weight:
+                    source = prediction[start + costed[j]]
+                    for k in range(moves):
+                        residual[k] += weight * source[k]
+                    for k in range(moves, size):
+                        residual[k] += weight * (source[k] - reference[j, k - moves])
+            for i in range(moves):
+                weight = residual[i]
+                if weight:
+                    for k in range(size):
+                        gram[i, k] += weight * residual[k]

@@ -10,25 +10,24 @@ from koopmanrl.core.arrays import Array
 
 # A reading that misses the forecast by a whole unit, and by so many deviations of the noise, is a jump. It is passed
 # over once, if the one before missed by less than this share of that.
-_JUMP, CALM = 20, 0.1
-ABRUPT = 4.0  # times the innovation before. Those of a load, or of a wrong gain, grow more slowly.
+_JUMP = 20
+CALM = 0.1
+ABRUPT = 4.0  # times the innovation before. Those of a disturbance, or of a wrong gain, grow more slowly.
 DEAD = 5  # missing readings in a row
 # After a jump, a reading has not moved while it stays within so many deviations of the noise, or so many of its own
 # recent changes, since a loose wire picks up more. It has moved once so many in a row lie beyond that.
-BAND, SCATTERS, AWAY = 8.0, 3.0, 4
+BAND = 8.0
+SCATTERS = 3.0
+AWAY = 4
 FORGETTING = 0.3  # the weight of the latest change among the recent ones
 PUSH = 2.0  # a change of an action that no friction holds out against
-LIVELY = 1e-6  # of the noise. A simulation without any comes to rest by smaller steps, and is not frozen...
+LIVELY = 1e-6  # of the noise. A simulation without any settles by smaller steps, and is not frozen...
 NUDGE = 1e-3  # ...unless it ignores even so small a change of an action
-
-
-def jump_sizes(noise: Array) -> Array:
-    return np.maximum(1.0, _JUMP * noise)
 
 
 class Verdict(Enum):
     SOUND = 0
-    DOUBTFUL = 1  # it has jumped, and stayed there: it is believed until it fails to answer the actions
+    DOUBTFUL = 1  # it has jumped, and stayed there: it is believed until it fails to respond to the actions
     BACK = 2  # after a fault, and far from where the model has gone meanwhile
     MISSING = 3
     WILD = 4
@@ -54,20 +53,22 @@ class _Standstill:
 
 
 class Sensor:
-    def __init__(self, noise: float, jump: float, patience: Array | None) -> None:
-        self._noise, self._jump = noise, jump
+    def __init__(self, noise: float, patience: Array | None) -> None:
+        self._noise = noise
+        self.jump = max(1.0, _JUMP * noise)
         self._watched = patience is not None
-        self._most_repeats, self._most_pushes = map(float, np.full(2, np.inf) if patience is None else patience)
+        self.patience = [math.inf] * 2 if patience is None else patience.tolist()
         self.verdict = Verdict.SOUND
         self.still = _Standstill(math.nan, np.zeros(0), (0.0, 0.0))
         self._last = math.nan
         self._size = math.nan  # of the last innovation, in jumps
         self._missing = 0
 
-    def judge(self, reading: float, forecast: float, bias: float, actions: Array, saturated: bool) -> Verdict:
+    def check(self, reading: float, forecast: float, bias: float, actions: Array, saturated: bool) -> Verdict:
         """`actions` are those of the last step, and `saturated` says whether one of them was on a bound."""
-        still, size = self.still, abs(reading - forecast) / self._jump
-        before, self._size = self._size, size
+        still = self.still
+        before = self._size
+        size = self._size = abs(reading - forecast) / self.jump
         if math.isnan(reading):
             self._missing += 1
             return Verdict.DEAD if self._missing >= DEAD or still.stuck else Verdict.MISSING
@@ -75,18 +76,19 @@ class Sensor:
         change = abs(reading - self._last)
         band = max(BAND * self._noise, SCATTERS * still.scatter) if still.jumped else 0.0
         distance = abs(reading - still.anchor)
-        returned = still.stuck and size <= 1 and distance > self._jump
+        returned = still.stuck and size <= 1 and distance > self.jump
         if distance <= band:
             self._stand(change, reading - forecast, np.abs(actions - still.actions).max(), saturated)
         elif still.jumped and still.away + 1 < AWAY and not returned:
             still.away += 1
         else:
-            abrupt = change > self._jump and not size < ABRUPT * before
+            abrupt = change > self.jump and not size < ABRUPT * before
             jumped = self._watched and size > 1 and (abrupt or still.stuck)
             self.still = _Standstill(reading, actions.copy(), (forecast, bias), jumped, change > LIVELY * self._noise)
         if self.still is still:
-            still.scatter += FORGETTING * (min(change, self._jump) - still.scatter)
-        self._last, self._missing = reading, 0
+            still.scatter += FORGETTING * (min(change, self.jump) - still.scatter)
+        self._last = reading
+        self._missing = 0
         if self.still.stuck:
             return Verdict.STUCK
         if before < CALM and size > 1:
@@ -97,12 +99,13 @@ class Sensor:
 
     def _stand(self, change: float, innovation: float, push: float, saturated: bool) -> None:
         still = self.still
-        exact = not (still.lively or still.jumped) and self._most_repeats < math.inf
+        most_repeats, most_pushes = self.patience
+        exact = not (still.lively or still.jumped) and most_repeats < math.inf
         still.away = 0
         still.repeats = 0 if change else still.repeats + 1
         still.pushes += saturated or push > (NUDGE if exact else PUSH)
         still.unanswered += innovation
-        ignored = still.pushes > self._most_pushes
-        frozen = still.repeats >= (1 if still.jumped else self._most_repeats) and (still.lively or ignored)
-        deaf = ignored and abs(still.unanswered) > self._jump
-        still.stuck |= frozen or deaf
+        ignored = still.pushes > most_pushes
+        frozen = still.repeats >= (1 if still.jumped else most_repeats) and (still.lively or ignored)
+        unresponsive = ignored and abs(still.unanswered) > self.jump
+        still.stuck |= frozen or unresponsive
