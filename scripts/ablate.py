@@ -29,7 +29,7 @@ from koopmanrl.training.evaluation import episode_costs
 SAKC, SKVI = "soft_actor_koopman_critic", "soft_koopman_value_iteration"
 # name: what to replace, in koopmanrl, so that it is off
 SWITCHES: dict[str, dict[str, Any]] = {
-    "walls": {"training.simulator_source.off_the_walls": lambda x, _: np.ones(len(x), bool)},
+    "walls": {"training.simulator_source.unsaturated": lambda x, _: np.ones(len(x), bool)},
     "reach": {"training.simulator_source._REACH": 1e30, "training.log_source._REACHES": ()},
     "untypical": {"models.region._UNTYPICAL_STARTS": 0},
     "constraints": {"models.constraints._PULL": 0},

@@ -58,12 +58,12 @@ def as_log(table):
 
 
 def identified(table):
-    return identify(as_log(table), Standardiser.of_spread(np.c_[table["y"], table["u"]]), ModelSettings())
+    return identify(as_log(table), Standardiser.of_std(np.c_[table["y"], table["u"]]), ModelSettings())
 
 
 def steady_gain(predictor, u=0.0):
     row = predictor.units(np.array([0.0, u]))
-    of_y, of_u = predictor.steady_slopes(row)[0] / predictor.units.scale
+    of_y, of_u = predictor.steady_jacobian(row)[0] / predictor.units.scale
     return -of_u / of_y
 
 

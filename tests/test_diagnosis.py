@@ -14,7 +14,7 @@ from koopmanrl import KoopmanWarning
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.runs.diagnosis import _of_the_cost
 from koopmanrl.tasks.kinds import fit_cost
-from koopmanrl.training.outgrowing import beyond_a_fitted_cost
+from koopmanrl.training.shortfalls import beyond_a_fitted_cost
 
 
 def warnings_of(env, agent="sakc", **changes):

@@ -19,7 +19,7 @@ from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.held_out import Split
-from koopmanrl.models.law import Features, Form, StepLaw
+from koopmanrl.models.narx import Features, Narx, Structure
 from koopmanrl.models.refinement import _Forecasts
 from koopmanrl.models.settings import Hints, ModelSettings
 
@@ -73,26 +73,26 @@ def write(path, log, names=("x", "v", "u")):
 @pytest.mark.parametrize(
     ("step", "options", "form"),
     [
-        (spring, {}, Form(1)),
-        (spring, {"seen": 1}, Form(2)),
-        (duffing, {}, Form(1, 3)),
-        (duffing, {"seen": 1}, Form(2, 3)),
-        (duffing, {"episodes": 300, "length": 2}, Form(1, 3)),
-        (lambda x, u: 0.8 * x + 0.1 * x * u[:, :1] + u[:, 1:], {"n": 1, "m": 2}, Form(1, products=True)),
-        (lambda x, u: np.column_stack([0.9 * x[:, 0] + x[:, 4], u, x[:, 1:4]]), {"n": 5, "seen": 1}, Form(1)),
-        (lambda x, u: 1.05 * x + u, {"n": 1, "gain": [[0.5]]}, Form(1)),
+        (spring, {}, Structure(1)),
+        (spring, {"seen": 1}, Structure(2)),
+        (duffing, {}, Structure(1, 3)),
+        (duffing, {"seen": 1}, Structure(2, 3)),
+        (duffing, {"episodes": 300, "length": 2}, Structure(1, 3)),
+        (lambda x, u: 0.8 * x + 0.1 * x * u[:, :1] + u[:, 1:], {"n": 1, "m": 2}, Structure(1, products=True)),
+        (lambda x, u: np.column_stack([0.9 * x[:, 0] + x[:, 4], u, x[:, 1:4]]), {"n": 5, "seen": 1}, Structure(1)),
+        (lambda x, u: 1.05 * x + u, {"n": 1, "gain": [[0.5]]}, Structure(1)),
     ],
     ids=["linear", "no velocity", "cubic", "cubic, no velocity", "single steps", "bilinear", "dead time", "unstable"],
 )
 def test_a_system_within_the_dictionary_is_recovered_in_its_simplest_form(step, options, form):
     model = fit_model(record(step, **options))
-    assert model.choice.form == form and model.dead_time == ((4,) if options.get("n") == 5 else ())
+    assert model.choice.structure == form and model.dead_time == ((4,) if options.get("n") == 5 else ())
     assert error(model, record(step, **options | {"length": 60}, seed=1)).max() < 1e-9
 
 
 def test_a_swinging_pendulum_is_recovered_with_sines():
     model = fit_model(record(pendulum, box=5))
-    assert model.choice.form == Form(1, extra_features="sines")
+    assert model.choice.structure == Structure(1, extra_features="sines")
     assert error(model, record(pendulum, box=5, seed=1)).max() < 1e-9
 
 
@@ -125,13 +125,13 @@ def test_delays_and_refinement_each_undo_the_bias_of_sensor_noise():
     assert tolerant.history < delayed.history
 
 
-@pytest.mark.parametrize("form", [Form(3), Form(2, 2, "sines", 2, True)])
+@pytest.mark.parametrize("form", [Structure(3), Structure(2, 2, "sines", 2, True)])
 def test_the_refinement_has_the_true_derivative(form):
     log, rng = record(duffing, 2, 30), np.random.default_rng(0)
     starts = usable_rows(log, form.history, 6)
     features = Features(form, log, starts, Hints()).fit(log, starts)
     size = features.unknowns
-    law = StepLaw(features, 0.01 * rng.normal(size=(size, 2)))
+    law = Narx(features, 0.01 * rng.normal(size=(size, 2)))
     forecasts, change = _Forecasts(log, starts, form.history, 6, np.ones(2)), 1e-6 * rng.normal(size=(size, 2))
     jacobian = forecasts.jacobian(law, forecasts.run(law)[0], np.arange(len(forecasts.actions)), np.eye(size))
     ahead, behind = (forecasts.run(replace(law, weights=law.weights + sign * change))[1] for sign in (1, -1))
@@ -157,14 +157,14 @@ def test_the_linearisation_and_the_backward_pass_of_a_known_system():
 def test_an_earlier_form_is_kept_only_while_it_suits():
     earlier = fit_model(delay_transitions(record(spring, 20), 1), settings := ModelSettings(history=1, horizon=1))
     same, other = (fit_model(delay_transitions(record(step, 30), 1), settings, earlier) for step in (spring, duffing))
-    assert same.choice == earlier.choice and other.choice.form == Form(1, 3)
+    assert same.choice == earlier.choice and other.choice.structure == Structure(1, 3)
 
 
 def test_units_and_origin_do_not_matter():
     log = record(duffing)
     moved = replace(log, states=log.states * [1e-9, 1e3] + [0, 1e7], actions=log.actions + 500)
     model = fit_model(moved)
-    assert model.choice.form == Form(1, 3)
+    assert model.choice.structure == Structure(1, 3)
     assert (error(model, moved) / [1e-9, 1e3]).max() < 1e-8
 
 

@@ -19,7 +19,7 @@ from koopmanrl.imagination.start_states import StartStates
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
 from koopmanrl.models.noise import significant_fit
-from koopmanrl.models.region import walls, within_reach
+from koopmanrl.models.region import saturation_limits, within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
 from koopmanrl.published.adam import Parameters
@@ -137,8 +137,8 @@ def test_the_resting_point_of_a_system_that_needs_a_steady_action():
     _, env = first_model("skvi", "Tanks-v0")
     # At rest both levels are (u/0.8)², so the cost is 2·((u/0.8)² − 100)² + 0.05·u².
     pump = scipy.optimize.minimize_scalar(lambda u: 2 * ((u / 0.8) ** 2 - 100) ** 2 + 0.05 * u**2, (7, 9)).x
-    assert env.actions.undo(env.rest[2:]) == pytest.approx([pump], abs=0.02)
-    assert env.states.undo(env.rest[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
+    assert env.actions.undo(env.equilibrium[2:]) == pytest.approx([pump], abs=0.02)
+    assert env.states.undo(env.equilibrium[:2]) == pytest.approx([(pump / 0.8) ** 2] * 2, abs=0.05)
     assert (env.task.cost.source, env.task.cost.form) == (
         "rewards",
         "quadratic",
@@ -204,7 +204,7 @@ def test_a_clipped_state_does_not_bend_the_model():
 def test_rounded_readings_show_a_wall_only_where_they_pile_up(seed):
     readings = np.random.default_rng(seed).uniform(-1, 1, (5000, 2)).round(1)
     readings[:, 1] = np.minimum(readings[:, 1], 0.7)
-    assert walls(readings).tolist() == [[-np.inf, -np.inf], [np.inf, 0.7]]
+    assert saturation_limits(readings).tolist() == [[-np.inf, -np.inf], [np.inf, 0.7]]
 
 
 def test_many_actions_are_minimised_as_bounded_least_squares_does():

@@ -112,13 +112,13 @@ def test_skip_rows_counts_from_each_episode_and_not_from_each_gap(read):
     time = [*range(30), *range(40, 70), *range(10)]
     log = read(table_text(time, [1] * 60 + [2] * 10).replace("1,0,0,0,0", "1,0,0,warming up,0"), skip_rows=3)
     assert log.lengths.tolist() == [27, 30, 7]
-    assert [states[0, 0] for states, _ in log.stretches] == [3, 30, 63]
+    assert [states[0, 0] for states, _ in log.segments] == [3, 30, 63]
 
 
 def test_gaps_split_drops_only_the_steps_that_need_the_cell(read):
     text = table_text(range(12)).replace("1,3,3,0", "1,3,,0").replace(",-8\n", ",NaN\n")
     log = read(text, gaps="split")
-    assert [states[:, 0].tolist() for states, _ in log.stretches] == [[0, 1, 2], [4, 5, 6, 7, 8], [9, 10, 11]]
+    assert [states[:, 0].tolist() for states, _ in log.segments] == [[0, 1, 2], [4, 5, 6, 7, 8], [9, 10, 11]]
 
 
 @pytest.mark.parametrize(
@@ -198,8 +198,8 @@ def test_npz_episodes_may_lie_along_the_first_axis_and_pickles_are_refused(tmp_p
     x, u = np.arange(24.0).reshape(3, 4, 2), np.arange(9.0).reshape(3, 3, 1)
     np.savez(tmp_path / "a.npz", x=x, u=u, short=u[:2], objects=np.array([{}, {}]))
     log = read_logs(tmp_path / "a.npz", LogSettings(("x",), ("u",)))
-    np.testing.assert_array_equal([states for states, _ in log.stretches], x)
-    np.testing.assert_array_equal([actions for _, actions in log.stretches], u)
+    np.testing.assert_array_equal([states for states, _ in log.segments], x)
+    np.testing.assert_array_equal([actions for _, actions in log.segments], u)
     for name, message in (("short", "a row for each step"), ("objects", "plain numbers")):
         with pytest.raises(InputError, match=message):
             read_logs(tmp_path / "a.npz", LogSettings(("x",), (name,)))

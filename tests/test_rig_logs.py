@@ -99,12 +99,14 @@ def test_a_model_does_not_run_away_from_its_own_log():
 
 
 def test_a_high_degree_that_runs_away_gives_way_to_a_lower_one(monkeypatch):
-    monkeypatch.setattr("koopmanrl.models.fitting.departure", lambda law, *_: 99 * (law.features.form.state_order > 3))
+    monkeypatch.setattr(
+        "koopmanrl.models.fitting.departure", lambda law, *_: 99 * (law.features.structure.state_order > 3)
+    )
     u, y = np.random.default_rng(0).uniform(-1, 1, (600, 1)), np.zeros((600, 1))
     for t in range(599):
         y[t + 1] = 0.8 * np.tanh(2 * y[t]) + u[t]
     settings = ModelSettings(history=1, extra_features="nothing", refine=False)
-    assert fit_model(log_of((y, u)), settings).choice.form.state_order == 3
+    assert fit_model(log_of((y, u)), settings).choice.structure.state_order == 3
 
 
 def test_counts_get_no_sines():

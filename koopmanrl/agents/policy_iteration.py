@@ -14,7 +14,7 @@ from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import StartStates
-from koopmanrl.models.resting import Regulator
+from koopmanrl.models.equilibrium import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
 

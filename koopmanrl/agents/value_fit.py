@@ -10,7 +10,7 @@ from koopmanrl.koopman_tensor import Dictionary, Gaussians, Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import monomial_coefficients
 from koopmanrl.koopman_tensor.dictionaries.centres import k_means, spacing
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
-from koopmanrl.models.resting import Regulator
+from koopmanrl.models.equilibrium import Regulator
 from koopmanrl.policies.base import Value
 
 _GAPS = (0.05, 0.2)  # the least and the greatest distance between twins, in the states' scaled units
@@ -53,9 +53,9 @@ def quadratic_value(env: ModelEnv, regulator: Regulator | None) -> Value:
     form = np.zeros((n + 1, n + 1))
     shift = np.eye(n + 1)
     if regulator is not None:
-        form[0, 1:] = form[1:, 0] = regulator.slope / 2
+        form[0, 1:] = form[1:, 0] = regulator.gradient / 2
         form[1:, 1:] = regulator.curvature
-        shift[1:, 0] = -env.rest[:n]
+        shift[1:, 0] = -env.equilibrium[:n]
     return Value(dictionary, monomial_coefficients(shift.T @ form @ shift) * env.objective.scale)
 
 

@@ -80,21 +80,21 @@ def main(argv: list[str]) -> None:
 def _about_log(log: Log) -> str:
     count = len(log.lengths)
     step = "" if log.dt is None else f", time step {log.dt:.6g}"
-    return f"{len(log.states):,} rows in {count:,} unbroken stretch{'es' * (count > 1)}{step}"
+    return f"{len(log.states):,} rows in {count:,} unbroken segment{'es' * (count > 1)}{step}"
 
 
 def _about_model(model: Model) -> str:
     tensor = (model.prompt or model).tensor
     choice = model.choice
     assert choice is not None
-    actions = f"{'times' if choice.form.products else 'plus'} action {tensor.action_dictionary!r}"
+    actions = f"{'times' if choice.structure.products else 'plus'} action {tensor.action_dictionary!r}"
     method = tensor.regressor + (f" {tensor.chosen_setting:g}" if tensor.chosen_setting else "")
     refined = ", refined on the multi-step error" if choice.refined else ""
     lines = [f"history {model.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"]
     if model.prompt:
         lines.append(f"dead time: {model.dead_times}; the model reads the last {model.prompt.history} state(s)")
     if choice.loads > 1:
-        lines.append(f"the stretches were under {choice.loads} different constant loads; the model is for the first")
+        lines.append(f"the segments were under {choice.loads} different constant loads; the model is for the first")
     return "\n".join(lines)
 
 
@@ -140,7 +140,7 @@ def _summary(paths: list[str], settings: FitSettings, log: Log, model: Model, fo
         "rows": len(log.states),
         "stretches": len(log.lengths),
         "dt": log.dt,
-        "chosen": asdict(choice.form) | fitted,
+        "chosen": asdict(choice.structure) | fitted,
         "relative_error": model.error,
         "horizon": len(forecasts.errors["model"]),
         "held_out_forecasts": forecasts.count,

@@ -84,7 +84,7 @@ class Standardiser:
         return cls(mean.astype(dtype), (shifted.std(axis=0) * unit + np.finfo(dtype).eps).astype(dtype))
 
     @classmethod
-    def of_spread(cls, values: Array) -> "Standardiser":
+    def of_std(cls, values: Array) -> "Standardiser":
         """The mean and the standard deviation, however tiny. A constant column gets the scale 1."""
         centre = cls.fit(values).centre
         return cls(centre, np.where(np.ptp(values, axis=0) > 0, root_mean_square(values - centre), 1.0))

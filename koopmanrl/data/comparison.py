@@ -89,7 +89,7 @@ def _local_regression(old: Array, new: Array, outputs: int) -> tuple[Array, Arra
     """
     inputs, known = np.hsplit(old, [-outputs])
     points, observed = np.hsplit(new, [-outputs])
-    inputs, points = map(Standardiser.of_spread(inputs), (inputs, points))
+    inputs, points = map(Standardiser.of_std(inputs), (inputs, points))
     size = inputs.shape[1]
     most = min(_MOST_TERMS, len(old) // 2)
     left, right = np.triu_indices(size if math.comb(size + 2, 2) <= most else 0)

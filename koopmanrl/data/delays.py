@@ -47,7 +47,7 @@ def delay_rows(log: Log, rows: Array, history: int) -> Array:
 
 
 def usable_rows(log: Log, history: int, steps: int = 1) -> Array:
-    """The rows that have a full history behind them and `steps` steps ahead, within their stretch."""
+    """The rows that have a full history behind them and `steps` steps ahead, within their segment."""
     counts = np.maximum(log.lengths - history - steps + 1, 0)
     return np.arange(counts.sum()) + np.repeat(log.starts + history - 1 - (np.cumsum(counts) - counts), counts)
 
@@ -67,7 +67,7 @@ def delay_transitions(log: Log, history: int, rows: Array | None = None) -> Tran
 
 
 def as_log(data: Transitions) -> Log:
-    """Transitions as nameless stretches. One ends wherever the next row does not go on from it."""
+    """Transitions as nameless segments. One ends wherever the next row does not go on from it."""
     broken = data.first[1:] | (data.x[1:] != data.x_next[:-1]).any(axis=1)
     ends = np.append(np.flatnonzero(broken) + 1, len(data))
     states = np.insert(data.x, ends, data.x_next[ends - 1], axis=0)

@@ -83,7 +83,7 @@ def _few_frequencies(log: Log, index: int) -> bool:
     if len(log.lengths) > _FEW_STRETCHES or log.lengths.min() < _SHORTEST_SPECTRUM:
         return False
     lines: list[float] = []
-    for _, actions in log.stretches:
+    for _, actions in log.segments:
         signal = actions[:, index] - actions[:, index].mean()
         power = np.abs(np.fft.rfft(signal * np.hanning(len(signal)))) ** 2
         power[:2] = 0

@@ -21,7 +21,7 @@ def coloured(steps: int, m: int, memory: float, rng: np.random.Generator, hold: 
     return np.repeat(_WHITE * fresh + np.sqrt(1 - _WHITE**2) * slow, hold, axis=0)[:steps]
 
 
-def wandering(steps: int, m: int, rng: np.random.Generator) -> Array:
+def random_excitation(steps: int, m: int, rng: np.random.Generator) -> Array:
     """(steps, m) within ±1, of many amplitudes and time scales, since nothing is known yet of which ones matter."""
     pieces = []
     for _ in range(0, steps, _PIECE):

@@ -12,7 +12,7 @@ from koopmanrl.core.arrays import Array, as_floats, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import draw_seed, stream
-from koopmanrl.data.exploration import wandering
+from koopmanrl.data.exploration import random_excitation
 from koopmanrl.data.link import Answer, Link
 from koopmanrl.data.observations import boxes, layout_of
 from koopmanrl.data.offer import outermost_offer
@@ -89,7 +89,7 @@ class Simulator:
     def _probed_limit(self) -> int:
         rng = stream(0, "probe")
         steps = min(self.longest_probe, _LONGEST_PROBE)
-        walk = self._unbroken(self.following(wandering(steps, self.action_size, rng)), steps, rng, count=True)
+        walk = self._unbroken(self.following(random_excitation(steps, self.action_size, rng)), steps, rng, count=True)
         if not walk.ended:
             raise InputError(
                 f"the environment has no time limit, and its episode did not end within {steps:,} steps. "

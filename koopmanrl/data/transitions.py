@@ -62,7 +62,7 @@ class ScaledTransitions:
     @classmethod
     def of(cls, data: Transitions, actions: Standardiser) -> "ScaledTransitions":
         """A state that is nearly always still, such as a contact force, gets a unit that suits its range."""
-        usual = Standardiser.of_spread(data.x_next)
+        usual = Standardiser.of_std(data.x_next)
         scale = np.maximum(usual.scale, np.ptp(data.x_next, axis=0) / _WIDEST_RANGE)
         return cls(data, Standardiser(usual.centre, scale), actions)
 

@@ -77,7 +77,7 @@ class Scene:
 
     @cached_property
     def standardiser(self) -> Standardiser:
-        return Standardiser.of_spread(self.seen)
+        return Standardiser.of_std(self.seen)
 
     @cached_property
     def is_field(self) -> bool:

@@ -9,9 +9,9 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.dynamics import Act, Dynamics, TensorDynamics
 from koopmanrl.imagination.evaluation import expected_cost
 from koopmanrl.models.base import DynamicsModel
+from koopmanrl.models.equilibrium import Regulator, cost_curvature, regulator, steady_state
 from koopmanrl.models.model import Model
-from koopmanrl.models.region import trusted_box, walls
-from koopmanrl.models.resting import Regulator, cost_curvature, regulator, steady_state
+from koopmanrl.models.region import saturation_limits, trusted_box
 from koopmanrl.policies.base import Policy
 from koopmanrl.tasks.cost import importance
 from koopmanrl.tasks.objective import Objective
@@ -23,7 +23,7 @@ class ModelEnv:
 
     `n` and `m` are the numbers of states and actions. The task has `cost(x, u)`, the rows of initial states `starts`,
     the actions' bounds `low` and `high`, and `episode_steps`. These and the model are in the system's own units. The
-    rest is for the built-in agents, whose rollouts are in the units `states` and `actions`, with the batch last.
+    equilibrium is for the built-in agents, whose rollouts are in the units `states` and `actions`, with the batch last.
     """
 
     def __init__(
@@ -51,28 +51,30 @@ class ModelEnv:
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        stops = self.states(walls(self.data.x_next))
+        stops = self.states(saturation_limits(self.data.x_next))
         limits = np.where(np.isfinite(stops), stops, trusted_box(self._seen))
         kind = TensorDynamics if isinstance(self.model, Model) else Dynamics
         return kind(self.model, self.states, self.actions, limits, self.dtype)
 
     @cached_property
-    def rest(self) -> Array:
+    def equilibrium(self) -> Array:
         """The cheapest equilibrium (z, a)."""
         # A fitted cost may fall without end beyond the data.
         low, high = trusted_box(self._seen) if self.task.cost.exact else self._seen
-        point = steady_state(self.increment, self.price, np.r_[low, -np.ones(self.m)], np.r_[high, np.ones(self.m)])
+        point = steady_state(self.increment, self.cost, np.r_[low, -np.ones(self.m)], np.r_[high, np.ones(self.m)])
         require_finite("the model's equilibrium", point)
         return point
 
     @cached_property
     def objective(self) -> Objective:
         typical = np.vstack([self.task.starts, self.data.thinned(len(self.task.starts)).x])
-        return Objective(self.task, self.states, self.rest, typical, self.dtype)
+        return Objective(self.task, self.states, self.equilibrium, typical, self.dtype)
 
     @cached_property
     def regulator(self) -> Regulator | None:
-        return regulator(self.increment, self._scaled_price, self.rest, self._regulator_discount, self.task.cost.exact)
+        return regulator(
+            self.increment, self._scaled_cost, self.equilibrium, self._regulator_discount, self.task.cost.exact
+        )
 
     def evaluate(self, policy: Policy) -> float:
         """The mean cost of its imagined episodes, always from the same starts and under the same noise."""
@@ -88,16 +90,16 @@ class ModelEnv:
         return act
 
     def cost_curvature(self) -> Array:
-        """The quadratic form in (z, a) about the resting point that the regulator minimises."""
-        return cost_curvature(self.increment, self._scaled_price, self.rest, self.task.cost.exact)
+        """The quadratic form in (z, a) about the equilibrium that the regulator minimises."""
+        return cost_curvature(self.increment, self._scaled_cost, self.equilibrium, self.task.cost.exact)
 
-    def _scaled_price(self, rows: Array) -> Array:
-        return self.price(rows) / self.objective.scale
+    def _scaled_cost(self, rows: Array) -> Array:
+        return self.cost(rows) / self.objective.scale
 
     def _unscaled(self, rows: Array) -> tuple[Array, Array]:
         return self.states.undo(rows[:, : self.n]), self.actions.undo(rows[:, self.n :])
 
-    def price(self, rows: Array) -> Array:
+    def cost(self, rows: Array) -> Array:
         return self.task.cost(*self._unscaled(rows))
 
     def increment(self, rows: Array) -> Array:
@@ -107,5 +109,5 @@ class ModelEnv:
 
     def importance(self, z: Array) -> Array:
         """The weight in a fit of each state (n, batch)."""
-        resting = np.tile(self.rest[self.n :, None], z.shape[1]).astype(self.dtype)
+        resting = np.tile(self.equilibrium[self.n :, None], z.shape[1]).astype(self.dtype)
         return importance(np.abs(self.objective.costs(z[None], resting[None])[0]))

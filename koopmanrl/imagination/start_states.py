@@ -11,7 +11,7 @@ POOL_SIZE = 4096
 # Shares of a draw: starts, and states near the equilibrium. The rest is from the latest imagined paths.
 _STARTS = 0.2
 _NEAR = 0.1
-_NEARNESS = 0.3  # a near state lies up to this share of the way from the resting point to a start
+_NEARNESS = 0.3  # a near state lies up to this share of the way from the equilibrium to a start
 
 
 @dataclass
@@ -28,7 +28,7 @@ class StartStates:
         def some(points: Array, number: float) -> Array:
             return points.take(rng.integers(points.shape[1], size=int(number)), axis=1)
 
-        rest = env.rest[: env.n, None].astype(env.dtype)
+        rest = env.equilibrium[: env.n, None].astype(env.dtype)
         far = some(env.starts, _NEAR * count)
         near = rest + (far - rest) * _NEARNESS * rng.random(far.shape[1], env.dtype)
         parts = [near, some(env.starts, _STARTS * count)]

@@ -47,10 +47,10 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     if n + m > _MOST_COLUMNS or not _states_drive_actions(log):
         return None
     log = most_informative(log)
-    units = Standardiser.of_spread(np.hstack([log.states, log.actions]))
+    units = Standardiser.of_std(np.hstack([log.states, log.actions]))
     try:
         ensemble = identify(log, units, settings)
-    except InputError:  # its stretches are too short
+    except InputError:  # its segments are too short
         return None
     if np.log(ensemble.innovations * units.scale[:n] / one_step_error).mean() > np.log(_AS_GOOD):
         return None

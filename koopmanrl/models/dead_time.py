@@ -13,12 +13,12 @@ from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.products import Products
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+from koopmanrl.models.disturbances import indicators, long_segments
 from koopmanrl.models.embedding import decoder_of, koopman_matrix
 from koopmanrl.models.held_out import FLOOR, MIN_STEPS, typical_length
-from koopmanrl.models.loads import indicators, long_stretches
 from koopmanrl.models.model import Model
 
-_LONGEST = 200  # steps, and at most a third of a typical stretch
+_LONGEST = 200  # steps, and at most a third of a typical segment
 _SHORTEST = 2  # a single step is as often a force that moves the speed first, and the position after it
 _STATE_LAGS = 8
 _ROWS = 6000
@@ -43,10 +43,10 @@ def dead_times(log: Log) -> tuple[int, ...]:
     if lags <= _SHORTEST:
         return (0,) * m
     rows = some(usable_rows(log, lags), _ROWS)
-    x, u = (Standardiser.of_spread(part[rows]) for part in (log.states, log.actions))
+    x, u = (Standardiser.of_std(part[rows]) for part in (log.states, log.actions))
     states = x(log.states[rows[:, None] - np.arange(min(state_lags, lags))])
     actions = u(log.actions[rows[:, None] - np.arange(lags)]).swapaxes(1, 2)  # (rows, m, lags), the latest first
-    known = [np.ones((len(rows), 1)), indicators(long_stretches(log), rows), states.reshape(len(rows), -1)]
+    known = [np.ones((len(rows), 1)), indicators(long_segments(log), rows), states.reshape(len(rows), -1)]
     design = np.hstack([*known, states[:, 0] ** 2, actions.reshape(len(rows), -1)])
     steps = x(log.states[rows + 1]) - states[:, 0]
     gram = design.T @ design + _PENALTY * len(rows) * np.eye(design.shape[1])
@@ -58,13 +58,13 @@ def dead_times(log: Log) -> tuple[int, ...]:
         order = np.r_[np.setdiff1d(np.arange(len(gram)), columns), columns[::-1]]
         factor = np.linalg.cholesky(gram[np.ix_(order, order)])
         explained = scipy.linalg.solve_triangular(factor, moments[order], lower=True) ** 2
-        misses = np.maximum(totals - explained.sum(axis=0), len(rows) * FLOOR**2)
+        residuals = np.maximum(totals - explained.sum(axis=0), len(rows) * FLOOR**2)
         each = explained[::-1][:lags]
-        variance = misses / (len(rows) - len(gram))
+        variance = residuals / (len(rows) - len(gram))
         lost = each.cumsum(axis=0)
         count = np.arange(1, lags + 1)[:, None]
         chance = (count + _SIGMAS * np.sqrt(2 * count)) * variance
-        needed = (lost > chance + np.minimum(_OF_MISSES * misses, _OF_EFFECT * lost[-1])).any(axis=1)
+        needed = (lost > chance + np.minimum(_OF_MISSES * residuals, _OF_EFFECT * lost[-1])).any(axis=1)
         first = int(needed.argmax()) if needed.any() else lags
         while 0 < first < lags and (each[first - 1] > _EDGE**2 * variance).any():
             first -= 1
@@ -80,7 +80,7 @@ def dead_times(log: Log) -> tuple[int, ...]:
 
 
 def moved_later(log: Log, dead_time: tuple[int, ...], dropped: int | None = None) -> Log:
-    """Each action in the row where it begins to act. A stretch loses its first rows: `dropped`, or as few as it can."""
+    """Each action in the row where it begins to act. A segment loses its first rows: `dropped`, or as few as it can."""
     dropped = max(dead_time) if dropped is None else dropped
     if not dropped:
         return log
@@ -121,14 +121,14 @@ def with_dead_time(prompt: Model, dead_time: tuple[int, ...], log: Log, sampled:
     waiting, acting = ((powers[:, None] * part == powers).all(axis=2).argmax(axis=1) for part in (late, ~late))
     feature, monomial = np.nonzero(weights.any(axis=2))
     pairs, pair = np.unique(np.c_[feature, waiting[monomial]], axis=0, return_inverse=True)
-    phi = Monomials(1, **vars(Standardiser.of_spread(data.x))) + Products(of_state, of_action, pairs)
-    law = np.zeros((len(powers), phi.size(len(kept)), n))
-    law[acting[monomial], 1 + len(kept) + pair.ravel()] = weights[feature, monomial]
+    phi = Monomials(1, **vars(Standardiser.of_std(data.x))) + Products(of_state, of_action, pairs)
+    coefficients = np.zeros((len(powers), phi.size(len(kept)), n))
+    coefficients[acting[monomial], 1 + len(kept) + pair.ravel()] = weights[feature, monomial]
 
     old = prompt.tensor
     tensor = KoopmanTensor(
         phi, psi, old.regressor, regressor_setting=old.regressor_setting, lstsq_driver=old.lstsq_driver
     )
-    matrix = koopman_matrix(phi, psi, law.reshape(-1, n), h, data)
+    matrix = koopman_matrix(phi, psi, coefficients.reshape(-1, n), h, data)
     tensor.filled(matrix, decoder_of(phi, len(kept)), m, old.chosen_setting)
     return replace(prompt, tensor=tensor, history=history, noise=None, dead_time=dead_time, prompt=prompt)

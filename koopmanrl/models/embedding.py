@@ -1,4 +1,4 @@
-"""The Koopman tensor that contains a law for the measured states."""
+"""The Koopman tensor that contains a NARX model of the measured states."""
 
 import numpy as np
 
@@ -17,20 +17,22 @@ def decoder_of(phi: Dictionary, width: int) -> Array:
     return np.hstack([units.centre[:, None], np.diag(units.scale), np.zeros((width, phi.size(width) - width - 1))])
 
 
-def koopman_matrix(phi: Dictionary, psi: Dictionary, law: Array, state_history: int, data: Transitions) -> Array:
-    """K, whose rows for x′ are the `law` (|ψ|·|φ|, n) on ψ ⊗ φ, and whose rows for the delays are shifts.
+def koopman_matrix(
+    phi: Dictionary, psi: Dictionary, coefficients: Array, state_history: int, data: Transitions
+) -> Array:
+    """K, whose rows for x′ are the `coefficients` (|ψ|·|φ|, n) on ψ ⊗ φ, and whose rows for the delays are shifts.
 
     The rest are fitted on the transitions of z, with a slight pull towards no change where those leave them open.
     """
-    n = law.shape[1]
+    n = coefficients.shape[1]
     width = data.x.shape[1]
     m = data.u.shape[1]
     units = phi.input_units(width)
     decoder = decoder_of(phi, width)
     size = phi.size(width)
     past = state_history * n
-    after = np.zeros((len(law), width))
-    after[:, :n] = law
+    after = np.zeros((len(coefficients), width))
+    after[:, :n] = coefficients
     after[:size, n:past] = decoder[: past - n].T
     if width > past:
         actions = psi.input_units(m)

@@ -15,29 +15,39 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.koopman_tensor.tensor import check_regressor
 from koopmanrl.models.base import DynamicsModel
-from koopmanrl.models.candidates import Candidate, final_law
+from koopmanrl.models.candidates import Candidate, final_fit
 from koopmanrl.models.closed_loop import less_biased, with_forecasts
 from koopmanrl.models.constraints import held_to_constraints
 from koopmanrl.models.dead_time import moved_later, with_dead_time
+from koopmanrl.models.disturbances import long_segments
 from koopmanrl.models.free_run import DRIFTED, FAR, departure
 from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, windows
-from koopmanrl.models.law import StepLaw
-from koopmanrl.models.loads import long_stretches
+from koopmanrl.models.hypotheses import best_hypothesis
 from koopmanrl.models.model import Choice, Forecasts, Model
+from koopmanrl.models.narx import Narx
 from koopmanrl.models.noise import fit_noise
-from koopmanrl.models.readings import best_reading
 from koopmanrl.models.reduced import reduced_model
 from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
 _SAMPLED_ROWS = 6000  # for the noise, the constraints, and the rows of K beyond the state's own
-# An earlier model's form is kept until the data, or the form's error on it, has grown so many times.
+# An earlier model's structure is kept until the data, or the structure's error on it, has grown so many times.
 _MORE_DATA = 2.0
 _MORE_ERROR = 1.5
-_ATTEMPTS = 4  # nonlinear forms that may run away, before a linear one is taken
+_ATTEMPTS = 4  # nonlinear structures that may run away, before a linear one is taken
 _WORSE = 2.0
-_UNDISTURBED = 0.03  # of a spread: with less error at the horizon, there is nothing that feedback could carry news of
-_OF_THE_FORM = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
+_UNDISTURBED = (
+    0.03  # of a standard deviation: with less error at the horizon, there is nothing that feedback could carry news of
+)
+_OF_THE_STRUCTURE = (
+    "history",
+    "state_order",
+    "action_order",
+    "extra_features",
+    "regressor",
+    "regressor_setting",
+    "refine",
+)
 _DEFAULTS = ModelSettings()
 _NO_HINTS = Hints()
 
@@ -75,8 +85,8 @@ def fit_model(
     if isinstance(previous, Model) and previous.choice and (chosen := _still_suits(search, previous, steps)):
         steps = previous.choice.steps
     else:
-        chosen = search.finish(search.best_forms())
-    return _model(search, chosen, final_law(chosen, settings.lstsq_driver), steps, settings)
+        chosen = search.finish(search.best_structures())
+    return _model(search, chosen, final_fit(chosen, settings.lstsq_driver), steps, settings)
 
 
 def _of_the_user(model: DynamicsModel, data: Transitions) -> DynamicsModel:
@@ -93,10 +103,10 @@ def _of_the_user(model: DynamicsModel, data: Transitions) -> DynamicsModel:
 
 
 def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progress | None) -> Model:
-    log = in_standard_order(replace(data, loads=long_stretches(data)) if data.loads is None else data)
-    search, chosen, dead_time = best_reading(log, settings, hints, progress)
-    chosen, law = _that_stays_near(search, chosen, settings.lstsq_driver)
-    model = _checked(_model(search, chosen, law, int((log.lengths - 1).sum()), settings), chosen, law)
+    log = in_standard_order(replace(data, disturbances=long_segments(data)) if data.disturbances is None else data)
+    search, chosen, dead_time = best_hypothesis(log, settings, hints, progress)
+    chosen, narx = _that_stays_near(search, chosen, settings.lstsq_driver)
+    model = _checked(_model(search, chosen, narx, int((log.lengths - 1).sum()), settings), chosen, narx)
     model = with_dead_time(model, dead_time, log, _SAMPLED_ROWS)
     return _without_feedback_bias(model, log, chosen, search, settings, hints).with_turns_of(log)
 
@@ -104,10 +114,10 @@ def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progre
 def _without_feedback_bias(
     model: Model, log: Log, chosen: Candidate, search: Search, settings: ModelSettings, hints: Hints
 ) -> Model:
-    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_THE_FORM)
+    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_THE_STRUCTURE)
     if given or search.split.horizon == 1 or chosen.errors.rms()[-1].max() < _UNDISTURBED:
         return model
-    errors = np.minimum(chosen.errors.rms()[0], search.linear(chosen.form.history).errors.rms()[0])
+    errors = np.minimum(chosen.errors.rms()[0], search.linear(chosen.structure.history).errors.rms()[0])
     m = log.actions.shape[1]
     if hints.one_dead_time or settings.dead_time:
         settings = replace(settings, dead_time=model.dead_time or (0,) * m)
@@ -128,44 +138,44 @@ def _without_feedback_bias(
     return with_forecasts(whole, log, model.forecasts)
 
 
-def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Candidate, StepLaw]:
-    """The choice and its final law, made again for as long as that runs away from a log that a linear one follows."""
+def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Candidate, Narx]:
+    """The choice and its final fit, made again for as long as that runs away from a log that a linear one follows."""
     split = search.split
     for attempt in range(_ATTEMPTS + 1):
-        law = final_law(chosen, driver)
-        if split.horizon == 1 or (own := departure(law, split.log, split.scale)) < FAR:
-            return chosen, law
-        linear = departure(search.linear(chosen.form.history).laws[0], split.log, split.scale)
+        narx = final_fit(chosen, driver)
+        if split.horizon == 1 or (own := departure(narx, split.log, split.scale)) < FAR:
+            return chosen, narx
+        linear = departure(search.linear(chosen.structure.history).fits[0], split.log, split.scale)
         if linear >= (FAR if own < np.inf else DRIFTED):
-            return chosen, law  # the system may be unstable by itself
-        if search.only_linear or chosen.form == search.plainest(chosen.form.history):
+            return chosen, narx  # the system may be unstable by itself
+        if search.only_linear or chosen.structure == search.plainest(chosen.structure.history):
             break
-        search.turn_down(chosen.form)
+        search.reject(chosen.structure)
         search.only_linear = attempt + 1 == _ATTEMPTS
-        chosen = search.finish(search.best_forms())
+        chosen = search.finish(search.best_structures())
     if chosen.features.linear and not (chosen.method.refined and search.must_refine):
-        chosen = search.by_regressor(search.linear(chosen.form.history))
-        law = final_law(chosen, driver)
-    if departure(law, split.log, split.scale) >= (FAR if linear < FAR else DRIFTED):
+        chosen = search.by_regressor(search.linear(chosen.structure.history))
+        narx = final_fit(chosen, driver)
+    if departure(narx, split.log, split.scale) >= (FAR if linear < FAR else DRIFTED):
         warn(
             "given the log's actions alone, this model runs away from the log, and a linear one does not. Leave the "
             "orders, the extra features and the refinement automatic."
         )
-    return chosen, law
+    return chosen, narx
 
 
-def _checked(model: Model, chosen: Candidate, law: StepLaw) -> Model:
+def _checked(model: Model, chosen: Candidate, narx: Narx) -> Model:
     """With the error of its very tensor, where the rows that the search did not see have made that much larger."""
     split = chosen.split
     log = chosen.split.log
-    n = law.features.n
+    n = narx.features.n
     rows = split.starts[chosen.errors.known]
     z = delay_rows(log, rows, model.history)
     u = log.actions[rows]
-    misses = model.step(z, u)[:, :n] + law.at(log, rows)(z, u) - law(z, u) - log.states[rows + 1]
+    residuals = model.step(z, u)[:, :n] + narx.at(log, rows)(z, u) - narx(z, u) - log.states[rows + 1]
     steps = root_mean_square(log.states[rows + 1] - log.states[rows]) / split.scale
     steps[steps == 0] = 1.0
-    error = float(root_mean_square((bounded(misses, split.scale) / steps).ravel()))
+    error = float(root_mean_square((bounded(residuals, split.scale) / steps).ravel()))
     held_out = float(root_mean_square(chosen.errors.rms()[0] / steps))
     if error < _WORSE * held_out + FLOOR:
         return model
@@ -177,31 +187,34 @@ def _checked(model: Model, chosen: Candidate, law: StepLaw) -> Model:
     return replace(model, error=error)
 
 
-def _model(search: Search, chosen: Candidate, law: StepLaw, steps: int, settings: ModelSettings) -> Model:
+def _model(search: Search, chosen: Candidate, narx: Narx, steps: int, settings: ModelSettings) -> Model:
     log = search.split.log
     features = chosen.features
     method = chosen.method
     rows = chosen.rows
-    sample = some(rows if log.loads is None else rows[log.loads[rows] == log.loads[rows].min()], _SAMPLED_ROWS)
-    law = held_to_constraints(law, log.states[sample])
+    sample = some(
+        rows if log.disturbances is None else rows[log.disturbances[rows] == log.disturbances[rows].min()],
+        _SAMPLED_ROWS,
+    )
+    narx = held_to_constraints(narx, log.states[sample])
     options = {"regressor_setting": settings.regressor_setting, "lstsq_driver": settings.lstsq_driver}
     tensor = KoopmanTensor(features.phi, features.psi, method.regressor, **options)  # type: ignore[arg-type]
     model = Model(
-        tensor.filled(*law.koopman_matrices(log, sample), features.m, method.setting),
-        chosen.form.history,
+        tensor.filled(*narx.koopman_matrices(log, sample), features.m, method.setting),
+        chosen.structure.history,
         log.state_names,
         log.action_names,
         log.dt,
         chosen.relative_error,
-        choice=Choice(chosen.form, method.refined, steps, 1 + features.loads),
-        forecasts=_forecasts(chosen, search.linear(chosen.form.history)),
+        choice=Choice(chosen.structure, method.refined, steps, 1 + features.disturbances),
+        forecasts=_forecasts(chosen, search.linear(chosen.structure.history)),
     )
     return with_noise(model, delay_transitions(log, model.history, sample))
 
 
 def least_error(log: Log, settings: ModelSettings, hints: Hints) -> float:
     """About the `error` of the model that `fit_model` would choose, without fitting it."""
-    return min(candidate.relative_error for candidate in Search(log, settings, hints).best_forms())
+    return min(candidate.relative_error for candidate in Search(log, settings, hints).best_structures())
 
 
 def with_noise(model: Model, data: Transitions) -> Model:
@@ -217,7 +230,7 @@ def _still_suits(search: Search, previous: Model, steps: int) -> Candidate | Non
     assert previous.choice is not None and previous.error is not None
     if not previous.choice.steps <= steps < _MORE_DATA * previous.choice.steps:
         return None
-    candidate = search.finish([search.required(previous.choice.form)])
+    candidate = search.finish([search.required(previous.choice.structure)])
     return candidate if candidate.errors.exact or candidate.relative_error < _MORE_ERROR * previous.error else None
 
 
@@ -227,14 +240,14 @@ def _forecasts(chosen: Candidate, linear: Candidate) -> Forecasts:
     measured = windows(split.log, starts, 1, split.horizon)[0]
 
     def forecast(candidate: Candidate) -> Array:
-        history = candidate.form.history
+        history = candidate.structure.history
         paths = np.empty_like(measured)
-        for turn, law in zip(split.turns, candidate.laws, strict=True):
-            if (mine := split.fold[starts] == turn).any():
+        for fold, narx in zip(split.folds, candidate.fits, strict=True):
+            if (mine := split.fold[starts] == fold).any():
                 states, actions = windows(split.log, starts[mine], history, split.horizon)
-                paths[mine] = roll_out(law.at(split.log, starts[mine]), states[:, :history], actions)[:, history - 1 :]
+                paths[mine] = roll_out(narx.at(split.log, starts[mine]), states[:, :history], actions)[:, history - 1 :]
         return paths
 
     return Forecasts.of(
-        forecast(chosen), measured, Forecasts.rms_errors(forecast(linear), measured), linear.form.history, True
+        forecast(chosen), measured, Forecasts.rms_errors(forecast(linear), measured), linear.structure.history, True
     )

@@ -1,4 +1,4 @@
-"""Whether a law stays near its log when it is given the actions alone, from the first rows to the last."""
+"""Free runs: whether a model stays near its log when it is given the actions alone, from the first row to the last."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import roll_out
 from koopmanrl.data.logs.log import Log
-from koopmanrl.models.law import StepLaw
+from koopmanrl.models.narx import Narx
 
 FAR = 50  # standard deviations of a state
 DRIFTED = 1000  # likewise: still within what the errors of an integrator add up to
@@ -16,28 +16,28 @@ _GROWN = 2.0  # the long pieces are run only if the error has grown so much...
 _EARLY = 500  # ...since so many steps
 
 
-def departure(law: StepLaw, log: Log, scale: Array) -> float:
+def departure(narx: Narx, log: Log, scale: Array) -> float:
     """The farthest that it gets from the log, in units of `scale`."""
     for piece in _PIECES:
-        misses = _misses(law, log, piece) / scale
-        if not (misses < 1e100).all():
+        residuals = _errors(narx, log, piece) / scale
+        if not (residuals < 1e100).all():
             return np.inf
-        if log.lengths.max() <= piece or misses[:, _EARLY:].mean() <= _GROWN * misses[:, :_EARLY].mean():
+        if log.lengths.max() <= piece or residuals[:, _EARLY:].mean() <= _GROWN * residuals[:, :_EARLY].mean():
             break
-    return float(misses.max())
+    return float(residuals.max())
 
 
-def _misses(law: StepLaw, log: Log, piece: int) -> Array:
+def _errors(narx: Narx, log: Log, piece: int) -> Array:
     """(pieces, steps, n), and 0 beyond the end of a piece."""
-    history = law.features.form.history
+    history = narx.features.structure.history
     ends = log.starts + log.lengths - 1
     length = min(int(log.lengths.max()), piece)
     pieces = np.where(log.lengths > history, -((history - log.lengths) // max(1, length - history)), 0)
-    stretch = np.repeat(np.arange(len(pieces)), pieces)
-    first = log.starts[stretch] + (np.arange(len(stretch)) - (np.cumsum(pieces) - pieces)[stretch]) * (length - history)
+    segment = np.repeat(np.arange(len(pieces)), pieces)
+    first = log.starts[segment] + (np.arange(len(segment)) - (np.cumsum(pieces) - pieces)[segment]) * (length - history)
     chosen = some(np.arange(len(first)), _STEPS // length)
     wanted = first[chosen, None] + np.arange(length)
-    last = ends[stretch[chosen], None]
+    last = ends[segment[chosen], None]
     rows = np.minimum(wanted, last)
-    paths = roll_out(law.at(log, rows[:, 0]), log.states[rows[:, :history]], log.actions[rows[:, :-1]])
+    paths = roll_out(narx.at(log, rows[:, 0]), log.states[rows[:, :history]], log.actions[rows[:, :-1]])
     return np.where((wanted <= last)[..., None], np.abs(paths - log.states[rows]), 0.0)

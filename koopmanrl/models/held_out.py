@@ -14,14 +14,14 @@ from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import Step, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
 
-# In units of each state's spread. Errors under the floor count as none, and a diverged forecast counts as the ceiling.
+# In standard deviations of each state. Errors under the floor count as none, and a diverged forecast as the ceiling.
 FLOOR = 1e-5
 CEILING = 1e3
 ACCURATE = 0.01  # of a step: with a smaller held-out error, a model needs neither more data nor delays
 # A simpler model is preferred until its error is so many times the best, over many steps and over one. Noise can be
 # nearly all of a single step's error, so there a hair counts.
 MARGIN = 1.03
-HAIR = 1.001
+ONE_STEP_MARGIN = 1.001
 
 _FOLDS = 5
 _BLOCKS = 50  # that a long log is cut into, so that each fold holds some of every part of it
@@ -32,7 +32,7 @@ _SAMPLED_ROWS = 100_000  # for the sizes of the states and of their steps
 
 
 def in_standard_order(log: Log) -> Log:
-    """The stretches sorted by their content, so that nothing depends on the order of the files or the episodes."""
+    """The segments sorted by their content, so that nothing depends on the order of the files or the episodes."""
     starts = log.starts
     ends = log.starts + log.lengths - 1
     columns = [*log.states.T, *log.actions.T]
@@ -47,7 +47,7 @@ def in_standard_order(log: Log) -> Log:
 
 
 def typical_length(log: Log) -> int:
-    """Half the rows are in stretches that are no longer."""
+    """Half the rows are in segments that are no longer."""
     ranked = np.sort(log.lengths)
     return int(ranked[np.searchsorted(np.cumsum(ranked), len(log.states) / 2)])
 
@@ -59,9 +59,9 @@ def windows(log: Log, starts: Array, history: int, horizon: int) -> tuple[Array,
 
 
 class Split:
-    """A log cut into blocks, which are dealt to five folds. A block is a short stretch, or a part of a long one.
+    """A log cut into blocks, which are dealt to five folds. A block is a short segment, or a part of a long one.
 
-    Single steps are cheap to judge, so then every fold takes its turn at being held out. Otherwise only one does.
+    Single steps are cheap to judge, so then every fold takes its fold at being held out. Otherwise only one does.
     """
 
     def __init__(self, log: Log, horizon: int, history: int | None, enough: float = 0.0) -> None:
@@ -72,22 +72,22 @@ class Split:
         typical = typical_length(log)
         if history is not None and history >= typical:
             raise InputError(
-                f"a history of {history} needs {history + 1} rows in a row, and most of the log comes in stretches of "
+                f"a history of {history} needs {history + 1} rows in a row, and most of the log comes in segments of "
                 f"{typical} or fewer. Lower --history."
             )
         shortest = history or 1
         self.horizon = max(1, min(horizon, typical // 2, typical - shortest, steps // (2 * _FOLDS)))
         self.fold = self._deal(min(max(4 * self.horizon, steps // _BLOCKS), steps // _FOLDS), shortest)
-        self.turns = range(_FOLDS if self.horizon == 1 else 1)
+        self.folds = range(_FOLDS if self.horizon == 1 else 1)
         most = _SINGLE_STEPS if self.horizon == 1 else _FORECASTS
-        starts = [some(self.rows(shortest, self.horizon, held=True, turn=turn), most) for turn in self.turns]
+        starts = [some(self.rows(shortest, self.horizon, held=True, fold=fold), most) for fold in self.folds]
         self.starts = np.concatenate(starts)
         self.behind = self.starts - log.starts[np.searchsorted(log.starts, self.starts, side="right") - 1] + 1
         reachable = history or min(typical // 3 + 1, typical - self.horizon)
         self.longest_history = min(reachable, int(np.quantile(self.behind, 0.75)))
 
         sample = some(usable_rows(log, 1), _SAMPLED_ROWS)
-        self.scale = Standardiser.of_spread(log.states[np.r_[sample, sample + 1]]).scale
+        self.scale = Standardiser.of_std(log.states[np.r_[sample, sample + 1]]).scale
         self.step = root_mean_square(log.states[sample + 1] - log.states[sample]) / self.scale
         self.floor = np.maximum(FLOOR, enough * self.step)
 
@@ -95,44 +95,44 @@ class Split:
         """The fold of the step that leaves each row, or −1 for one that is never held out."""
         log = self.log
         pieces = np.maximum(1, (log.lengths - 1) // block)
-        stretch = np.repeat(np.arange(len(pieces)), pieces)
-        part = np.arange(len(stretch)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
-        edges = log.starts[stretch] + part * (log.lengths[stretch] - 1) // pieces[stretch]
+        segment = np.repeat(np.arange(len(pieces)), pieces)
+        part = np.arange(len(segment)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
+        edges = log.starts[segment] + part * (log.lengths[segment] - 1) // pieces[segment]
         sizes = np.diff(edges, append=len(log.states))
         # Only blocks that can hold a forecast are dealt, so that scraps do not take the place of real ones.
-        ends = np.minimum(edges + sizes - log.starts[stretch], log.lengths[stretch] - 1)
+        ends = np.minimum(edges + sizes - log.starts[segment], log.lengths[segment] - 1)
         able = np.flatnonzero(ends - self.horizon >= history - 1)
         folds = np.full(len(edges), -1, np.int8)
         # Fold 0 begins at the third block: the first may be a start-up, unlike the rest.
         folds[able] = (np.arange(len(able)) - min(2, len(able) - 1)) % _FOLDS
         return np.repeat(folds, sizes)
 
-    def rows(self, history: int, steps: int = 1, *, held: bool, turn: int = 0) -> Array:
-        """The rows with a full history whose next `steps` steps are all held out in this turn, or else all are not."""
+    def rows(self, history: int, steps: int = 1, *, held: bool, fold: int = 0) -> Array:
+        """The rows with a full history whose next `steps` steps are all held out in this fold, or else all are not."""
         rows = usable_rows(self.log, history, steps)
-        wanted = (self.fold == turn) == held
+        wanted = (self.fold == fold) == held
         if steps == 1:
             return rows[wanted[rows]]
         others = np.concatenate([[0], np.cumsum(~wanted, dtype=np.int32)])
         return rows[others[rows + steps] == others[rows]]
 
     def errors(self, steps: Sequence[Callable[[Log, Array], Step]], history: int) -> Errors:
-        """Of one model, as fitted for each turn. Each gives its step for forecasts from some rows of the log."""
+        """Of one model, as fitted for each fold. Each gives its step for forecasts from some rows of the log."""
         known = self.behind >= history
         squares = np.zeros((len(known), self.horizon, len(self.scale)), np.float32)
-        for turn, step in zip(self.turns, steps, strict=True):
-            if (mine := known & (self.fold[self.starts] == turn)).any():
+        for fold, step in zip(self.folds, steps, strict=True):
+            if (mine := known & (self.fold[self.starts] == fold)).any():
                 states, actions = windows(self.log, self.starts[mine], history, self.horizon)
-                misses = (roll_out(step(self.log, self.starts[mine]), states[:, :history], actions) - states)[
+                residuals = (roll_out(step(self.log, self.starts[mine]), states[:, :history], actions) - states)[
                     :, history:
                 ]
-                squares[mine] = bounded(misses, self.scale) ** 2
+                squares[mine] = bounded(residuals, self.scale) ** 2
         return Errors(squares, known, self.floor)
 
 
-def bounded(misses: Array, scale: Array) -> Array:
+def bounded(residuals: Array, scale: Array) -> Array:
     """In units of `scale`, and no larger than the ceiling."""
-    return np.fmin(np.maximum(misses, -CEILING * scale), CEILING * scale) / scale
+    return np.fmin(np.maximum(residuals, -CEILING * scale), CEILING * scale) / scale
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
 from koopmanrl.core.arrays import Array, as_floats, nearest_turn, root_mean_square
+from koopmanrl.core.checkpoint import rebuilt, snapshot
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
@@ -18,7 +19,7 @@ from koopmanrl.data.delays import delay_names, roll_out
 from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.base import DynamicsModel, Noise
-from koopmanrl.models.law import Form
+from koopmanrl.models.narx import Structure
 
 _EXAMPLES = 6
 
@@ -27,10 +28,10 @@ _EXAMPLES = 6
 class Choice:
     """What was chosen, and on how many steps."""
 
-    form: Form
+    structure: Structure
     refined: bool
     steps: int
-    loads: int = 1  # how many constant loads the stretches were found to be under
+    loads: int = 1  # how many constant loads the segments were found to be under
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ class Model(DynamicsModel):
     def description(self) -> str:
         if self.prompt:
             return self.prompt.description
-        combined = "plus" if self.choice and not self.choice.form.products else "times"
+        combined = "plus" if self.choice and not self.choice.structure.products else "times"
         return f"{self.tensor.state_dictionary!r} {combined} {self.tensor.action_dictionary!r} of the action"
 
     @property
@@ -210,7 +211,8 @@ class Model(DynamicsModel):
 
     def to_state(self) -> State:
         plain = {name: getattr(self, name) for name in ("history", "state_names", "action_names", "dt", "error")}
-        choice = self.choice and vars(self.choice) | {"form": vars(self.choice.form)}
+        if choice := snapshot(self.choice):
+            choice["form"] = choice.pop("structure")
         if self.prompt:
             plain |= {"dead_time": self.dead_time, "prompt": self.prompt.to_state()}
         if self.turns is not None:
@@ -229,7 +231,7 @@ class Model(DynamicsModel):
             state["dt"],
             state.get("error"),
             noise and Noise(**noise),
-            choice and Choice(**choice | {"form": Form(**choice["form"])}),
+            choice and rebuilt(Choice, choice | {"structure": choice["form"]}),
             dead_time=tuple(state.get("dead_time", ())),
             prompt=cls.from_state(state["prompt"]) if "prompt" in state else None,
             turns=state.get("turns"),

@@ -8,7 +8,7 @@ from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.models.base import Noise
-from koopmanrl.models.law import StepLaw
+from koopmanrl.models.narx import Narx
 
 _NOISY = 0.1  # residuals beyond this share of the steps are treated as noise
 _VARIANCE_PENALTY = 1e-2  # squared residuals are wild, so their fit is drawn towards their mean
@@ -30,20 +30,20 @@ def fit_noise(phi: Dictionary, width: int, features: Array, steps: Array, residu
     return Noise(coefficients, floor, residuals / Noise(coefficients, floor, residuals).deviations(design))
 
 
-def pruned(law: StepLaw, log: Log, rows: Array) -> StepLaw:
-    """Under noise, the law fitted again: quiet rows count more, and insignificant terms become zero."""
-    features = law.features
+def pruned(narx: Narx, log: Log, rows: Array) -> Narx:
+    """Under noise, the model fitted again: quiet rows count more, and insignificant terms become zero."""
+    features = narx.features
     design, steps = features.problem(log, rows).block(slice(None))
-    noise = fit_noise(features.phi, features.width, design, steps, steps - design @ law.weights)
+    noise = fit_noise(features.phi, features.width, design, steps, steps - design @ narx.weights)
     if noise is None:
-        return law
-    weights = law.weights.copy()
+        return narx
+    weights = narx.weights.copy()
     for state, deviation in enumerate(noise.deviations(design).T):
         if steps[:, state].any():
             # A weak linear effect may be all that connects an action to the cost, so the linear terms always stay.
             scaled = design / deviation[:, None], steps[:, state] / deviation
             weights[:, state] = significant_fit(*scaled, protected=features.linear_terms)
-    return StepLaw(features, weights)
+    return Narx(features, weights)
 
 
 def significant_fit(design: Array, target: Array, protected: Array) -> Array:

@@ -105,21 +105,21 @@ class Predictor:
         offsets, slopes = self.tangents(np.ascontiguousarray(points))
         return offsets + (slopes * points).sum(axis=1)
 
-    def slopes_at(self, row: Array) -> Array:
+    def jacobian_at(self, row: Array) -> Array:
         """(n, reads), having stayed at this row."""
         return self.tangents(row[self.columns, None])[1][..., 0]
 
     def taps_at(self, row: Array) -> Array:
         """(lags, n, columns): the same slopes, by how many rows lie between a cause and the state that it moves."""
         taps = np.zeros((self.lags.max() + 2, self.n, self.width))
-        taps[self.lags + 1, :, self.columns] = self.slopes_at(row).T
+        taps[self.lags + 1, :, self.columns] = self.jacobian_at(row).T
         return taps
 
-    def steady_slopes(self, row: Array) -> Array:
+    def steady_jacobian(self, row: Array) -> Array:
         """(n, columns): of the change that one step makes to a steady row."""
-        return self.slopes_at(row) @ self._spread - np.eye(self.n, self.width)
+        return self.jacobian_at(row) @ self._spread - np.eye(self.n, self.width)
 
-    def nearest_rest(self, target: Array, weights: Array, limits: Array, bias: Array | float = 0.0) -> Array:
+    def nearest_steady_state(self, target: Array, weights: Array, limits: Array, bias: Array | float = 0.0) -> Array:
         """The steady row within the `limits` (2, columns) whose states are nearest to the target."""
         from scipy.optimize import lsq_linear
 
@@ -129,7 +129,7 @@ class Predictor:
         nearness = np.sqrt(weights / weights.max())[:, None] * np.eye(self.n, self.width)
         for _ in range(_ROUNDS):  # of Gauss–Newton
             change = self.step(row[self.columns, None])[:, 0] + bias - row[: self.n]
-            slopes = self.steady_slopes(row)
+            slopes = self.steady_jacobian(row)
             stiffness = _STIFFNESS / (np.linalg.norm(slopes, axis=1) + _CONVERGED)
             matrix = np.vstack([stiffness[:, None] * slopes, nearness, _PULL * np.eye(self.width)])
             wanted = np.r_[-stiffness * change, nearness[:, : self.n] @ (target - row[: self.n]), np.zeros(self.width)]

@@ -6,9 +6,9 @@ from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
-from koopmanrl.models.directions import Directions
-from koopmanrl.models.law import Form
 from koopmanrl.models.model import Choice, Model
+from koopmanrl.models.narx import Structure
+from koopmanrl.models.pca import PrincipalComponents
 
 LOST_VARIANCE = 1e-9
 _NEAR_SHARE = 0.2  # of the rows: those nearest to the setpoint count about the same
@@ -20,7 +20,7 @@ _DOUBTFUL_ROWS = 100.0
 
 def reduced_model(data: Transitions, setpoint: Array, actions: Standardiser) -> Model:
     """By weighted least squares, as in DMD with control."""
-    components = Directions.leading(data, LOST_VARIANCE)
+    components = PrincipalComponents.leading(data, LOST_VARIANCE)
     y = components(data.x)
     centre = components(setpoint)
     # One unit serves all components, so that weak ones stay weak.
@@ -35,13 +35,13 @@ def reduced_model(data: Transitions, setpoint: Array, actions: Standardiser) -> 
     matrices[1:, 0, 1:] = step[:, 1 + n :]
     tensor = KoopmanTensor(Monomials(1, **vars(units)), Monomials(1, **vars(actions)), "ridge")
     tensor = tensor.filled(matrices, np.c_[centre, np.diag(units.scale)], m, None)
-    return Model(components.tensor(tensor), error=error, choice=Choice(Form(1), False, len(data)))
+    return Model(components.tensor(tensor), error=error, choice=Choice(Structure(1), False, len(data)))
 
 
 def _local_fit(e: Array, a: Array, e_next: Array) -> tuple[Array, float]:
     """The matrix (n, 1 + n + m) that gives e′ from (1, e, a), and its weighted error relative to a step.
 
-    What a linear model misses grows as the square of the distance, so a row's weight falls likewise.
+    What a linear model residuals grows as the square of the distance, so a row's weight falls likewise.
     """
     squares = np.vecdot(e, e)[:, None]
     weight = 1 / (squares + np.quantile(squares, _NEAR_SHARE) + np.finfo(float).tiny)

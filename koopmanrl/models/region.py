@@ -15,7 +15,7 @@ _MARGIN = 0.5  # of the data's range: how far beyond it imagined states may go
 
 
 def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: float) -> Array:
-    """Which of the states x are at most `reach` times dearer than the dearest start, under a usual action.
+    """Which of the states x are at most `reach` times costlier than the costliest start, under a usual action.
 
     Random actions carry an unstable system to where no controller will go, and those rows spoil the fit where it
     matters.
@@ -28,7 +28,7 @@ def within_reach(cost: Cost, x: Array, starts: Array, action: Array, reach: floa
     return costs <= limit
 
 
-def walls(x: Array, hits: int = 2) -> Array:
+def saturation_limits(x: Array, hits: int = 2) -> Array:
     """Limits (2, n) that the states x seem clipped to, having reached them `hits` times. The rest are infinite."""
     extremes = np.array([x.min(axis=0), x.max(axis=0)])
     none = np.array([[-np.inf], [np.inf]])
@@ -40,10 +40,10 @@ def walls(x: Array, hits: int = 2) -> Array:
         levels = np.unique(x[:, column], return_counts=True)[1][:: -1 if side else 1]
         clipped[side, column] = levels[0] >= _PILE * levels[1 : 1 + _NEIGHBOURS].max()
     limits = np.where(clipped, extremes, none)
-    return limits if off_the_walls(x, limits).mean() >= 0.5 else np.broadcast_to(none, limits.shape)
+    return limits if unsaturated(x, limits).mean() >= 0.5 else np.broadcast_to(none, limits.shape)
 
 
-def off_the_walls(x: Array, limits: Array) -> Array:
+def unsaturated(x: Array, limits: Array) -> Array:
     """Which states are not clipped. A smooth model cannot follow a clip, and would be bent everywhere by trying."""
     return ((x > limits[0]) & (x < limits[1])).all(axis=1)
 

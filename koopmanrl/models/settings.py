@@ -31,7 +31,7 @@ class ModelSettings:
     refine: bool | None = setting(
         None, "adjust the coefficients to the multi-step error (auto: if that helps and no regressor is named)"
     )
-    horizon: int = setting(50, "steps over which forecasts are judged; fewer if episodes are short", least=1, most=1000)
+    horizon: int = setting(50, "steps over which forecasts are scored; fewer if episodes are short", least=1, most=1000)
     tolerance: float = setting(1.03, "take a shorter history unless its error is this many times the least", least=1)
 
 

@@ -72,7 +72,7 @@ class LogMpc(Learner):
         log = most_informative(in_standard_order(whole))
         n = len(log.state_names)
         actions = _action_names(settings, log)
-        units = Standardiser.of_spread(np.hstack([log.states, log.actions]))
+        units = Standardiser.of_std(np.hstack([log.states, log.actions]))
         bounds = action_bounds(settings, actions)
         spec = _spec(settings, log, actions, units, bounds)
         safe = safe_action(settings, actions, bounds)

@@ -108,7 +108,7 @@ class Planner(Agent):
         stage = np.block([[_root(curvature), np.zeros((n + m, m))], [np.zeros((m, n)), moving, -moving]])
         bias = _NOISY_BIAS if env.model.noise else _BIAS
         design = Design(
-            env.rest,
+            env.equilibrium,
             *self._limits(units),
             noise=np.zeros(n),
             stage=stage[stage.any(axis=1)],
@@ -135,6 +135,6 @@ def _imagined_cost(env: ModelEnv, policy: PredictivePolicy) -> float:
     total = 0.0
     for _ in range(min(env.task.episode_steps, _STEPS)):
         rows = np.hstack([z, [loop.step(state) for loop, state in zip(loops, z, strict=True)]])
-        total += float((env.price(rows) - env.price(env.rest[None])).sum())
+        total += float((env.cost(rows) - env.cost(env.equilibrium[None])).sum())
         z = policy.predictor.step(rows.T).T.clip(-_DIVERGED, _DIVERGED)
     return total

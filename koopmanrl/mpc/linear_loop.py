@@ -28,9 +28,9 @@ def feedback_gain(program: Program, row: Array) -> Array:
     given = np.zeros((program.rows, program.width, size))
     given[:lags] = past.reshape(lags, -1, size)[::-1]
     given[lags:, :n] = bias
-    change = program.predictor.steady_slopes(row)
+    change = program.predictor.steady_jacobian(row)
     steady = -np.linalg.pinv(change[:, program.actions], rcond=np.sqrt(WEAK)) @ (change[:, :n] @ setpoint + bias)
-    jacobian = program.predictor.slopes_at(row)
+    jacobian = program.predictor.jacobian_at(row)
     _, hessian, gradient = program.condense(given, jacobian[..., None], np.vstack([setpoint, steady, steady]))
     hessian += (DAMPING * hessian.diagonal().mean() + 1e-300) * np.eye(program.moves)
     return -np.linalg.solve(hessian, gradient)[: program.m]

@@ -38,7 +38,9 @@ class MpcSpec:
 
     def steady_state(self, plant: Predictor, near: Array) -> Array:
         """The row within the limits whose states are nearest to those of this row."""
-        return plant.nearest_rest(near[: plant.n], self.state_weights, row_limits(self.limits, self.operating_point))
+        return plant.nearest_steady_state(
+            near[: plant.n], self.state_weights, row_limits(self.limits, self.operating_point)
+        )
 
     @property
     def m(self) -> int:
@@ -77,7 +79,7 @@ class OperatingRange:
 def state_matrix(predictor: Predictor, row: Array) -> Array:
     """A of the remembered states, about this steady state."""
     companion = np.eye(predictor.n * predictor.model.history, k=-predictor.n)
-    companion[: predictor.n] = predictor.slopes_at(row)[:, : len(companion)]
+    companion[: predictor.n] = predictor.jacobian_at(row)[:, : len(companion)]
     return companion
 
 
@@ -108,4 +110,4 @@ def default_weights(predictor: Predictor, spec: MpcSpec) -> Array:
 
 def _steady_directions(predictor: Predictor, row: Array, m: int) -> Array:
     """(n, m): the states' part of the orthonormal directions in which a steady state stays steady."""
-    return scipy.linalg.null_space(predictor.steady_slopes(row)[:, : predictor.n + m])[: predictor.n]
+    return scipy.linalg.null_space(predictor.steady_jacobian(row)[:, : predictor.n + m])[: predictor.n]

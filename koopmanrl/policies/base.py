@@ -166,7 +166,7 @@ class Policy(ABC):
         """What a subclass gives: states (..., n) -> actions (..., m), which are sampled if there is an `rng`."""
 
     def arguments(self) -> State:
-        """What `from_state` needs beyond the fields."""
+        """What the constructor needs beyond the fields."""
         return {}
 
     @property
@@ -183,11 +183,6 @@ class Policy(ABC):
         if self.action_shape is not None:
             state["action_space"] = (self.action_shape, self.action_dtype)
         return state | {"kind": self.kind, "shape": self.observation_shape} | self.arguments()
-
-    @classmethod
-    def from_state(cls, state: State) -> Policy:
-        """`state` holds the constructor's arguments, with the parts that `kinds.py` knows already rebuilt."""
-        return cls(**state)
 
     def __repr__(self) -> str:
         return f"<{self.kind} policy: {self.state_size} states -> {len(self.low)} actions>"

@@ -37,7 +37,7 @@ def policy_from_state(state: State) -> Policy:
     shape = arguments.pop("shape", ())
     layout = arguments.pop("layout", [])
     actions = arguments.pop("action_space", None)
-    policy = KINDS[kind].from_state(arguments)
+    policy = KINDS[kind](**arguments)
     policy.observation_shape = tuple(shape)
     policy.observation_layout = layout
     if actions:

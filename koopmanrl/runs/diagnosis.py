@@ -79,7 +79,7 @@ def _fit_error(data: Transitions, history: int, degree: int) -> float:
     if len(rows) < 4 * features.size(history * (data.x.shape[1] + data.u.shape[1])):
         return np.inf
     inputs = np.hstack([delay_rows(log, rows, history), log.actions[rows]])
-    design = features(Standardiser.of_spread(inputs)(inputs))
+    design = features(Standardiser.of_std(inputs)(inputs))
     steps = np.diff(log.states, axis=0)[rows]
     size = root_mean_square(steps)
     residuals = design @ ridge_solve(design.T @ design, design.T @ steps, 1e-10) - steps

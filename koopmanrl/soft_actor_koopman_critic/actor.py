@@ -127,7 +127,7 @@ def _activate(v: Array, out: Array) -> None:
 
 @kernel
 def _squash(heads: Array, noise: Array, limit: float, a: Array, base: Array) -> None:
-    """The heads are the linear law and the correction. The latter becomes their sum y, and `base` 1 + y⁸."""
+    """The heads are the linear feedback and the correction. The latter becomes their sum y, and `base` 1 + y⁸."""
     m = len(a)
     far = limit * np.float32(800)
     for i in range(m):

@@ -34,7 +34,7 @@ class Critic:
             actor(tape.states[t], tape.actions[t], t)
             env.dynamics.step(tape, t)
 
-        costs, slopes = objective.costs_and_slopes(tape.states[:-1], tape.actions)
+        costs, gradients = objective.costs_and_gradients(tape.states[:-1], tape.actions)
         last, d_z = value.with_gradient(tape.states[-1])
         alive, d_alive = objective.survival(tape.states[1:]) if objective.terminates else (1.0, None)
         returns = objective.returns(tape.states, costs + actor.penalty(alpha), last, discount)
@@ -43,15 +43,15 @@ class Critic:
         share[0] = weight
         share[1:] = discount * alive
         share = share.cumprod(axis=0)
-        slopes *= share[:-1, None]
+        gradients *= share[:-1, None]
         d_z *= share[-1]
 
         for t in reversed(range(steps)):
             if d_alive is not None:
                 d_z += d_alive[t] * (share[t] * (discount * returns[t + 1] - objective.ending))
-            d_a = slopes[t, n:]
+            d_a = gradients[t, n:]
             env.dynamics.backward(tape, t, d_z, d_a)
             actor.backward(t, d_a, share[t], alpha, d_z)
-            d_z += slopes[t, :n]
+            d_z += gradients[t, :n]
         actor.gradient(self._parameters.gradient, -alpha * float(share[:-1].sum()))
         return float(weight @ returns[0])

@@ -11,7 +11,7 @@ from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import POOL_SIZE
-from koopmanrl.models.resting import Regulator
+from koopmanrl.models.equilibrium import Regulator
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import initial_parameters
 from koopmanrl.policies.residual import ResidualPolicy, Weights, unsquash
@@ -53,11 +53,11 @@ class ImaginedSakc(PolicyIteration):
         # The network's steps are sized to the actions that the task needs, which may be a small part of their range.
         reach = np.ones(m)
         if env.regulator is not None:
-            needed = env.regulator.gain @ (env.starts - env.rest[:n, None])
+            needed = env.regulator.gain @ (env.starts - env.equilibrium[:n, None])
             reach = np.sqrt(np.mean(needed**2, axis=1)).clip(_LEAST_REACH, 1)
         gain = np.zeros((m, n)) if regulator is None else regulator.gain
-        bias = unsquash(env.rest[n:].clip(-_LARGEST_BIAS, _LARGEST_BIAS))
-        law = (env.states.undo(env.rest[:n]), env.states.scale, gain, bias, reach)
+        bias = unsquash(env.equilibrium[n:].clip(-_LARGEST_BIAS, _LARGEST_BIAS))
+        law = (env.states.undo(env.equilibrium[:n]), env.states.scale, gain, bias, reach)
         return ResidualPolicy(n, env.task.low, env.task.high, quadratic_value(env, regulator), *law, hidden, flat)
 
     def go_on_from(self, policy: Policy) -> None:

@@ -15,7 +15,7 @@ from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import POOL_SIZE
 from koopmanrl.koopman_tensor import Dictionary, Monomials
-from koopmanrl.models.resting import Regulator
+from koopmanrl.models.equilibrium import Regulator
 from koopmanrl.policies.action_search import minimise_quadratic
 from koopmanrl.policies.base import Policy, Value
 from koopmanrl.policies.kinds import policy_from_state
@@ -45,7 +45,7 @@ def value_tensor(env: ModelEnv, dictionary: Dictionary, z: Array) -> Array:
     m = env.m
     axes = np.eye(env.m)
     offsets = np.vstack([np.zeros(m), axes, -axes, *(axes[i] + axes[j] for i in range(m) for j in range(i))])
-    actions = env.rest[env.n :].clip(_PROBE - 1, 1 - _PROBE) + _PROBE * offsets
+    actions = env.equilibrium[env.n :].clip(_PROBE - 1, 1 - _PROBE) + _PROBE * offsets
     z = np.ascontiguousarray(z[:, :: min(math.ceil(len(actions) / _FULL_PROBES), _THINNEST)])
     x = env.states.undo(z.T)
     weight = env.importance(z)
@@ -59,21 +59,21 @@ def value_tensor(env: ModelEnv, dictionary: Dictionary, z: Array) -> Array:
     changes = value_weights(design, np.hstack(moments), env.n, _TENSOR_DAMPING).reshape(size, -1, size)
     tensor = changes.transpose(2, 0, 1) @ np.linalg.inv(Monomials(2)(actions)).T
     tensor[:, :, 0] += np.eye(size)
-    tensor[:, 0, 1 : 1 + m] += _missed_slope(env, dictionary, tensor)
+    tensor[:, 0, 1 : 1 + m] += _missed_gradient(env, dictionary, tensor)
     return np.ascontiguousarray(tensor)
 
 
-def _missed_slope(env: ModelEnv, dictionary: Dictionary, tensor: Array) -> Array:
+def _missed_gradient(env: ModelEnv, dictionary: Dictionary, tensor: Array) -> Array:
     """(|φ|, m): of the next features by the action, at the equilibrium. Where an action's effect is curved, a quadratic
     through distant actions misses it, and the policy would hold the plant beside its setpoint.
     """
-    x = env.states.undo(env.rest[None, : env.n])
+    x = env.states.undo(env.equilibrium[None, : env.n])
 
     def misses(a: Array) -> Array:
         x_next = env.model.step(x.repeat(len(a), axis=0), env.actions.undo(a))
         return dictionary(x_next) - Monomials(2)(a) @ (dictionary(x)[0] @ tensor).T
 
-    return differentiate(misses, env.rest[env.n :], np.full(env.m, _NUDGE))
+    return differentiate(misses, env.equilibrium[env.n :], np.full(env.m, _NUDGE))
 
 
 def stored_cost(env: ModelEnv, z: Array, a: Array, rng: np.random.Generator) -> QuadraticCost:
@@ -134,7 +134,7 @@ class ImaginedSkvi(PolicyIteration):
         if regulator is not None:  # so that the greedy policy is the regulator's, whatever the round's discount
             value = Value(value.dictionary, value.weights * regulator.discount / env.discount)
         z = self.starts.draw(env, POOL_SIZE, rng)
-        cost = stored_cost(env, z, env.rest[env.n :, None], rng)
+        cost = stored_cost(env, z, env.equilibrium[env.n :, None], rng)
         return self._policy_of(env, value, value_tensor(env, value.dictionary, z), cost, 0)
 
     def in_model(self, env: ModelEnv, policy: Policy, rng: np.random.Generator | None = None) -> Act:

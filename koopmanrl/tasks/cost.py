@@ -23,7 +23,7 @@ PathCost = Callable[[Array, bool], tuple[Array, Array | None]]
 class Cost(ABC):
     """The price of a step from the state x under the action u."""
 
-    error: float = 0.0  # of a fit: the RMS error over the spread of the costs
+    error: float = 0.0  # of a fit: the RMS error over the standard deviation of the costs
     source: str = "given"
 
     @abstractmethod
@@ -94,7 +94,7 @@ def joint_units(states: Standardiser, actions: Standardiser) -> Standardiser:
 
 
 def importance(excess: Array) -> Array:
-    """The weight of a state in a fit, from how much dearer than the cheapest it is, in typical costs.
+    """The weight of a state in a fit, from how much costlier than the cheapest it is, in typical costs.
 
     A controller spends its time where the cost is least, and unweighted, the far states would swamp those.
     """

@@ -23,7 +23,7 @@ def diagonal_cost(data: Transitions, on_arrival: bool) -> QuadraticCost:
     x = data.x_next if on_arrival else data.x
     n = x.shape[1]
     m = data.u.shape[1]
-    units = Standardiser.of_spread(np.hstack([x, data.u]))
+    units = Standardiser.of_std(np.hstack([x, data.u]))
     z, a = np.split(units(np.hstack([x, data.u])), [n], axis=1)
     design = np.hstack([z, z * z, Monomials(2)(a)])
     held = np.arange(len(z)) % _HELD_OUT == 0

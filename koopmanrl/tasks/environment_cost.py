@@ -13,9 +13,9 @@ from koopmanrl.tasks.kinds import fit_cost
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 OFFERED = "cost(x, u)"
-POOR_FIT = 0.2  # of the spread of the costs
+POOR_FIT = 0.2  # of the standard deviation of the costs
 _MAX_ROWS = 10_000
-_FAR_FROM_REWARD = 0.5  # of the spread of the rewards
+_FAR_FROM_REWARD = 0.5  # of the standard deviation of the rewards
 
 
 def environment_cost(simulator: Simulator, data: Transitions) -> Cost:

@@ -14,7 +14,7 @@ from koopmanrl.tasks.quadratic import QuadraticCost
 
 _PROBES = 10_000  # in the box of the data, and as many in a box three times as wide, which holds all imagined states
 _MOST_UNKNOWNS = 400  # of a quadratic that is worth fitting
-_SAME = 1e-8  # of the spread of the costs: what rounding leaves between a quadratic and its fit
+_SAME = 1e-8  # of the standard deviation of the costs: what rounding leaves between a quadratic and its fit
 
 
 @dataclass(frozen=True)

@@ -16,18 +16,18 @@ class Objective:
     Where episodes terminate, a path goes on with the learnt probability.
     """
 
-    def __init__(self, task: Task, states: Standardiser, rest: Array, typical: Array, dtype: np.dtype) -> None:
-        """`rest` is the scaled resting state and action, and `typical` holds rows of states in their own units."""
+    def __init__(self, task: Task, states: Standardiser, equilibrium: Array, typical: Array, dtype: np.dtype) -> None:
+        """`equilibrium` is a scaled state and action, and `typical` holds rows of states in their own units."""
         n = len(states.scale)
         actions = Standardiser.of_box(task.low, task.high)
-        x = states.undo(rest[None, :n])
-        u = actions.undo(rest[None, n:])
+        x = states.undo(equilibrium[None, :n])
+        u = actions.undo(equilibrium[None, n:])
         resting = float(task.cost(x, u)[0])
         self.scale = float(np.abs(task.cost(typical, u.repeat(len(typical), axis=0)) - resting).mean())
         if self.scale <= _FLAT * abs(resting):
             self.scale = abs(resting) or 1.0
         self.offset = resting / self.scale
-        self._price = task.cost.on_paths(states, actions, Standardiser(np.array(resting), np.array(self.scale)), dtype)
+        self._cost = task.cost.on_paths(states, actions, Standardiser(np.array(resting), np.array(self.scale)), dtype)
         self.terminates = task.termination is not None
         self.ending = 0.0
         if task.termination is not None:
@@ -36,19 +36,19 @@ class Objective:
 
     def costs(self, z: Array, a: Array) -> Array:
         """(steps, n, batch) and (steps, m, batch) -> (steps, batch)."""
-        return self._price(np.concatenate([z, a], axis=1), False)[0]
+        return self._cost(np.concatenate([z, a], axis=1), False)[0]
 
-    def costs_and_slopes(self, z: Array, a: Array) -> tuple[Array, Array]:
+    def costs_and_gradients(self, z: Array, a: Array) -> tuple[Array, Array]:
         """Also the gradient in z and a: (steps, n + m, batch)."""
-        costs, slopes = self._price(np.concatenate([z, a], axis=1), True)
-        assert slopes is not None
-        return costs, slopes
+        costs, gradients = self._cost(np.concatenate([z, a], axis=1), True)
+        assert gradients is not None
+        return costs, gradients
 
     def survival(self, z: Array) -> tuple[Array, Array]:
         """The probability (steps, batch) that arriving at z does not end the episode, and its gradient."""
-        logit, slope = form_on_paths(self._logit, z)
+        logit, gradient = form_on_paths(self._logit, z)
         alive = 1 / (1 + np.exp(logit.clip(-_SURE, _SURE)))
-        return alive, -(alive * (1 - alive))[:, None] * slope
+        return alive, -(alive * (1 - alive))[:, None] * gradient
 
     def returns(self, states: Array, costs: Array, last: Array, discount: float) -> Array:
         """The discounted cost-to-go (steps + 1, batch) from each step, given the value `last` of the final states.

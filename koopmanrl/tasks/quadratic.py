@@ -66,7 +66,7 @@ class QuadraticCost(Cost):
 
     def minimiser(self, x: Array, u: Array) -> Array:
         """The state where the quadratic is least. Along directions that it does not see, the middle of the data."""
-        data = Standardiser.of_spread(np.hstack([x, u]))
+        data = Standardiser.of_std(np.hstack([x, u]))
         matrix = form_in(self.matrix, self.units, data)
         curvatures, directions = np.linalg.eigh(matrix[1:, 1:])
         seen = curvatures > _UNSEEN * curvatures.max() + _ROUNDING * np.abs(matrix).max()

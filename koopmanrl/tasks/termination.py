@@ -33,7 +33,7 @@ class Termination:
         """By logistic regression. None if no episode has ended."""
         if not data.terminated.any():
             return None
-        units = Standardiser.of_spread(data.x_next)
+        units = Standardiser.of_std(data.x_next)
         design = Monomials(2)(units(data.x_next))
         weights = np.zeros(design.shape[1])
         for _ in range(_NEWTON_STEPS):

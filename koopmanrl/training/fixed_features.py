@@ -14,7 +14,7 @@ from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.units import state_units
 from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.model import Model, StoredModel
-from koopmanrl.models.region import walls
+from koopmanrl.models.region import saturation_limits
 from koopmanrl.policies.base import Policy
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.loop import Method, Shortfall
@@ -49,7 +49,7 @@ class FixedFeatures(Method):
         source = self.source
         if self.done == 0:
             self._new_data = True
-            self._surprise = 0.0
+            self._error_on_new_rows = 0.0
             source.begin()
             self._inherit()
         else:
@@ -57,7 +57,7 @@ class FixedFeatures(Method):
             rows = len(source.data)
             source.collect(self.delivered(), self.done, self._accurate)
             self._new_data = source.steps > steps
-            self._surprise = self._error_from(rows) if self._model and len(source.data) > rows else 0.0
+            self._error_on_new_rows = self._error_from(rows) if self._model and len(source.data) > rows else 0.0
         return []
 
     def _inherit(self) -> None:
@@ -76,13 +76,13 @@ class FixedFeatures(Method):
         new = data[row:]
         if (np.abs(new.x_next - (seen.max(axis=0) + seen.min(axis=0)) / 2) > np.ptp(seen, axis=0)).any():
             return np.inf
-        return _relative_error(self._model.step(new.x, new.u).clip(*walls(data.x_next)) - new.x_next, data)
+        return _relative_error(self._model.step(new.x, new.u).clip(*saturation_limits(data.x_next)) - new.x_next, data)
 
     def fit(self, rng: np.random.Generator) -> Shortfall:
         source = self.source
         if self._new_data or self.env is None:
             task = source.task()
-            if shortfall := source.vet_task(task):
+            if shortfall := source.task_shortfall(task):
                 return shortfall
             data = source.relevant(task)
             self.units = self.units or state_units(task, data, self._settings.scale_states)
@@ -94,7 +94,7 @@ class FixedFeatures(Method):
                 self._error = _relative_error(self._model.step(data.x, data.u) - data.x_next, data)
             gamma = self.agent.gamma or max(self._discount(1), REGULATOR_DISCOUNT)
             self.env = ModelEnv(self._model, task, data, self.units, gamma, self.agent.dtype)
-        return source.vet_model(self.env, self.done)
+        return source.model_shortfall(self.env, self.done)
 
     def improve(self, rng: np.random.Generator) -> Shortfall:
         env = self.env
@@ -103,7 +103,7 @@ class FixedFeatures(Method):
         assert env is not None
         number = self.done
         final = self.total - 1
-        accurate = max(self._surprise, self._error or 0.0, env.task.cost.error) < ACCURATE
+        accurate = max(self._error_on_new_rows, self._error or 0.0, env.task.cost.error) < ACCURATE
         model_is_final = (accurate and self._accurate) or source.exhausted
         last = number == final or (model_is_final and not agent.iterates)
         self._accurate = accurate
@@ -122,7 +122,7 @@ class FixedFeatures(Method):
         converged = number > 0 and (accurate or not source.counted) and agent.settled
         # Once it has converged, only the last round is left, whose small steps polish the policy.
         self._next = self.total if last else final if converged else number + 1
-        return source.vet_result(env, agent.in_model(env, policy)) if converged else None
+        return source.policy_shortfall(env, agent.in_model(env, policy)) if converged else None
 
     def _discount(self, trust: float) -> float:
         """`trust` runs from 0 to 1."""

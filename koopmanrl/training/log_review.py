@@ -34,7 +34,7 @@ def warn_of_extrapolation(env: ModelEnv, act: Act, n: int, names: Sequence[str],
 
 def closed_loop_steady_state(env: ModelEnv, act: Act, n: int) -> Array | None:
     """The n measured states and the actions at which the loop settles without noise, if it does."""
-    z = env.rest[: env.n, None].astype(env.dtype)
+    z = env.equilibrium[: env.n, None].astype(env.dtype)
     a = np.zeros((env.m, 1), env.dtype)
     for step in range(_SETTLING_STEPS):
         act(z, a, step)

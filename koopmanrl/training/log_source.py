@@ -23,12 +23,12 @@ from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.dead_time import moved_later
+from koopmanrl.models.disturbances import long_segments
 from koopmanrl.models.fitting import fit_model, least_error
 from koopmanrl.models.held_out import ACCURATE, MIN_STEPS, in_standard_order
-from koopmanrl.models.loads import long_stretches
 from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.models.region import off_the_walls, trusted_box, walls, within_reach
+from koopmanrl.models.region import saturation_limits, trusted_box, unsaturated, within_reach
 from koopmanrl.models.reporting import findings, warn_if_poor
 from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
@@ -93,7 +93,7 @@ class LogSource(Source):
     def begin(self) -> None:
         settings = self._settings
         log = read_logs(self._code.logs(settings.data), settings, skip_copies=bool(settings.start_from))
-        log = in_standard_order(replace(log, loads=long_stretches(log)))
+        log = in_standard_order(replace(log, disturbances=long_segments(log)))
         goal = self._goal = LogGoal(settings, log.state_names, log.action_names, self._code.cost)
         log = in_one_turn(log, goal.target)
         steps = min(int((log.lengths - 1).sum()), _MAX_ROWS)
@@ -138,7 +138,7 @@ class LogSource(Source):
 
     def _useful_part(self, log: Log) -> Log:
         """The whole log, unless the model is clearly better without rows that are clipped or far from the starts."""
-        cuts = [off_the_walls(log.states, walls(log.states))]
+        cuts = [unsaturated(log.states, saturation_limits(log.states))]
         if len(log.lengths) >= _MANY_EPISODES:
             sample = delay_transitions(log, 1, some(usable_rows(log, 1), _MAX_ROWS))
             cost = self._goal.cost(sample)
@@ -183,11 +183,11 @@ class LogSource(Source):
         rows = np.hstack([log.states, log.actions])
         assert goal.target is not None
         n = len(goal.target)
-        units = Standardiser.of_spread(rows)
+        units = Standardiser.of_std(rows)
         predictor = Predictor(self._model, np.zeros(len(goal.low), int), units, units(trusted_box(rows)))
         limits = units(np.hstack([np.full((2, n), [[-np.inf], [np.inf]]), [goal.low, goal.high]]))
         target = (goal.target - units.centre[:n]) / units.scale[:n]
-        return units.undo(predictor.nearest_rest(target, goal.state_weights * units.scale[:n] ** 2, limits))[n:]
+        return units.undo(predictor.nearest_steady_state(target, goal.state_weights * units.scale[:n] ** 2, limits))[n:]
 
     def task(self) -> Task:
         known = self._known

@@ -11,10 +11,10 @@ from koopmanrl.data.exploration import coloured
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.models.base import DynamicsModel
-from koopmanrl.models.directions import Directions
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.model import Model
+from koopmanrl.models.pca import PrincipalComponents
 from koopmanrl.models.reduced import LOST_VARIANCE
 from koopmanrl.models.settings import Hints
 from koopmanrl.policies.base import Policy
@@ -61,14 +61,14 @@ class ManyStateSource(SimulatorSource):
         if cost.error >= ACCURATE:
             cost = diagonal_cost(data, on_arrival=True)
         if cost.error >= ACCURATE:
-            components = Directions.leading(data, LOST_VARIANCE)
+            components = PrincipalComponents.leading(data, LOST_VARIANCE)
             assert components.centre is not None and components.matrix is not None
             cost = projected_cost(data, components.centre, components.matrix) or cost
         cost = replace(cost, source=OFFERED if offered_function(simulator, data) else "rewards")
         setpoint = cost.minimiser(data.x, data.u)
         return Task(cost, self.starts, simulator.low, simulator.high, self.episode_steps, target=setpoint)
 
-    def vet_task(self, task: Task) -> Shortfall:
+    def task_shortfall(self, task: Task) -> Shortfall:
         if self.data.terminated.any():
             return "episodes terminate"
         return "the cost is not quadratic" if task.cost.error >= ACCURATE else None
@@ -80,7 +80,7 @@ class ManyStateSource(SimulatorSource):
         actions = Standardiser.of_box(self.simulator.low, self.simulator.high)
         return fit_model(data, hints=Hints(states=units, actions=actions, reduced=True))
 
-    def vet_model(self, env: ModelEnv, number: int) -> Shortfall:
+    def model_shortfall(self, env: ModelEnv, number: int) -> Shortfall:
         return None
 
     def describe(self, model: DynamicsModel) -> dict[str, Any]:

@@ -18,31 +18,31 @@ from koopmanrl.data.decisions import Decisions, action_repeat
 from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.imagination.branches import BranchedRollouts
 from koopmanrl.koopman_tensor import KoopmanTensor
-from koopmanrl.models.directions import Directions
 from koopmanrl.models.learnt import FixedDynamics, LearntDynamics, OnlineModel
+from koopmanrl.models.pca import PrincipalComponents
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.tasks.reward_model import RewardModel
 from koopmanrl.training.collection import collect_round, exploring
 from koopmanrl.training.identification import ONE_STEP_HINTS, is_small, model_settings, names_the_model
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.loop import Method, Shortfall
-from koopmanrl.training.outgrowing import shows_no_goal
 from koopmanrl.training.replay import Replay
 from koopmanrl.training.rewards import novelty, reward_units
 from koopmanrl.training.schedule import SCHEDULE
+from koopmanrl.training.shortfalls import shows_no_goal
 from koopmanrl.training.user_code import UserCode
 
 _LOST_VARIANCE = 1e-4  # by the principal components of many states
 _MOST_COMPONENTS = 48
 _RECENT_EPISODES = 3  # that the summary reports
 _RECENT_ROUNDS = 5
-_LEARNT = ("directions", "first_repeat", "agent", "dynamics", "reward_model", "states", "learnt_rows")  # to inherit
+_LEARNT = ("components", "first_repeat", "agent", "dynamics", "reward_model", "states", "learnt_rows")  # to inherit
 
 
 @checkpointed
 class Online(Method):
     tensor: KoopmanTensor | None
-    _directions: Directions
+    _components: PrincipalComponents
     _first_repeat: int
     _agent: ActorCritic
     _dynamics: OnlineModel
@@ -91,23 +91,23 @@ class Online(Method):
         random_steps = np.clip(round(SCHEDULE.random_share * self.total), *SCHEDULE.random_steps)
         path_steps = SCHEDULE.short_paths[0] if self._has("short_paths") else simulator.episode_steps
         episodes = replay.collect_random(random_steps, path_steps, rng)
-        directions = Directions()
+        components = PrincipalComponents()
         reads_all_states = self._code.state_dictionary is not None or self._code.model is not None
         if not is_small(simulator.state_size, simulator.action_size) and not reads_all_states:
-            directions = Directions.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
+            components = PrincipalComponents.leading(replay.data, _LOST_VARIANCE, _MOST_COMPONENTS)
             half = simulator.state_size / 2
-            if half < directions.describe()["directions"] and half <= _MOST_COMPONENTS:
-                directions = Directions()  # they would save little, and mix states that mean different things
-        data = ScaledTransitions.of(directions.of(replay.data), self._actions)
-        self._build(directions, action_repeat(data, simulator.episode_steps) if self._has("action_repeat") else 1)
+            if half < components.describe()["directions"] and half <= _MOST_COMPONENTS:
+                components = PrincipalComponents()  # they would save little, and mix states that mean different things
+        data = ScaledTransitions.of(components.of(replay.data), self._actions)
+        self._build(components, action_repeat(data, simulator.episode_steps) if self._has("action_repeat") else 1)
         return episodes
 
-    def _build(self, directions: Directions, repeat: int) -> None:
+    def _build(self, components: PrincipalComponents, repeat: int) -> None:
         settings = self._settings
         rng = stream(self._settings.seed, "networks")
-        n = directions(self._replay.data.x[0]).size
+        n = components(self._replay.data.x[0]).size
         m = self._simulator.action_size
-        self._directions = directions
+        self._components = components
         self._first_repeat = repeat
         self._agent = ActorCritic(n, m, self._hyper, self._policy_gradient, rng)
         self._reward_model = RewardModel(n, m, rng)
@@ -122,7 +122,7 @@ class Online(Method):
         passes = self._agent.actor.passes(1)
 
         def policy(x: Array) -> SquashedGaussian:
-            return SquashedGaussian(passes.forward(self._states(self._directions(x)).T)[0])
+            return SquashedGaussian(passes.forward(self._states(self._components(x)).T)[0])
 
         controller = exploring(policy, self._actions, self._repeat, rng)
         episodes = collect_round(self._replay, controller, self._has("short_paths"), rng)
@@ -133,7 +133,7 @@ class Online(Method):
         replay = self._replay
         settings = self._settings
         steps = self._simulator.episode_steps
-        data = self._data = ScaledTransitions.of(self._directions.of(replay.data), self._actions)
+        data = self._data = ScaledTransitions.of(self._components.of(replay.data), self._actions)
         new = range(self._learnt_rows, len(data))
         gamma = SCHEDULE.discount(
             vars(settings)["gamma"], steps, self._first_repeat, bool(replay.data.terminated.any())
@@ -163,7 +163,7 @@ class Online(Method):
         self._states = data.states
         self._learnt_rows = len(data)
         bounds = (simulator.low, simulator.high)
-        lifted = self._directions.dictionary
+        lifted = self._components.dictionary
         self.policy = delivered_policy(self._agent, data, lifted, bounds, simulator.state_size, self._reward_unit)
         return None
 
@@ -171,7 +171,7 @@ class Online(Method):
         replay = self._replay
         if replay.rows >= SCHEDULE.tensor_growth * self._tensor_rows or not replay.left:
             tensor = self._dynamics.tensor(self._data)
-            self.tensor = tensor and self._directions.tensor(tensor)
+            self.tensor = tensor and self._components.tensor(tensor)
             self._tensor_rows = replay.rows
         self._rounds += 1
         self.done = min(replay.spent, self.total)
@@ -218,7 +218,7 @@ class Online(Method):
         source = OFFERED if offered_function(self._simulator, self._replay.data) else "rewards"
         self.facts = {
             "rounds": self._rounds,
-            "model": model | self._directions.describe(),
+            "model": model | self._components.describe(),
             "cost": {"source": source, "form": "learnt", "relative_error": self._imagined.reward_error},
             "found_goal": not shows_no_goal(self._replay.data),
             "trial": _described(self._recent) if self._recent else None,
@@ -227,7 +227,7 @@ class Online(Method):
     def before_restore(self, state: State) -> None:
         """Without networks, as in a checkpoint of format 2, new ones learn from the steps."""
         if "agent" in state:
-            self._build(Directions(**state["directions"]), state["first_repeat"])
+            self._build(PrincipalComponents(**state["components"]), state["first_repeat"])
 
 
 def _described(episodes: list[Episode]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.fitting import fit_model
-from koopmanrl.models.region import FEWEST_ROWS, off_the_walls, walls, within_reach
+from koopmanrl.models.region import FEWEST_ROWS, saturation_limits, unsaturated, within_reach
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
 from koopmanrl.tasks.environment_cost import environment_cost, warn_if_poor
@@ -27,8 +27,8 @@ from koopmanrl.training.evaluation import allowance
 from koopmanrl.training.identification import ONE_STEP_HINTS, model_settings, names_the_model
 from koopmanrl.training.learner import Episode
 from koopmanrl.training.loop import Shortfall
-from koopmanrl.training.outgrowing import beyond_a_fitted_cost, stays_far_from_the_goal
 from koopmanrl.training.replay import Replay
+from koopmanrl.training.shortfalls import beyond_a_fitted_cost, stays_far_from_the_goal
 from koopmanrl.training.sources import Source
 from koopmanrl.training.user_code import UserCode
 
@@ -38,7 +38,7 @@ _EXPLORATION = (0.05, 0.25)  # of the actions' range: the least and the greatest
 _FAILED = 0.1  # of a step: a model with a larger error has failed, unless that is noise
 _WORTH_TRIALS = 500  # steps that must be left for them
 _STARTS = 200
-_REACH = 16  # states dearer than so many times the dearest start are left out of the fit
+_REACH = 16  # states costlier than so many times the costliest start are left out of the fit
 
 
 def first_paths(settings: RoundSettings) -> tuple[int, int]:
@@ -130,10 +130,10 @@ class SimulatorSource(Source):
     def _may_go_online(self) -> bool:
         return self.settings.trials is None and self.replay.left >= _WORTH_TRIALS
 
-    def vet_task(self, task: Task) -> Shortfall:
+    def task_shortfall(self, task: Task) -> Shortfall:
         return beyond_a_fitted_cost(task.cost, self.data, self.starts) if self._may_go_online else None
 
-    def vet_model(self, env: ModelEnv, number: int) -> Shortfall:
+    def model_shortfall(self, env: ModelEnv, number: int) -> Shortfall:
         cost = env.task.cost
         # The first random paths are few, so a known cost gets the benefit of the doubt until there are more.
         doubtful = (env.model.error or 0.0) > _FAILED and (number > 0 or not cost.exact)
@@ -141,7 +141,7 @@ class SimulatorSource(Source):
         failed = self._may_go_online and doubtful and not explained
         return "fixed features do not predict the steps" if failed else None
 
-    def vet_result(self, env: ModelEnv, act: Act) -> Shortfall:
+    def policy_shortfall(self, env: ModelEnv, act: Act) -> Shortfall:
         return "the goal lies beyond the data" if self._may_go_online and stays_far_from_the_goal(env, act) else None
 
     def describe(self, model: DynamicsModel) -> dict[str, Any]:
@@ -161,8 +161,8 @@ class SimulatorSource(Source):
             prune_terms=self.settings.prune_terms,
         )
         # One clipped row is enough to bend an exact model, so where rows can be spared, no extreme one is trusted.
-        limits = walls(data.x_next, hits=1 if len(data) >= FEWEST_ROWS else 2)
-        free = data[off_the_walls(data.x_next, limits)]
+        limits = saturation_limits(data.x_next, hits=1 if len(data) >= FEWEST_ROWS else 2)
+        free = data[unsaturated(data.x_next, limits)]
         return fit_model(free, model_settings(self.settings, history=1, horizon=1), previous, hints)
 
     def monitor(self, policy: Policy, last: bool) -> list[Episode]:

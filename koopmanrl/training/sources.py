@@ -60,15 +60,15 @@ class Source(ABC):
     def fit(self, data: Transitions, units: Standardiser, previous: DynamicsModel | None) -> DynamicsModel:
         """The model of the relevant data. `units` are those in which it will be asked about states."""
 
-    def vet_task(self, task: Task) -> Shortfall:
+    def task_shortfall(self, task: Task) -> Shortfall:
         """Why the fitted cost will not do, if there is a better way."""
         return None
 
-    def vet_model(self, env: ModelEnv, number: int) -> Shortfall:
+    def model_shortfall(self, env: ModelEnv, number: int) -> Shortfall:
         """Likewise, for this round's model."""
         return None
 
-    def vet_result(self, env: ModelEnv, act: Act) -> Shortfall:
+    def policy_shortfall(self, env: ModelEnv, act: Act) -> Shortfall:
         """Likewise, for a policy that has converged."""
         return None
 

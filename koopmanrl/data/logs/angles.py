@@ -44,7 +44,7 @@ def period_of(readings: Array, actions: Array, linked: Array) -> float:
 
 
 def in_one_turn(log: Log, middle: Array | None = None) -> Log:
-    """With each stretch of each angle moved by whole turns, to lie about `middle`, or else about the circular mean."""
+    """With each segment of each angle moved by whole turns, to lie about `middle`, or else about the circular mean."""
     if log.periods is None:
         return log
     if middle is None:

@@ -25,7 +25,7 @@ _NEAR = 0.05  # of a range
 _LONGEST_RUN = 5  # of wild cells in a row
 _LEFT = 0.25  # they must explain all but this share of the residuals
 _MOST_SURPRISES = 20_000  # that are looked into
-_ODD_STARTS = 0.05  # if more stretches than this share begin with a surprise, that is how they begin
+_ODD_STARTS = 0.05  # if more segments than this share begin with a surprise, that is how they begin
 
 Cells = list[tuple[int, int]]  # rows and columns
 
@@ -42,7 +42,7 @@ def wild_cells(values: Array, n: int, linked: Array) -> Cells:
     for row in model.surprises(model.rows)[:_MOST_SURPRISES]:
         if not wild or row > wild[-1][0] + _HISTORY or not linked[wild[-1][0] : row].all():
             wild += model.culprits(row)
-    # Where one row says all, that model ignores the one before it, and so a stretch's first row needs another look.
+    # Where one row says all, that model ignores the one before it, and so a segment's first row needs another look.
     seconds = np.flatnonzero(linked & ~np.append(False, linked[:-1])) + 1
     seconds = np.setdiff1d(seconds, [row + shift for row, _ in wild for shift in (-1, 0, 1)])
     model = _Arx(values, n, linked, 1)

@@ -12,8 +12,8 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
 from koopmanrl.data.logs.angles import in_one_turn
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.logs.segmenting import segments_of
 from koopmanrl.data.logs.settings import LogSettings, column_names, require_columns
-from koopmanrl.data.logs.stretches import stretches_of
 from koopmanrl.data.logs.table import check_size
 from koopmanrl.data.logs.timing import with_actions_after_readings
 
@@ -37,7 +37,7 @@ def read_logs(
     logs: list[Log] = []
     rows = 0
     for table in read_tables(sources, settings):
-        log = stretches_of(table)
+        log = segments_of(table)
         source = table.source
         del table  # it may be as large as the log
         if skip_copies and any(np.array_equal(log.states, each.states) for each in logs):

@@ -46,7 +46,7 @@ def with_actions_after_readings(log: Log, timing: str | None) -> Log:
             "Give a model its actions so. If the action was applied after the reading, pass --action_timing after."
         )
     actions = np.where(early, np.roll(log.actions, -1, axis=0), log.actions)
-    # A stretch's last action may be missing, so its last step is lost.
+    # A segment's last action may be missing, so its last step is lost.
     return replace(log, actions=actions).only(~np.roll(log.first, -1))
 
 

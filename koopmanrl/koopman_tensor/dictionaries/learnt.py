@@ -72,12 +72,12 @@ class Learnt(Scaled):
         if self.first is not None:
             return self
         super().fit(x)
-        moments = Standardiser.of_spread(x)
+        moments = Standardiser.of_std(x)
         rng = stream(0, "learnt dictionary")
         units = Standardiser(
             moments.centre if self.centre is None else self.centre, moments.scale if self.scale is None else self.scale
         )
-        examples = step_examples(units(x), Standardiser.of_spread(u)(u), units(x_next))[0]
+        examples = step_examples(units(x), Standardiser.of_std(u)(u), units(x_next))[0]
         network = Network((x.shape[1], self.width, self.count, x.shape[1] * (1 + u.shape[1])), SMOOTH, rng)
         fit_network(network, examples, _RATE * np.linspace(2.05, 0.05, _STEPS).clip(max=1), _DECAY, rng)
         return features_of(network.weights, SMOOTH, units)[0].joined_parts()[1]

@@ -13,8 +13,8 @@ from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomia
 from koopmanrl.models.armax.equation import Equation, Tap, Term
 from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.embedding import decoder_of, koopman_matrix
-from koopmanrl.models.law import Form
 from koopmanrl.models.model import Choice, Model
+from koopmanrl.models.narx import Structure
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.settings import ModelSettings
 
@@ -52,7 +52,7 @@ def predictors(
     data = delay_transitions(log, history, some(usable_rows(log, history), _ROWS))
     matrix = koopman_matrix(phi, psi, coefficients, history, data)
     tensor = KoopmanTensor(phi, psi).filled(matrix, decoder_of(phi, len(in_z)), len(in_u), None)
-    form = Form(history, phi.order, "nothing", psi.order, bool(first[:, 1:, 1:].any()))
+    form = Structure(history, phi.order, "nothing", psi.order, bool(first[:, 1:, 1:].any()))
     choice = Choice(form, refined=False, steps=len(log.states) - len(log.lengths))
     model = Model(tensor, history, log.state_names, log.action_names, log.dt, choice=choice)
     predictor = Predictor(model, np.array(dead_time), units, box)

@@ -20,7 +20,7 @@ from koopmanrl.models.settings import ModelSettings
 MEMBERS = 24
 _MOST_ROWS = 12_000
 _PIECE = 2000
-_LONGEST_DEAD_TIME = 200  # and a quarter of a typical stretch
+_LONGEST_DEAD_TIME = 200  # and a quarter of a typical segment
 _ORDERS_TO_CURVE = 3
 _BLOCK = 10  # rows whose innovations are resampled together
 _SHARES = (1.0, 0.5, 0.25)  # of the resampled innovations
@@ -73,7 +73,7 @@ def most_informative(log: Log) -> Log:
     cuts = [np.arange(start, start + length - 1, _PIECE) for start, length in zip(log.starts, log.lengths, strict=True)]
     starts = np.concatenate(cuts)
     lengths = np.diff(starts, append=len(log.states))
-    inputs = Standardiser.of_spread(log.actions)(log.actions)
+    inputs = Standardiser.of_std(log.actions)(log.actions)
     means, squares = (np.add.reduceat(power, starts) / lengths[:, None] for power in (inputs, inputs**2))
     ranks = np.argsort(np.argsort(means**2 - squares, axis=0, kind="stable"), axis=0).min(axis=1)
     order = np.argsort(ranks, kind="stable")
@@ -97,7 +97,7 @@ def _leaders(log: Log, settings: ModelSettings) -> list[list[Equation]]:
 
 
 def _from_rest(log: Log, rows: int) -> Log:
-    """As if each stretch had stood still for so long before it began. A test's only step may come in its first rows."""
+    """As if each segment had stood still for so long before it began. A test's only step may come in its first rows."""
     counts = np.ones(len(log.states), int)
     counts[log.starts] += rows
     return log.rows(np.repeat(np.arange(len(counts)), counts), log.lengths + rows)

@@ -19,7 +19,7 @@ Term = tuple[Tap, ...]  # a product of taps
 Polynomial = dict[Term, float]  # a weighted sum of terms. As a regressor, it has one coefficient.
 Taps = tuple[range, ...]  # the lags at which each column enters linearly
 
-_LONG = 50  # rows of a stretch. Shorter ones cannot show their own disturbance, and are taken to share a constant one.
+_LONG = 50  # rows of a segment. Shorter ones cannot show their own disturbance, and are taken to share a constant one.
 # A coefficient has the price of the Bayesian information criterion, but must also gain this share of the
 # variance: in a long log, poles and zeros that nearly cancel would else be added to mimic friction and the like.
 _WORTH = 0.01

@@ -46,7 +46,7 @@ def with_order(noise: Array, order: int) -> Array:
 
 
 def whitened(columns: Array, noise: Array, ages: Array) -> Array:
-    """Columns (k, rows) in which this noise is white. `ages` counts the rows from the start of their stretch.
+    """Columns (k, rows) in which this noise is white. `ages` counts the rows from the start of their segment.
 
     They are scaled so that least squares on them is maximum likelihood, whatever the noise.
     """

@@ -99,10 +99,10 @@ def warn_if_unreachable(predictor: Predictor, design: Design, row: Array, bias: 
     n = predictor.n
     setpoint = row[:n]
     limits = row_limits(design.limits, row)
-    steady = predictor.nearest_rest(setpoint, design.state_weights, limits, bias)
+    steady = predictor.nearest_steady_state(setpoint, design.state_weights, limits, bias)
     limits[:, : design.limits.shape[1]] = [[-np.inf], [np.inf]]
     # With more states than actions, a setpoint that the plant can hold is a little off the model's steady states.
-    meant = predictor.nearest_rest(setpoint, design.state_weights, limits, bias)[:n]
+    meant = predictor.nearest_steady_state(setpoint, design.state_weights, limits, bias)[:n]
     if not _misses(design, steady, meant if np.abs(meant - setpoint).max() < _MODEL_ERROR else setpoint):
         return False
     wanted, nearest = (", ".join(f"{x:.5g}" for x in predictor.units.undo(each)[:n]) for each in (row, steady))

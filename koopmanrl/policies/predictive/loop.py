@@ -61,7 +61,7 @@ class Loop:
             map(Sensor, design.noise.tolist(), [None] * n if design.patience is None else design.patience.T)
         )
         # (m, n): from a bias to the input disturbance that would do the same, in shares of the actions' ranges
-        effect = predictor.steady_slopes(design.rest)[:, actions] * (self._high - self._low)
+        effect = predictor.steady_jacobian(design.rest)[:, actions] * (self._high - self._low)
         self.disturbance_gain = np.linalg.pinv(effect, rcond=np.sqrt(WEAK))
         self._travel = 0.0
 

@@ -125,4 +125,6 @@ class PredictivePolicy(Policy):
         design = self.design
         if setpoint is None:
             setpoint = design.rest[: self.state_size]
-        return self.predictor.nearest_rest(setpoint, design.state_weights, row_limits(design.limits, design.rest))
+        return self.predictor.nearest_steady_state(
+            setpoint, design.state_weights, row_limits(design.limits, design.rest)
+        )

@@ -1,4 +1,4 @@
-"""From one table's rows to its unbroken stretches: in order of time, at one time step, and without faulty cells."""
+"""From one table's rows to its unbroken segments: in order of time, at one time step, and without faulty cells."""
 
 import numpy as np
 
@@ -21,8 +21,8 @@ _BLANKS = 1 / 3  # of the rows: more empty ones are the file's layout, and no lo
 _OR_NO_TIME = "If the rows are evenly spaced and only their stamps are not, pass --time none."
 
 
-def stretches_of(table: Table) -> Log:
-    """The table's cells are changed in place. The last action of a stretch may be NaN."""
+def segments_of(table: Table) -> Log:
+    """The table's cells are changed in place. The last action of a segment may be NaN."""
     settings = table.settings
     rows = _Rows(table)
     if settings.episode:
@@ -229,7 +229,7 @@ class _Rows:
         if runs := frozen_runs(self.values, self.n, self.linked):
             places = (f"{self._cell(start, column)} for {stop - start:,} rows" for start, stop, column in runs[:_NAMED])
             warn(
-                f"{'; '.join(places)}, as if its sensor had frozen. {len(runs):,} such stretch(es) are left out. "
+                f"{'; '.join(places)}, as if its sensor had frozen. {len(runs):,} such segment(es) are left out. "
                 "If they are real, pass --bad_rows keep."
             )
         for start, stop, _ in runs:

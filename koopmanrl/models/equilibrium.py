@@ -1,4 +1,4 @@
-"""Where a model rests most cheaply, and the regulator of its linearisation there. All is in scaled units."""
+"""A model's cheapest equilibrium, and the regulator of its linearisation there. All is in scaled units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from koopmanrl.core.linearising import differentiate, half_hessian, riccati
 
 Batched = Callable[[Array], Array]  # of rows (z, a)
 
-_SLOPE_STEP = 1e-3  # of central differences
+_GRADIENT_STEP = 1e-3  # of central differences
 _CURVATURE_STEP = 0.1
 _STIFFNESS = 1e3  # of the penalty on moving, against a cost whose curvature is 1
 _NEWTON_STEPS = 20
@@ -24,10 +24,10 @@ _FLAT = 1e-6  # a curvature below this, in typical costs, is none
 
 @dataclass(frozen=True)
 class Regulator:
-    """a = rest action − gain·e, with the cost-to-go slope·e + eᵀ·curvature·e, where e = z − rest state."""
+    """a = a_eq − gain·e, with the cost-to-go gradient·e + eᵀ·curvature·e, where e = z − z_eq."""
 
     gain: Array
-    slope: Array
+    gradient: Array
     curvature: Array
     discount: float
 
@@ -40,38 +40,44 @@ def steady_state(increment: Batched, cost: Batched, low: Array, high: Array) -> 
     stiffness = _STIFFNESS / (np.linalg.norm(_jacobian(increment, point), axis=1) + _CONVERGED)
     for _ in range(_NEWTON_STEPS):
         jacobian = stiffness[:, None] * _jacobian(increment, point)
-        slope = _gradient(cost, point) / unit / 2 + jacobian.T @ (stiffness * increment(point[None])[0])
+        gradient = _gradient(cost, point) / unit / 2 + jacobian.T @ (stiffness * increment(point[None])[0])
         matrix = _convex(_steady_curvature(increment, cost, point) / unit, _WEAK) + jacobian.T @ jacobian
-        pinned = ((point <= low) & (slope > 0)) | ((point >= high) & (slope < 0))
+        pinned = ((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0))
         move = np.zeros_like(point)
-        move[~pinned] = -np.linalg.solve(matrix[np.ix_(~pinned, ~pinned)], slope[~pinned])
+        move[~pinned] = -np.linalg.solve(matrix[np.ix_(~pinned, ~pinned)], gradient[~pinned])
         point = (point + move / max(1.0, np.abs(move).max())).clip(low, high)
         if np.abs(move).max() < _CONVERGED:
             break
     return point
 
 
-def regulator(increment: Batched, cost: Batched, rest: Array, discount: float, exact_cost: bool) -> Regulator | None:
-    """The fixed point of value iteration through the linearisation at `rest`, if there is one."""
-    jacobian = _jacobian(increment, rest)
+def regulator(
+    increment: Batched, cost: Batched, equilibrium: Array, discount: float, exact_cost: bool
+) -> Regulator | None:
+    """The fixed point of value iteration through the linearisation at `equilibrium`, if there is one."""
+    jacobian = _jacobian(increment, equilibrium)
     n = len(jacobian)
     jacobian[:, :n] += np.eye(n)
     try:
-        gain, curvature = riccati(jacobian, cost_curvature(increment, cost, rest, exact_cost), discount)
-        # Holding a steady action has a price, so the cost-to-go has a slope at the resting point.
+        gain, curvature = riccati(jacobian, cost_curvature(increment, cost, equilibrium, exact_cost), discount)
+        # Holding a steady action has a price, so the cost-to-go has a gradient at the equilibrium.
         closed = np.vstack([np.eye(n), -gain])
-        slope = np.linalg.solve(np.eye(n) - discount * (jacobian @ closed).T, closed.T @ _gradient(cost, rest))
+        gradient = np.linalg.solve(
+            np.eye(n) - discount * (jacobian @ closed).T, closed.T @ _gradient(cost, equilibrium)
+        )
     except (np.linalg.LinAlgError, ValueError):
         return None
-    return Regulator(gain, slope, curvature, discount) if np.isfinite(gain).all() else None
+    return Regulator(gain, gradient, curvature, discount) if np.isfinite(gain).all() else None
 
 
-def cost_curvature(increment: Batched, cost: Batched, rest: Array, exact_cost: bool) -> Array:
-    return _convex(_steady_curvature(increment, cost, rest), _EXACT_CURVATURE if exact_cost else _FITTED_CURVATURE)
+def cost_curvature(increment: Batched, cost: Batched, equilibrium: Array, exact_cost: bool) -> Array:
+    return _convex(
+        _steady_curvature(increment, cost, equilibrium), _EXACT_CURVATURE if exact_cost else _FITTED_CURVATURE
+    )
 
 
 def _jacobian(function: Batched, point: Array) -> Array:
-    return differentiate(function, point, np.full(len(point), _SLOPE_STEP))
+    return differentiate(function, point, np.full(len(point), _GRADIENT_STEP))
 
 
 def _gradient(cost: Batched, point: Array) -> Array:

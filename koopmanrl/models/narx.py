@@ -1,4 +1,4 @@
-"""One step of a forecasting model, x′ = x + features(z, u)·weights, and the Koopman tensor that contains it."""
+"""A NARX model, x′ = x + features(z, u)·weights, and the Koopman tensor that contains it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from koopmanrl.koopman_tensor.dictionaries.base import fitted_and_checked
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
 from koopmanrl.koopman_tensor.least_squares import Problem
 from koopmanrl.koopman_tensor.tensor import lifted_design
+from koopmanrl.models.disturbances import indicators
 from koopmanrl.models.embedding import decoder_of, koopman_matrix
-from koopmanrl.models.loads import indicators
 from koopmanrl.models.settings import Hints
 
 _GAUSSIANS = 80
@@ -28,7 +28,7 @@ EXTRA_FEATURES: tuple[str, ...] = ("sines", "waves", "gaussians")  # what may st
 
 
 @dataclass(frozen=True)
-class Form:
+class Structure:
     """Which features a model has. A user's dictionary takes the place of the state's order and extra features."""
 
     history: int
@@ -39,38 +39,40 @@ class Form:
 
 
 class Features:
-    """A form's dictionaries, in the units of some rows of a log. `fit` settles what they leave open."""
+    """A structure's dictionaries, in the units of some rows of a log. `fit` settles what they leave open."""
 
-    def __init__(self, form: Form, log: Log, rows: Array, hints: Hints) -> None:
-        self.form = form
+    def __init__(self, structure: Structure, log: Log, rows: Array, hints: Hints) -> None:
+        self.structure = structure
         self.n = log.states.shape[1]
         self.m = log.actions.shape[1]
-        x = hints.states or Standardiser.of_spread(log.states[rows])
-        u = hints.actions or Standardiser.of_spread(log.actions[rows])
-        h = form.history
+        x = hints.states or Standardiser.of_std(log.states[rows])
+        u = hints.actions or Standardiser.of_std(log.actions[rows])
+        h = structure.history
         delayed = Standardiser(
             np.concatenate([np.tile(x.centre, h), np.tile(u.centre, h - 1)]),
             np.concatenate([np.tile(x.scale, h), np.tile(u.scale, h - 1)]),
         )
-        self.psi = Monomials(form.action_order, **vars(u))
-        self.phi: Dictionary = Monomials(form.state_order, **vars(delayed))
+        self.psi = Monomials(structure.action_order, **vars(u))
+        self.phi: Dictionary = Monomials(structure.state_order, **vars(delayed))
         if hints.dictionary is not None:
             self.phi = _led_by_monomials(hints.dictionary, delayed)
-        elif form.extra_features == "sines":
+        elif structure.extra_features == "sines":
             angles = [may_be_angles(log.states, rows), may_be_angles(log.actions, rows)]
             self.phi += _sines(np.r_[np.tile(angles[0], h), np.tile(angles[1], h - 1)], delayed)
-        elif form.extra_features == "waves":
+        elif structure.extra_features == "waves":
             self.phi += Fourier(_HARMONICS, centre=delayed.centre, scale=_WAVE_SCALE * delayed.scale)
-        elif form.extra_features == "gaussians":
+        elif structure.extra_features == "gaussians":
             self.phi += Gaussians(_GAUSSIANS, **vars(delayed))
         self.width = len(delayed.scale)  # of z
         self.sizes = self.phi.size(self.width), self.psi.size(self.m)
-        self.unknowns = self.sizes[0] * self.sizes[1] if form.products else sum(self.sizes) - 1  # for each state
+        self.unknowns = self.sizes[0] * self.sizes[1] if structure.products else sum(self.sizes) - 1  # for each state
         self.linear = self.unknowns == 1 + self.width + self.m
-        self.loads = 0 if log.loads is None else int(log.loads.max())  # beyond the first, each with one more unknown
+        self.disturbances = (
+            0 if log.disturbances is None else int(log.disturbances.max())
+        )  # beyond the first, each with one more unknown
 
     def fit(self, log: Log, rows: Array) -> Features:
-        self.phi = fitted_and_checked(self.phi, delay_rows(log, rows, self.form.history))
+        self.phi = fitted_and_checked(self.phi, delay_rows(log, rows, self.structure.history))
         self.units = self.phi.input_units(self.width)
         return self
 
@@ -78,19 +80,19 @@ class Features:
     def linear_terms(self) -> Array:
         """Which of the unknowns multiply a coordinate of z, or of the action, by itself."""
         actions = np.arange(self.m)
-        of_actions = self.sizes[0] * (1 + actions) if self.form.products else self.sizes[0] + actions
+        of_actions = self.sizes[0] * (1 + actions) if self.structure.products else self.sizes[0] + actions
         return np.isin(np.arange(self.unknowns), [*range(1, 1 + self.width), *of_actions])
 
     def __call__(self, z: Array, u: Array) -> Array:
         """(rows, d) and (rows, m) -> (rows, unknowns): the first columns of ψ ⊗ φ, or all of them."""
         phi = self.phi(z)
         psi = self.psi(u)
-        return lifted_design(phi, psi) if self.form.products else np.hstack([phi, psi[:, 1:]])
+        return lifted_design(phi, psi) if self.structure.products else np.hstack([phi, psi[:, 1:]])
 
     def design(self, log: Log, rows: Array) -> Array:
-        """(rows, unknowns + loads)."""
-        features = self(delay_rows(log, rows, self.form.history), log.actions[rows])
-        return np.hstack([features, indicators(log.loads, rows)]) if self.loads else features
+        """(rows, unknowns + disturbances)."""
+        features = self(delay_rows(log, rows, self.structure.history), log.actions[rows])
+        return np.hstack([features, indicators(log.disturbances, rows)]) if self.disturbances else features
 
     def problem(self, log: Log, rows: Array) -> Problem:
         """The regression of x′ − x at these rows."""
@@ -99,7 +101,7 @@ class Features:
             now = rows[part]
             return self.design(log, now), log.states[now + 1] - log.states[now]
 
-        return Problem(len(rows), self.unknowns + self.loads, block)
+        return Problem(len(rows), self.unknowns + self.disturbances, block)
 
 
 def may_be_angles(values: Array, rows: Array) -> Array:
@@ -127,15 +129,15 @@ def _led_by_monomials(dictionary: Dictionary, units: Standardiser) -> Dictionary
 
 
 @dataclass(frozen=True)
-class StepLaw:
+class Narx:
     features: Features
-    weights: Array  # (unknowns + loads, n)
+    weights: Array  # (unknowns + disturbances, n)
 
     def at(self, log: Log, rows: Array) -> Step:
-        """The step for a batch that is under the loads of these rows. The law by itself is under the first."""
-        if not self.features.loads:
+        """The step for a batch that is under the disturbances of these rows. By itself, it is under the first."""
+        if not self.features.disturbances:
             return self
-        extra = indicators(log.loads, rows) @ self.weights[self.features.unknowns :]
+        extra = indicators(log.disturbances, rows) @ self.weights[self.features.unknowns :]
         return lambda z, u: self(z, u) + extra
 
     @property
@@ -151,16 +153,16 @@ class StepLaw:
             return z[:, : features.n] + constant + features.units(z) @ of_z + psi[:, 1:] @ of_action
         phi = features.phi(z)
         size = phi.shape[1]
-        if features.form.products:
+        if features.structure.products:
             parts = phi @ self._own.reshape(-1, size, features.n)
             return z[:, : features.n] + np.einsum("zri,rz->ri", parts, psi)
         return z[:, : features.n] + phi @ self._own[:size] + psi[:, 1:] @ self._own[size:]
 
-    def slopes(self, z: Array, u: Array) -> Array:
+    def jacobian(self, z: Array, u: Array) -> Array:
         """∂x′/∂z: (rows, d) and (rows, m) -> (rows, n, d)."""
         features = self.features
         size = self.features.sizes[0]
-        if features.form.products:
+        if features.structure.products:
             on_phi = np.einsum("zji,rz->irj", self._own.reshape(-1, size, features.n), features.psi(u))
         else:
             on_phi = self._own[:size].T[:, None]
@@ -169,14 +171,16 @@ class StepLaw:
     def koopman_matrices(self, log: Log, rows: Array) -> tuple[Array, Array]:
         """K and its decoder."""
         features = self.features
-        history = self.features.form.history
+        history = self.features.structure.history
         size = features.sizes[0]
         decoder = decoder_of(features.phi, features.width)
-        law = np.zeros((size * features.sizes[1], features.n))
-        if features.form.products:
-            law[:] = self._own
+        coefficients = np.zeros((size * features.sizes[1], features.n))
+        if features.structure.products:
+            coefficients[:] = self._own
         else:
-            law[:size] = self._own[:size]
-            law[size::size] = self._own[size:]
-        law[:size] += decoder[: features.n].T
-        return koopman_matrix(features.phi, features.psi, law, history, delay_transitions(log, history, rows)), decoder
+            coefficients[:size] = self._own[:size]
+            coefficients[size::size] = self._own[size:]
+        coefficients[:size] += decoder[: features.n].T
+        return koopman_matrix(
+            features.phi, features.psi, coefficients, history, delay_transitions(log, history, rows)
+        ), decoder

@@ -1,4 +1,4 @@
-"""The leading directions of many states, such as the points of a field."""
+"""The principal components (PCA, or POD) of many states, such as the points of a field."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from koopmanrl.koopman_tensor.dictionaries.projected import Projected
 
 
 @dataclass(frozen=True)
-class Directions:
+class PrincipalComponents:
     """x ≈ centre + y·back, with the coordinates y = (x − centre)·matrixᵀ. Without a matrix, y is x."""
 
     centre: Array | None = None
@@ -22,12 +22,12 @@ class Directions:
     back: Array | None = None  # likewise
 
     @classmethod
-    def leading(cls, data: Transitions, lost: float, most: int | None = None) -> Directions:
+    def leading(cls, data: Transitions, lost: float, most: int | None = None) -> PrincipalComponents:
         """As many as leave out the share `lost` of the variance.
 
         The steps count as much as the states. An actuator may move little of the state, but all control passes there.
         """
-        units = Standardiser.of_spread(np.vstack([data.x, data.x_next]))
+        units = Standardiser.of_std(np.vstack([data.x, data.x_next]))
         parts = (units(data.x), (data.x_next - data.x) / units.scale)
         covariance = sum(part.T @ part / (np.square(part).sum() or 1) for part in parts)
         variances, vectors = np.linalg.eigh(covariance)

@@ -12,7 +12,7 @@ from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 _FLAT = 1e-4  # of the costs' spread
-_ROUGH = 0.05  # likewise: a fit that misses more blurs the goal, as it does the point of a distance
+_ROUGH = 0.05  # likewise: a fit that residuals more blurs the goal, as it does the point of a distance
 _COVERED = 0.5  # the starts' costs must spread over this share of the data's
 _PATHS = 32
 _STEPS = 1000
@@ -24,10 +24,10 @@ def shows_no_goal(data: Transitions, endings: int = 1) -> bool:
     if data.terminated.sum() >= min(endings, len(data)):
         return False
     data = data[~data.terminated]
-    design = Monomials(2)(Standardiser.of_spread(data.u)(data.u))
+    design = Monomials(2)(Standardiser.of_std(data.u)(data.u))
     excess = data.cost - data.cost[0]
-    misses = design @ np.linalg.lstsq(design, excess)[0] - excess
-    return bool(root_mean_square(misses) <= _FLAT * excess.std())
+    residuals = design @ np.linalg.lstsq(design, excess)[0] - excess
+    return bool(root_mean_square(residuals) <= _FLAT * excess.std())
 
 
 def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | None:
@@ -53,7 +53,7 @@ def stays_far_from_the_goal(env: ModelEnv, act: Act) -> bool:
         return False
     z = np.ascontiguousarray(env.starts[:, :_PATHS])
     ends = env.dynamics.rollout(act, z, min(task.episode_steps, _STEPS), stream(0, "goal")).states[-1]
-    u = np.tile(env.actions.undo(env.rest[env.n :]), (z.shape[1], 1))
+    u = np.tile(env.actions.undo(env.equilibrium[env.n :]), (z.shape[1], 1))
     first, last = (env.states.undo(each.T) for each in (z, ends))
     least = cost(cost.cheapest_state(first, u), u[0])
     return bool(cost(last, u).mean() - least > _FAR * (cost(first, u).mean() - least) > 0)

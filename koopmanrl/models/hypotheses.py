@@ -1,4 +1,4 @@
-"""Ways to read a measured log: with this or that dead time, and under one load or several. Forecasts decide."""
+"""Hypotheses about a log: this or that dead time, and one constant disturbance or several. Forecasts decide."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,42 +7,44 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.candidates import Candidate
 from koopmanrl.models.dead_time import dead_times, moved_later
+from koopmanrl.models.disturbances import disturbances_may_differ
 from koopmanrl.models.held_out import MARGIN
-from koopmanrl.models.loads import loads_may_differ
 from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
-_BRIEF = 8  # a longer history reads the load off the past, at the price of a wrong gain
-_LOADS_GAIN = 1.2  # constants of their own can also mimic a nonlinearity, so they must gain clearly, or save delays
+_BRIEF = 8  # a longer history reads the disturbance off the past, at the price of a wrong gain
+_DISTURBANCE_GAIN = (
+    1.2  # constants of their own can also mimic a nonlinearity, so they must gain clearly, or save delays
+)
 
 
-class Reading(NamedTuple):
+class Hypothesis(NamedTuple):
     search: Search
     chosen: Candidate
     dead_time: tuple[int, ...]
 
-    def beats(self, other: "Reading", margin: float) -> bool:
+    def beats(self, other: "Hypothesis", margin: float) -> bool:
         return other.chosen.errors.over(self.chosen.errors) > margin
 
 
-def best_reading(log: Log, settings: ModelSettings, hints: Hints, progress: Progress | None) -> Reading:
-    """The log's `loads` say where the load might change."""
+def best_hypothesis(log: Log, settings: ModelSettings, hints: Hints, progress: Progress | None) -> Hypothesis:
+    """The log's `disturbances` say where the disturbance might change."""
     first = _first_guess(log, settings, hints)
 
-    def read(log: Log, dead_time: tuple[int, ...], hints: Hints = hints) -> Reading:
-        # Each reading drops the same rows, so all make the same forecasts.
+    def read(log: Log, dead_time: tuple[int, ...], hints: Hints = hints) -> Hypothesis:
+        # Each hypothesis drops the same rows, so all make the same forecasts.
         search = Search(moved_later(log, dead_time, max(first)), settings, hints)
-        return Reading(search, search.finish(search.best_forms(progress)), dead_time)
+        return Hypothesis(search, search.finish(search.best_structures(progress)), dead_time)
 
     brief = replace(hints, longest_history=min(_BRIEF, hints.longest_history or _BRIEF))
-    if settings.horizon == 1 or not loads_may_differ(moved_later(log, first)):
-        log = replace(log, loads=None)
+    if settings.horizon == 1 or not disturbances_may_differ(moved_later(log, first)):
+        log = replace(log, disturbances=None)
     else:
         several = read(log, first, brief)
-        one = read(replace(log, loads=None), first, brief)
-        needs_less_past = several.chosen.form.history < one.chosen.form.history
-        if not several.beats(one, 1 / MARGIN if needs_less_past else _LOADS_GAIN):
-            log = replace(log, loads=None)
+        one = read(replace(log, disturbances=None), first, brief)
+        needs_less_past = several.chosen.structure.history < one.chosen.structure.history
+        if not several.beats(one, 1 / MARGIN if needs_less_past else _DISTURBANCE_GAIN):
+            log = replace(log, disturbances=None)
     best = read(log, first)
     # An action's first effect may be too faint for a linear model to see.
     while settings.dead_time is None and any(best.dead_time) and not best.chosen.errors.exact:
