@@ -62,10 +62,9 @@ class QuadraticCost(Cost):
         return form_in(self.matrix, self.units, joint_units(states, actions))
 
     def cheapest_state(self, x: Array, u: Array) -> Array:
-        return self.minimiser(x, u) if self.exact else super().cheapest_state(x, u)
-
-    def minimiser(self, x: Array, u: Array) -> Array:
-        """The state where the quadratic is least. Along directions that it does not see, the middle of the data."""
+        """Along directions that the cost does not see, the middle of the data."""
+        if not self.exact:
+            return super().cheapest_state(x, u)
         data = Standardiser.of_std(np.hstack([x, u]))
         matrix = form_in(self.matrix, self.units, data)
         curvatures, directions = np.linalg.eigh(matrix[1:, 1:])

@@ -1,6 +1,6 @@
 """A simulator with many states and a quadratic cost, as the source of transitions for a reduced linear model."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ _LATER_SHARE = 0.6  # of an even share of the budget, for each later round. More
 _PATH_STEPS = 200  # long enough for most of a path to lie near the setpoint
 _NOISES = (0.01, 0.3)  # the range of the noise on a path, over the actions' half range
 _NOISE_MEMORY = 10  # steps
+_FLAT = 1e-8  # of the largest curvature: the cost does not see a weaker direction
 
 
 class ManyStateSource(SimulatorSource):
@@ -57,15 +58,19 @@ class ManyStateSource(SimulatorSource):
     def task(self) -> Task:
         data = self.data
         simulator = self.simulator
+        components = PrincipalComponents.leading(data, LOST_VARIANCE)
+        centre, projection, back = astuple(components)
         cost = diagonal_cost(data, on_arrival=False)
         if cost.error >= ACCURATE:
             cost = diagonal_cost(data, on_arrival=True)
         if cost.error >= ACCURATE:
-            components = PrincipalComponents.leading(data, LOST_VARIANCE)
-            assert components.centre is not None and components.matrix is not None
-            cost = projected_cost(data, components.centre, components.matrix) or cost
+            cost = projected_cost(data, centre, projection) or cost
         cost = replace(cost, source=OFFERED if offered_function(simulator, data) else "rewards")
-        setpoint = cost.minimiser(data.x, data.u)
+        # The setpoint is the cheapest state among the components. Off them, the data says nothing of the cost.
+        n = len(centre)
+        form = cost.matrix_in(Standardiser(centre, np.ones(n)), Standardiser.of_box(simulator.low, simulator.high))
+        curvature = back @ form[1 : 1 + n, 1 : 1 + n] @ back.T
+        setpoint = components.undo(-np.linalg.lstsq(curvature, back @ form[1 : 1 + n, 0], _FLAT)[0])
         return Task(cost, self.starts, simulator.low, simulator.high, self.episode_steps, target=setpoint)
 
     def task_shortfall(self, task: Task) -> Shortfall:
