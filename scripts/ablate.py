@@ -29,7 +29,7 @@ from koopmanrl.training.evaluation import episode_costs
 SAKC, SKVI = "soft_actor_koopman_critic", "soft_koopman_value_iteration"
 # name: what to replace, in koopmanrl, so that it is off
 SWITCHES: dict[str, dict[str, Any]] = {
-    "walls": {"training.simulator_source.unsaturated": lambda x, _: np.ones(len(x), bool)},
+    "saturation": {"training.simulator_source.unsaturated": lambda x, _: np.ones(len(x), bool)},
     "reach": {"training.simulator_source._REACH": 1e30, "training.log_source._REACHES": ()},
     "untypical": {"models.region._UNTYPICAL_STARTS": 0},
     "constraints": {"models.constraints._PULL": 0},
@@ -47,36 +47,26 @@ SWITCHES: dict[str, dict[str, Any]] = {
         f"{SKVI}.imagined._LAST_STEP": 1,
     },
     "growing_horizon": {"training.fixed_features._SHORTEST": 8.0},
-    "restless": {"agents.policy_iteration._RESTLESS": 1e30},
     "kept_form": {"models.fitting._MORE_DATA": 1},
     "cooling": {"agents.policy_iteration._COOLING": 1},
-    "near": {"imagination.start_states._NEAR": 0},
-    "saturation": {f"{SAKC}.actor.SATURATION_PRICE": 0},
     "actor_reach": {f"{SAKC}.imagined._LEAST_REACH": 1},
-    "first_sizes": {f"{SAKC}.imagined._FIRST_SIZES": (1, 1, 1, 1, 0, 0)},
 }
 # name: what it does, and the agent and the system that it is shown on
 CASES = {
     "noise": ("Imagined steps get resampled residuals", "skvi", "DoubleWell"),
     "varying_noise": ("That noise depends on the state", "skvi", "VanDerPol"),
-    "walls": ("Clipped rows are left out of the model's fit", "skvi", "Pendulum"),
+    "saturation": ("Saturated rows are left out of the model's fit", "skvi", "Pendulum"),
     "reach": ("So are rows far beyond the starts", "logs", "Cart"),
     "constraints": ("Imagined states are led back to cos² + sin² = 1", "skvi", "Pendulum"),
     "starts": ("Some rollouts begin where episodes do", "skvi", "Pendulum"),
     "importance": ("Cheap states count more in every fit", "skvi", "Pendulum"),
-    "outliers": ("Wild returns lose weight in the value's fit", "skvi", "Lorenz"),
+    "outliers": ("Outlying returns lose weight in the value's fit", "skvi", "Lorenz"),
     "cells": ("The value's Gaussians are spread evenly", "skvi", "Lorenz"),
     "value_step": ("The value moves only part of the way to each fit", "skvi", "Lorenz"),
     "later_rows": ("Each rollout gives several rows of that fit", "skvi", "Lorenz"),
     "growing_horizon": ("The horizon is short while the model is poor", "sakc", "Pendulum"),
-    "restless": ("A run goes on while its policy still moves", "sakc", "Lorenz"),
-    "cooling+near+saturation": (
-        "The temperature falls; some rollouts begin near rest; deep saturation has a price",
-        "sakc",
-        "Lorenz",
-    ),
-    "first_sizes": ("The actor's first weights are large", "sakc", "Pendulum"),
-    "actor_reach": ("Its steps are sized to the actions that are needed", "sakc", "FluidFlow"),
+    "cooling": ("The temperature falls", "skvi", "Lorenz"),
+    "actor_reach": ("The actor's steps are sized to the actions that are needed", "sakc", "FluidFlow"),
 }
 SYSTEMS = (*(name.removesuffix("-v0") for name in BENCHMARKS), "Pendulum", *PLANTS, "Cliff")
 EPISODES = 50

@@ -1,5 +1,7 @@
 """The parts of the default agents, against differences and theory."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -22,7 +24,6 @@ from koopmanrl.models.noise import significant_fit
 from koopmanrl.models.region import saturation_limits, within_reach
 from koopmanrl.policies.action_search import minimise_quadratic, refine
 from koopmanrl.policies.base import Value
-from koopmanrl.published.adam import Parameters
 from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
@@ -48,18 +49,20 @@ def test_the_critic_has_the_gradient_of_its_loss(env_id):
     policy = learner.agent.initial(env, env.regulator, rng)
     dictionary = value_dictionary(learner._settings, env, env.starts, rng)
     value = ScaledValue(env, Value(dictionary, rng.normal(size=dictionary.size(env.n)) * env.objective.scale))
-    adam = Parameters.of(policy.parameters + 0.1 * rng.normal(size=len(policy.parameters)))
-    critic, origin = Critic(env, policy, adam, 6, 24), adam.values.copy()
+    parts = {name: getattr(policy, name) for name in ("first", "second", "last", "log_std")}
+    policy = replace(policy, **{name: part + 0.1 * rng.normal(size=part.shape) for name, part in parts.items()})
+    critic = Critic(env, policy, 6, 24)
     env.dynamics.draw_noise(critic.tape, rng)
     arguments = (value, learner.agent.starts.draw(env, 24, rng), rng.random(24), rng.normal(size=(6, env.m, 24)), 0.05)
+    _, d_layers, d_log_std = critic(policy, *arguments)
 
-    def loss(change):
-        adam.values[:] = origin + change
-        return critic(*arguments)
+    def loss(name, change):
+        part = getattr(policy, name)
+        return critic(replace(policy, **{name: part + change.reshape(part.shape)}), *arguments)[0]
 
-    differences = np.array([(loss(step) - loss(-step)) / 2e-6 for step in 1e-6 * np.eye(len(origin))])
-    loss(0)
-    assert np.linalg.norm(adam.gradient - differences) < 1e-3 * np.linalg.norm(differences)
+    for name, gradient in zip(parts, [*d_layers, d_log_std], strict=True):
+        differences = [(loss(name, step) - loss(name, -step)) / 2e-6 for step in 1e-6 * np.eye(gradient.size)]
+        assert np.linalg.norm(gradient.ravel() - differences) < 1e-3 * np.linalg.norm(differences)
 
 
 @pytest.mark.parametrize("agent", ["sakc", "skvi"])

@@ -19,7 +19,6 @@ from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
 
 _COOLING = 0.01  # the last temperature over the first
-_RESTLESS = 30  # an iterate that moves the cost by so many tolerances, for better or worse, has not converged
 
 
 def annealed(alpha: float, progress: float) -> float:
@@ -66,8 +65,7 @@ class PolicyIteration(Agent):
             best = self.latest
         require_finite("the cost that the model predicts", cost(best))
 
-        change = max(before - cost(best), abs(cost(self.latest) - before) / _RESTLESS)
-        self.settled = change <= settings.tolerance * abs(before)
+        self.settled = before - cost(best) <= settings.tolerance * abs(before)
         self._predicted_cost = cost(best, 1.0) if self.gamma else cost(best)
         return best
 

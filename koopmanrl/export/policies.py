@@ -61,17 +61,6 @@ def _linear_in_features(source: Source, policy: Policy, dictionary: Any, weights
     return [f"{lift}(c, x, {features});", f"affine({source.layer('weights', weights)}, {features}, {out});"]
 
 
-def _hidden_layers(source: Source, layers: Any, inputs: str, activation: str) -> tuple[list[str], str]:
-    """The statements, and the array that they fill. `activation` is an expression in {v}."""
-    lines = []
-    for weights, bias in (layers[:2], layers[2:4]):
-        hidden = source.field("hidden", len(bias))
-        lines.append(f"affine({source.layer('layer', weights, bias)}, {inputs}, {hidden});")
-        lines.append(each(len(bias), f"{hidden}[i] = {activation.format(v=f'{hidden}[i]')};"))
-        inputs = hidden
-    return lines, inputs
-
-
 def _linear(source: Source, policy: LinearPolicy) -> list[str]:
     at_zero = policy.raw_action(np.zeros(policy.state_size), None)
     return [f"affine({source.layer('gain', -policy.gain, at_zero)}, x, u);"]
@@ -84,31 +73,38 @@ def _features(source: Source, policy: FeaturePolicy) -> list[str]:
 
 def _gaussian(source: Source, policy: GaussianPolicy) -> list[str]:
     m = len(policy.low)
-    lines, hidden = _hidden_layers(source, policy.layers, "x", "{v} < 0 ? 0 : {v}")
-    mean = source.layer("mean", policy.layers.w3[:m], policy.layers.b3[:m])
-    return [*lines, f"affine({mean}, {hidden}, u);", _unscaled(source, policy.units, "tanh(u[i])")]
+    w1, b1, w2, b2, w3, b3 = policy.layers
+    source.fields("double", h1=len(b1), h2=len(b2))
+    return [
+        f"affine({source.layer('first', w1, b1)}, x, c->h1);",
+        each(len(b1), "if (c->h1[i] < 0) c->h1[i] = 0;"),
+        f"affine({source.layer('second', w2, b2)}, c->h1, c->h2);",
+        each(len(b2), "if (c->h2[i] < 0) c->h2[i] = 0;"),
+        f"affine({source.layer('mean', w3[:m], b3[:m])}, c->h2, u);",
+        _unscaled(source, policy.units, "tanh(u[i])"),
+    ]
 
 
 def _residual(source: Source, policy: ResidualPolicy) -> list[str]:
     n = policy.state_size
     m = len(policy.low)
-    weights = policy.weights
-    reach = np.reshape(policy.reach, (-1, 1))
-    source.fields("double", e=n, y=m)
-    source.constants(state_centre=policy.units.centre, state_scale=policy.units.scale)
-    lines, hidden = _hidden_layers(source, weights.layers, "c->e", "{v} / sqrt({v} * {v} + 1)")
+    width = len(policy.first)
+    source.fields("double", rows=2 * width + n, y=m)  # (h₁, e, h₂), so that each layer's input is one block
+    source.constants(state_centre=policy.centre, state_scale=policy.scale)
+    e = f"c->rows + {width}"
+    second = source.layer("second", np.delete(policy.second, width, axis=1), policy.second[:, width])
     return [
-        each(n, "c->e[i] = (x[i] - state_centre[i]) / state_scale[i];"),
-        *lines,
-        f"affine({source.layer('gain', -policy.gain, policy.bias)}, c->e, u);",
-        f"affine({source.layer('linear', reach * weights.linear)}, c->e, c->y);",
-        each(m, f"u[i] = clip(u[i], -{LINEAR_LIMIT}, {LINEAR_LIMIT}) + c->y[i];"),
-        f"affine({source.layer('last', reach * weights.layers.w3, policy.reach * policy.offset)}, {hidden}, c->y);",
-        each(m, "u[i] = clip(u[i] + c->y[i], -1e3, 1e3);"),
+        each(n, f"c->rows[{width} + i] = (x[i] - state_centre[i]) / state_scale[i];"),
+        f"affine({source.layer('first', policy.first[:, 1:], policy.first[:, 0])}, {e}, c->rows);",
+        each(width, "c->rows[i] /= sqrt(c->rows[i] * c->rows[i] + 1);"),
+        f"double *h = {e} + {n};",
+        f"affine({second}, c->rows, h);",
+        each(width, "h[i] /= sqrt(h[i] * h[i] + 1);"),
+        f"affine({source.layer('gain', -policy.gain, policy.bias)}, {e}, u);",
+        f"affine({source.layer('last', policy.readout[:, 1:], policy.readout[:, 0])}, {e}, c->y);",
+        each(m, f"u[i] = clip(clip(u[i], -{LINEAR_LIMIT}, {LINEAR_LIMIT}) + c->y[i], -1e3, 1e3);"),
         each(m, "c->y[i] = u[i] * u[i] * u[i] * u[i];"),
-        _unscaled(
-            source, Standardiser.of_box(policy.low, policy.high), "u[i] / sqrt(sqrt(sqrt(1 + c->y[i] * c->y[i])))"
-        ),
+        _unscaled(source, policy.actions, "u[i] / sqrt(sqrt(sqrt(1 + c->y[i] * c->y[i])))"),
     ]
 
 

@@ -3,6 +3,7 @@
 Arrays are (members, rows, batch): the members of an ensemble go through together.
 """
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Activation(NamedTuple):
 
     sharpness: float = 1.0
     normalised: bool = False  # whether v is first divided by its root mean square over the layer (RMSNorm)
+    bounded: bool = False  # s(v) = v/√(v² + 1) instead, which is shaped like tanh
 
 
 class Passes:
@@ -36,7 +38,7 @@ class Passes:
         count = weights.second.shape[1]
         dtype = weights.first.dtype
         self._weights = weights
-        self._activation = (dtype.type(activation.sharpness / 6), activation.normalised)
+        self._activation = (dtype.type(activation.sharpness / 6), activation.normalised, activation.bounded)
         self._width = width
         self._end = width + inputs
         # The rows are (h₁, 1, z, h₂), so that each layer's input is one block.
@@ -45,6 +47,19 @@ class Passes:
         self._d_sums = [np.empty_like(each) for each in self._sums]
         self._scales = np.ones((2, members, batch), dtype)
         self.features = self._rows[:, width:]
+
+    def member(self, index: int) -> "Passes":
+        """One of them by itself, in the same room."""
+        one = copy(self)
+        part = slice(index, index + 1)
+        vars(one).update(
+            _weights=Weights(*(layer[part] for layer in self._weights)),
+            _rows=self._rows[part],
+            _sums=[each[part] for each in self._sums],
+            _d_sums=[each[part] for each in self._d_sums],
+            features=self.features[part],
+        )
+        return one
 
     def lift(self, *inputs: Array) -> Array:
         """The features (1, z, h₂), where z is the inputs (rows, batch) on top of one another."""
@@ -65,6 +80,10 @@ class Passes:
     def weight_gradient(self, d_outputs: Array) -> Weights:
         """Of the last forward pass, summed over the batch."""
         self._backward(self._d_features(d_outputs))
+        return self.gradient_after_backward(d_outputs)
+
+    def gradient_after_backward(self, d_outputs: Array) -> Weights:
+        """The same, where `lift_gradient` has made the backward pass already."""
         rows = self._rows.mT
         return Weights(
             self._d_sums[0] @ rows[..., self._width : self._end],
@@ -94,7 +113,9 @@ class Passes:
 
 
 @kernel
-def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: float, normalised: bool) -> None:
+def _activate(
+    sums: Array, scales: Array, rows: Array, start: int, steepness: float, normalised: bool, bounded: bool
+) -> None:
     """The rows from `start` on become s(sums). The sums are normalised in place, by the `scales`."""
     members, units, batch = sums.shape
     for member in range(members):
@@ -110,6 +131,10 @@ def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: fl
         for unit in range(units):
             v = sums[member, unit]
             h = rows[member, start + unit]
+            if bounded:
+                for b in range(batch):
+                    h[b] = v[b] / np.sqrt(v[b] * v[b] + _ONE)
+                continue
             for b in range(batch):
                 value = v[b] * scale[b]
                 v[b] = value
@@ -118,7 +143,14 @@ def _activate(sums: Array, scales: Array, rows: Array, start: int, steepness: fl
 
 @kernel
 def _activate_backward(
-    sums: Array, scales: Array, d_rows: Array, start: int, d_sums: Array, steepness: float, normalised: bool
+    sums: Array,
+    scales: Array,
+    d_rows: Array,
+    start: int,
+    d_sums: Array,
+    steepness: float,
+    normalised: bool,
+    bounded: bool,
 ) -> None:
     members, units, batch = sums.shape
     for member in range(members):
@@ -127,6 +159,11 @@ def _activate_backward(
             v = sums[member, unit]
             d_h = d_rows[member, start + unit]
             d_v = d_sums[member, unit]
+            if bounded:
+                for b in range(batch):
+                    square = v[b] * v[b] + _ONE
+                    d_v[b] = d_h[b] / (square * np.sqrt(square))
+                continue
             for b in range(batch):
                 bend = v[b] * steepness
                 d_v[b] = d_h[b] * (bend + bend + _HALF if abs(bend) < _HALF else _ONE if bend > 0 else _ZERO)

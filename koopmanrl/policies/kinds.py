@@ -13,7 +13,7 @@ from koopmanrl.policies.linear import LinearPolicy
 from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.policy import PredictivePolicy
-from koopmanrl.policies.residual import ResidualPolicy
+from koopmanrl.policies.residual import ResidualPolicy, layers_of_format_2
 from koopmanrl.policies.value import ValuePolicy
 from koopmanrl.tasks.kinds import cost_from_state
 
@@ -37,6 +37,9 @@ def policy_from_state(state: State) -> Policy:
     shape = arguments.pop("shape", ())
     layout = arguments.pop("layout", [])
     actions = arguments.pop("action_space", None)
+    if kind == "residual" and "parameters" in arguments:
+        sizes = arguments["state_size"], arguments.pop("hidden_size"), len(arguments["low"])
+        arguments |= layers_of_format_2(arguments.pop("parameters"), *sizes)
     policy = KINDS[kind](**arguments)
     policy.observation_shape = tuple(shape)
     policy.observation_layout = layout

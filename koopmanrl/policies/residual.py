@@ -1,23 +1,19 @@
 """The default SAKC's actor: linear feedback about an equilibrium, corrected by a small smooth network."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.storage import State
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import Layers
 
 LINEAR_LIMIT = 1.25  # the linear feedback stops here, where the network can still overrule it
 
 
-def activation(v: Any) -> Any:
-    """v/√(v² + 1): shaped like tanh, and much cheaper."""
-    return v / (v * v + 1) ** 0.5
-
-
-def squash(y: Any) -> Any:
+def squash(y: Array) -> Array:
     """Onto (−1, 1). Unlike tanh it is nearly the identity inside, so linear feedback stays linear."""
     square = y * y
     return y / (1 + (square * square) ** 2) ** 0.125
@@ -27,23 +23,11 @@ def unsquash(a: Array) -> Array:
     return a / (1 - a**8) ** 0.125
 
 
-class Weights(NamedTuple):
-    """Views of one flat buffer: the network f, the linear correction L (m, n), and log σ (m,)."""
-
-    layers: Layers
-    linear: Any
-    log_std: Any
-
-    @classmethod
-    def of(cls, flat: Any, n: int, hidden: int, m: int) -> "Weights":
-        return cls(Layers.of(flat, n, hidden, m), flat[-m * (n + 1) : -m].reshape(m, n), flat[-m:])
-
-
 @dataclass(eq=False, repr=False)
 class ResidualPolicy(Policy):
-    """a = squash(clip(bias − gain·e) + reach·(f(e) − f(0) + L·e + b₃ + σ·ε)), with e = units(x).
+    """a = squash(clip(bias − gain·e) + reach·(last·(1, e, h(e) − h(0)) + σ·ε)), with e = (x − centre)/scale.
 
-    f(0) is taken off so that the network's noise cannot shift the equilibrium: only its last bias b₃ does.
+    h is the second hidden layer of a bounded `Network`. Without h(0), every weight would shift the equilibrium.
     """
 
     kind = "residual"
@@ -53,23 +37,47 @@ class ResidualPolicy(Policy):
     gain: Array
     bias: Array
     reach: Array
-    hidden_size: int
-    parameters: Array
+    first: Array
+    second: Array
+    last: Array
+    log_std: Array
 
-    def __post_init__(self) -> None:
-        self.units = Standardiser(self.centre, self.scale)
-        self._actions = Standardiser.of_box(self.low, self.high)
-        self.weights = Weights.of(self.parameters.astype(np.float64), self.state_size, self.hidden_size, len(self.low))
-        self.offset = self.weights.layers.b3 - self._network(np.zeros(self.state_size))
+    @property
+    def layers(self) -> tuple[Array, Array, Array]:
+        return self.first, self.second, self.last
 
-    def _network(self, e: Array) -> Array:
-        w1, b1, w2, b2, w3, _ = self.weights.layers
-        return np.asarray(activation(activation(e @ w1.T + b1) @ w2.T + b2) @ w3.T + e @ self.weights.linear.T)
+    def _hidden(self, e: Array) -> Array:
+        width = len(self.first)
+        v = e @ self.first[:, 1:].T + self.first[:, 0]
+        v = v / np.hypot(v, 1) @ self.second[:, :width].T + self.second[:, width] + e @ self.second[:, width + 1 :].T
+        return v / np.hypot(v, 1)
+
+    @cached_property
+    def readout(self) -> Array:
+        """Of the correction, from (1, e, h(e))."""
+        matrix = self.reach[:, None] * self.last
+        matrix[:, 0] -= matrix[:, 1 + self.state_size :] @ self._hidden(np.zeros(self.state_size))
+        return matrix
+
+    @cached_property
+    def actions(self) -> Standardiser:
+        return Standardiser.of_box(self.low, self.high)
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
-        e = self.units(x)
-        correction = self._network(e) + self.offset
+        e = (x - self.centre) / self.scale
+        y = np.minimum(np.maximum(self.bias - e @ self.gain.T, -LINEAR_LIMIT), LINEAR_LIMIT)
+        y += np.concatenate([e, self._hidden(e)], axis=-1) @ self.readout[:, 1:].T + self.readout[:, 0]
         if rng is not None:
-            correction += np.exp(self.weights.log_std) * rng.standard_normal(correction.shape)
-        y = np.minimum(np.maximum(self.bias - e @ self.gain.T, -LINEAR_LIMIT), LINEAR_LIMIT) + self.reach * correction
-        return self._actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
+            y += self.reach * np.exp(self.log_std) * rng.standard_normal(y.shape)
+        return self.actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
+
+
+def layers_of_format_2(flat: Array, n: int, hidden: int, m: int) -> State:
+    """From one buffer of all weights, in which the second layer does not read the state."""
+    w1, b1, w2, b2, w3, b3 = Layers.of(flat, n, hidden, m)
+    return {
+        "first": np.c_[b1, w1],
+        "second": np.c_[w2, b2, np.zeros_like(w1)],
+        "last": np.c_[b3, flat[-m * (n + 1) : -m].reshape(m, n), w3],
+        "log_std": flat[-m:],
+    }

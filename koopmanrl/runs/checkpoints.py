@@ -59,7 +59,7 @@ def _loop(old: State, config: State) -> State:
     else:
         seen = old
         source = {"known": old["source"], "data": old["data"]} if config.get("data") else old["source"]
-        agent = {"latest": old["latest"], "starts": old["pool"], "adam": old.get("adam")} if "pool" in old else {}
+        agent = {"latest": old["latest"], "starts": old["pool"]} if "pool" in old else {}
         method |= {"source": source | {"starts": old["starts"]}, "agent": agent, "model": _model(old)}
         extra_resets = 0 if "succession" in old else max(0, len(old["starts"]) - config["num_paths"])
     return {

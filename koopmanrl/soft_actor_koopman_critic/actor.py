@@ -5,124 +5,68 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.compiled import kernel
 from koopmanrl.imagination.model_env import ModelEnv
-from koopmanrl.policies.residual import LINEAR_LIMIT, ResidualPolicy, Weights, activation
+from koopmanrl.networks.passes import Activation, Passes, Weights
+from koopmanrl.policies.residual import LINEAR_LIMIT, ResidualPolicy
 
-# Deep in saturation no gradient reaches the actor, and it would never come back. So going there has a price.
-SATURATED = 1.5
-SATURATION_PRICE = 0.01
+BOUNDED = Activation(bounded=True)
 _ONE = np.float32(1)  # a plain 1 would turn float32 arithmetic into float64
+_NINE = np.float32(9)  # squash′(y) = (1 + y⁸)^(−9/8)
 
 
 class Actor:
-    """Reads the flat `parameters` as they are at each `begin`, and remembers `slots` steps for the backward pass.
+    """It remembers so many `steps` for the backward pass. Each is a member of one `Passes`, with the same weights."""
 
-    Biases ride in the products, on a row of ones under each layer's input. The network's input is the first block of
-    rows of one array and its second hidden layer the last, so that one product gives the whole correction.
-    """
+    def __init__(self, env: ModelEnv, policy: ResidualPolicy, steps: int, batch: int) -> None:
+        self._weights = Weights(*(np.zeros((1, *part.shape), env.dtype) for part in policy.layers))
+        repeated = Weights(*(np.broadcast_to(part, (steps, *part.shape[1:])) for part in self._weights))
+        self._passes = Passes(repeated, BOUNDED, batch)
+        self._steps = [self._passes.member(t) for t in range(steps)]
+        self._at_equilibrium = Passes(self._weights, BOUNDED, 1)
+        self._equilibrium = env.states(policy.centre)[:, None].astype(env.dtype)
+        self._heads = np.zeros((steps, 2 * env.m, batch), env.dtype)  # the linear feedback, and the correction
+        self._noise, self._base = np.zeros((2, steps, env.m, batch), env.dtype)
+        self._limit = env.dtype.type(LINEAR_LIMIT)
+        self.begin(policy, 0.0)
 
-    def __init__(self, env: ModelEnv, policy: ResidualPolicy, parameters: Array, slots: int, batch: int) -> None:
-        n = env.n
-        m = env.m
-        hidden = policy.hidden_size
-        dtype = env.dtype
-        self._sizes = (n, hidden, m)
-        self.weights = Weights.of(parameters, n, hidden, m)
-        self._rest = env.states(policy.units.centre)[:, None].astype(dtype)
-        self._feedback = np.column_stack([-policy.gain, policy.bias])
-        self._reach = policy.reach[:, None]
-
-        def room(rows: int, fill: float = 0) -> Array:
-            return np.full((slots, rows, batch), fill, dtype)
-
-        self._outer = room(n + 1 + hidden, 1)  # (e, 1, h₂)
-        self._inner = room(hidden + 1, 1)  # (h₁, 1)
-        self._slope1 = room(hidden)
-        self._slope2 = room(hidden)
-        self._heads = room(2 * m)
-        self._noise = room(m)
-        self._limit = dtype.type(LINEAR_LIMIT)
-        self._base = room(m)  # 1 + y⁸
-        self.begin()
-
-    def begin(self, noise: Array | None = None) -> None:
-        """Take up the current parameters, and standard normal `noise` (slots, m, batch) to sample with."""
-        (w1, b1, w2, b2, w3, b3), linear, log_std = self.weights
-        dtype = self._outer.dtype
-        self._first = np.column_stack([w1, b1]).astype(dtype)
-        self._second = np.column_stack([w2, b2]).astype(dtype)
-        self._h1, self._s1 = _at_rest(b1)
-        self._h2, self._s2 = _at_rest(w2 @ self._h1 + b2)
-        correction = self._reach * np.column_stack([linear, b3 - w3 @ self._h2, w3])
-        self._last = np.vstack([np.pad(self._feedback, ((0, 0), (0, len(b2)))), correction]).astype(dtype)
-        self._noise[:] = 0 if noise is None else self._reach * np.exp(log_std)[:, None] * noise
+    def begin(self, policy: ResidualPolicy, noise: Array | float) -> None:
+        """Take up the policy's weights, and standard normal `noise` (steps, m, batch) to sample with."""
+        self._policy = policy
+        self._weights.first[:] = policy.first
+        self._weights.second[:] = policy.second
+        self._weights.last[:] = policy.reach[:, None] * policy.last
+        feedback = np.c_[policy.bias, -policy.gain, np.zeros((len(policy.gain), len(policy.second)))]
+        self._readout = np.vstack([feedback, policy.readout], dtype=self._heads.dtype)
+        self._noise[:] = (policy.reach * np.exp(policy.log_std))[:, None] * noise
 
     def __call__(self, z: Array, a: Array, t: int) -> None:
-        n = self._sizes[0]
-        slot = t % len(self._outer)
-        outer = self._outer[slot]
-        inner = self._inner[slot]
-        np.subtract(z, self._rest, out=outer[:n])
-        _activate(np.matmul(self._first, outer[: n + 1], out=self._slope1[slot]), inner)
-        _activate(np.matmul(self._second, inner, out=self._slope2[slot]), outer[n + 1 :])
-        _squash(
-            np.matmul(self._last, outer, out=self._heads[slot]), self._noise[slot], self._limit, a, self._base[slot]
-        )
+        t %= len(self._steps)
+        heads = np.matmul(self._readout, self._steps[t].lift(z - self._equilibrium)[0], out=self._heads[t])
+        _squash(heads, self._noise[t], self._limit, a, self._base[t])
 
-    def penalty(self, alpha: float) -> Array:
-        """(slots, batch): −α times each action's entropy, up to a constant, plus the price of deep saturation."""
-        entropy = self.weights.log_std.sum() - 1.125 * np.log(self._base).sum(axis=1)
-        excess = np.maximum(np.abs(self._heads[:, self._sizes[2] :]) - SATURATED, 0)
-        return SATURATION_PRICE * (excess * excess).sum(axis=1) - alpha * entropy
+    def entropy(self) -> Array:
+        """(steps, batch): of each action, up to a constant."""
+        return self._policy.log_std.sum() - 1.125 * np.log(self._base).sum(axis=1)
 
-    def backward(self, t: int, d_a: Array, share: Array, alpha: float, d_z: Array) -> None:
-        """Add to `d_z` what passes back through step t, whose penalty counts with `share`.
+    def backward(self, t: int, d_a: Array, price: Array, d_z: Array) -> None:
+        """Add to `d_z` what passes back through step t, where entropy lowers the loss at this `price` (batch,).
 
-        The step's slopes and heads become their gradients.
+        The step's heads become their gradients.
         """
-        n = self._sizes[0]
-        numbers = np.array([LINEAR_LIMIT, 9 * alpha, SATURATED, 2 * SATURATION_PRICE], d_a.dtype)
-        _squash_backward(self._heads[t], self._base[t], d_a, share, numbers)
-        d_outer = self._last.T @ self._heads[t]
-        self._slope2[t] *= d_outer[n + 1 :]
-        self._slope1[t] *= self._second[:, :-1].T @ self._slope2[t]
-        d_z += d_outer[:n]
-        d_z += self._first[:, :n].T @ self._slope1[t]
+        _squash_backward(self._heads[t], self._base[t], d_a, price, self._limit)
+        d_z += self._steps[t].lift_gradient(self._readout.T @ self._heads[t : t + 1])[0]
 
-    def gradient(self, flat: Array, d_entropy: float) -> None:
-        """Fill `flat`, once `backward` has run on every step. `d_entropy` is the sum of theirs."""
-        n, _, m = self._sizes
-        (w1, b1, w2, b2, w3, b3), linear, log_std = Weights.of(flat, *self._sizes)
-
-        def total(gradients: Array, inputs: Array) -> Array:
-            return (gradients @ inputs.transpose(0, 2, 1)).sum(axis=0)
-
-        first = total(self._slope1, self._outer[:, : n + 1])
-        second = total(self._slope2, self._inner)
-        last = self._reach * total(self._heads[:, m:], self._outer)
-        linear[:] = last[:, :n]
-        b3[:] = last[:, n]
-        # The share of −f(0).
-        d2 = -(b3 @ self.weights.layers.w3) * self._s2
-        w3[:] = last[:, n + 1 :] - np.outer(b3, self._h2)
-        w2[:] = second[:, :-1] + np.outer(d2, self._h1)
-        b2[:] = second[:, -1] + d2
-        w1[:] = first[:, :-1]
-        b1[:] = first[:, -1] + (d2 @ self.weights.layers.w2) * self._s1
-        log_std[:] = (self._heads[:, m:] * self._noise).sum(axis=(0, 2)) + d_entropy
-
-
-def _at_rest(v: Array) -> tuple[Array, Array]:
-    return activation(v), (v * v + 1) ** -1.5
-
-
-@kernel
-def _activate(v: Array, out: Array) -> None:
-    """out = activation(v), and v becomes its slope."""
-    for i in range(len(v)):
-        for b in range(v.shape[1]):
-            shrink = _ONE / np.sqrt(v[i, b] * v[i, b] + _ONE)
-            out[i, b] = v[i, b] * shrink
-            v[i, b] = shrink * shrink * shrink
+    def gradient(self) -> tuple[Weights, Array]:
+        """In the policy's layers, and through the noise in its log σ, once `backward` has run on every step."""
+        n = len(self._equilibrium)
+        d_y = self._heads[:, len(self._policy.gain) :]
+        along = self._passes.gradient_after_backward(d_y)
+        # The share of −h(0), in which the last bias has no part.
+        self._at_equilibrium.lift(np.zeros((n, 1)))
+        offset = self._at_equilibrium.weight_gradient(d_y.sum(axis=(0, 2))[None, :, None])
+        offset.last[..., 0] = 0
+        gradient = Weights(*(each.sum(axis=0) - at_zero for each, at_zero in zip(along, offset, strict=True)))
+        gradient.last[:] *= self._policy.reach[:, None]
+        return gradient, (d_y * self._noise).sum(axis=(0, 2))
 
 
 @kernel
@@ -140,17 +84,12 @@ def _squash(heads: Array, noise: Array, limit: float, a: Array, base: Array) -> 
 
 
 @kernel
-def _squash_backward(heads: Array, base: Array, d_a: Array, share: Array, numbers: Array) -> None:
+def _squash_backward(heads: Array, base: Array, d_a: Array, price: Array, limit: float) -> None:
     m = len(d_a)
-    limit = numbers[0]
-    entropy = numbers[1]
-    saturated = numbers[2]
-    price = numbers[3]
     for i in range(m):
-        for b in range(len(share)):
+        for b in range(len(price)):
             y = heads[m + i, b]
             root = np.sqrt(np.sqrt(np.sqrt(base[i, b])))
-            d_y = (d_a[i, b] / root + share[b] * entropy * y * (y * y * y) * (y * y * y)) / base[i, b]
-            d_y += share[b] * price * (y - min(max(y, -saturated), saturated))
+            d_y = (d_a[i, b] / root + _NINE * price[b] * y * (y * y * y) * (y * y * y)) / base[i, b]
             heads[i, b] = d_y * (abs(heads[i, b]) < limit)
             heads[m + i, b] = d_y

@@ -8,24 +8,24 @@ from koopmanrl.agents.policy_iteration import PolicyIteration, annealed
 from koopmanrl.agents.value_fit import ScaledValue, quadratic_value, refit_value, value_dictionary
 from koopmanrl.core.arrays import Array, require_finite
 from koopmanrl.core.checkpoint import checkpointed
+from koopmanrl.core.storage import State
 from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.start_states import POOL_SIZE
 from koopmanrl.models.equilibrium import Regulator
+from koopmanrl.networks.network import Network
+from koopmanrl.networks.passes import Weights
+from koopmanrl.networks.soap import Soap
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.layers import initial_parameters
-from koopmanrl.policies.residual import ResidualPolicy, Weights, unsquash
-from koopmanrl.published.adam import Parameters
-from koopmanrl.soft_actor_koopman_critic.actor import Actor
+from koopmanrl.policies.kinds import policy_from_state
+from koopmanrl.policies.residual import ResidualPolicy, unsquash
+from koopmanrl.soft_actor_koopman_critic.actor import BOUNDED, Actor
 from koopmanrl.soft_actor_koopman_critic.critic import Critic
 from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 
 _HIDDEN_SIZE = 32  # unless another is given
 _POLICY_LR = 0.007  # likewise
 _FIRST_LOG_STD = -1.2
-# Factors on the usual first weights and biases of each layer. They are larger so that the units bend within the data,
-# but the correction starts at zero.
-_FIRST_SIZES = (3, 3, 2, 1, 0, 0)
 _LEAST_REACH = 0.02  # of the network's correction, as a share of the actions' range
 _LARGEST_BIAS = 0.95  # of the range: a resting action on a bound would need an infinite one
 _VALUE_STEP = 0.7  # how far the value moves towards each new fit
@@ -35,7 +35,8 @@ _LAST_RATE = 0.03  # of policy_lr, where its cosine ends
 
 @checkpointed
 class ImaginedSakc(PolicyIteration):
-    _adam: Parameters | None = None  # of the latest iterate
+    _network: Network  # whose weights are those of the latest iterate
+    _log_std_optimiser: Soap
 
     def __init__(self, settings: SakcSettings) -> None:
         super().__init__(settings, settings.gamma, settings.dtype)
@@ -44,12 +45,7 @@ class ImaginedSakc(PolicyIteration):
     def initial(self, env: ModelEnv, regulator: Regulator | None, rng: np.random.Generator) -> Policy:
         n = env.n
         m = env.m
-        hidden = self.settings.hidden_size or _HIDDEN_SIZE
-        flat = np.concatenate([initial_parameters(n, hidden, m, rng), np.zeros(m * (n + 1))]).astype(env.dtype)
-        layers, _, log_std = Weights.of(flat, n, hidden, m)
-        for part, factor in zip(layers, _FIRST_SIZES, strict=True):
-            part *= factor
-        log_std[:] = _FIRST_LOG_STD
+        first, second, last = (layer[0] for layer in self._new_network(n, m, rng).weights)
         # The network's steps are sized to the actions that the task needs, which may be a small part of their range.
         reach = np.ones(m)
         if env.regulator is not None:
@@ -57,12 +53,37 @@ class ImaginedSakc(PolicyIteration):
             reach = np.sqrt(np.mean(needed**2, axis=1)).clip(_LEAST_REACH, 1)
         gain = np.zeros((m, n)) if regulator is None else regulator.gain
         bias = unsquash(env.equilibrium[n:].clip(-_LARGEST_BIAS, _LARGEST_BIAS))
-        law = (env.states.undo(env.equilibrium[:n]), env.states.scale, gain, bias, reach)
-        return ResidualPolicy(n, env.task.low, env.task.high, quadratic_value(env, regulator), *law, hidden, flat)
+        return ResidualPolicy(
+            n,
+            env.task.low,
+            env.task.high,
+            quadratic_value(env, regulator),
+            env.states.undo(env.equilibrium[:n]),
+            env.states.scale,
+            gain,
+            bias,
+            reach,
+            first,
+            second,
+            last,
+            np.full(m, _FIRST_LOG_STD),
+        )
+
+    def _new_network(self, n: int, m: int, rng: np.random.Generator) -> Network:
+        hidden = self.settings.hidden_size or _HIDDEN_SIZE
+        return Network((n, hidden, hidden, m), BOUNDED, rng)
 
     def go_on_from(self, policy: Policy) -> None:
+        assert isinstance(policy, ResidualPolicy)
         self.latest = policy
-        self._adam = None
+        self._network = self._new_network(policy.state_size, len(policy.low), np.random.default_rng(0))
+        for weights, layer in zip(self._network.weights, policy.layers, strict=True):
+            weights[0] = layer
+        self._log_std_optimiser = Soap((1, 1, len(policy.low)), preconditioned=False)
+
+    def before_restore(self, state: State) -> None:
+        if "latest" in state:
+            self.go_on_from(policy_from_state(state["latest"]))
 
     def in_model(self, env: ModelEnv, policy: Policy) -> Act:
         assert isinstance(policy, ResidualPolicy)
@@ -70,7 +91,7 @@ class ImaginedSakc(PolicyIteration):
 
         def act(z: Array, a: Array, t: int) -> None:
             if (batch := z.shape[1]) not in actors:
-                actors[batch] = Actor(env, policy, policy.parameters, 1, batch)
+                actors[batch] = Actor(env, policy, 1, batch)
             actors[batch](z, a, t)
 
         return act
@@ -79,9 +100,8 @@ class ImaginedSakc(PolicyIteration):
         settings = self.settings
         value = self.latest.value
         assert value is not None and isinstance(self.latest, ResidualPolicy)
-        adam = self._adam = self._adam or Parameters.of(self.latest.parameters.astype(env.dtype))
         dictionary = value_dictionary(settings, env, self.starts.draw(env, POOL_SIZE, rng), rng)
-        critic = Critic(env, self.latest, adam, settings.imagined_steps, settings.batch_size)
+        critic = Critic(env, self.latest, settings.imagined_steps, settings.batch_size)
         for progress in schedule.tolist():
             starts = self.starts.draw(env, _VALUE_BATCHES * settings.batch_size, rng)
             act = self.in_model(env, self.latest)
@@ -95,10 +115,10 @@ class ImaginedSakc(PolicyIteration):
                 weight = env.importance(z)
                 env.dynamics.draw_noise(critic.tape, rng)
                 noise = rng.standard_normal(critic.tape.actions.shape, env.dtype)
-                loss = critic(terminal, z, weight / weight.sum(), noise, alpha)
-                # Gradients through chaotic paths vary wildly in size, so only their direction is used.
-                adam.gradient /= np.linalg.norm(adam.gradient.astype(np.float64)) + 1e-30
-                adam.step(rate)
-            require_finite("the actor's loss or parameters", loss, adam.values)
-            self.latest = replace(self.latest, value=value, parameters=adam.values.copy())
+                loss, d_layers, d_log_std = critic(self.latest, terminal, z, weight / weight.sum(), noise, alpha)
+                self._network.descend(Weights(*(part.astype(np.float32) for part in d_layers)), rate, 0)
+                log_std = self.latest.log_std - self._log_std_optimiser.step(d_log_std.astype(np.float32), rate)
+                first, second, last = (layer[0].copy() for layer in self._network.weights)
+                self.latest = replace(self.latest, value=value, first=first, second=second, last=last, log_std=log_std)
+            require_finite("the actor's loss", loss)
         return {"actor_loss": loss, "alpha": alpha}

@@ -41,7 +41,7 @@ class ManyStateSource(SimulatorSource):
         replay = self.replay
         simulator = self.simulator
         rows = max(ROWS_PER_VARIABLE * (simulator.state_size + simulator.action_size), _FIRST_SHARE * replay.budget)
-        replay.collect_random(round(rows), _FIRST_PATH_STEPS, stream(self.settings.seed, "identification"))
+        replay.collect_random(round(rows), _FIRST_PATH_STEPS, stream(self.settings.seed, "round", 0))
         self.starts = replay.starts
 
     def collect(self, policy: Policy, number: int, accurate: bool) -> None:
