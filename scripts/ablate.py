@@ -54,18 +54,18 @@ SWITCHES: dict[str, dict[str, Any]] = {
 # name: what it does, and the agent and the system that it is shown on
 CASES = {
     "noise": ("Imagined steps get resampled residuals", "skvi", "DoubleWell"),
-    "varying_noise": ("That noise depends on the state", "skvi", "VanDerPol"),
+    "varying_noise": ("That noise depends on the state", "skvi", "DoubleWell"),
     "saturation": ("Saturated rows are left out of the model's fit", "skvi", "Pendulum"),
     "reach": ("So are rows far beyond the starts", "logs", "Cart"),
     "constraints": ("Imagined states are led back to cos² + sin² = 1", "skvi", "Pendulum"),
-    "starts": ("Some rollouts begin where episodes do", "skvi", "Pendulum"),
-    "importance": ("Cheap states count more in every fit", "skvi", "Pendulum"),
+    "starts": ("Some rollouts begin where episodes do", "skvi", "Lorenz"),
+    "importance": ("Low-cost states count more in every fit", "sakc", "FluidFlow"),
     "outliers": ("Outlying returns lose weight in the value's fit", "skvi", "Lorenz"),
     "cells": ("The value's Gaussians are spread evenly", "skvi", "Lorenz"),
     "value_step": ("The value moves only part of the way to each fit", "skvi", "Lorenz"),
     "later_rows": ("Each rollout gives several rows of that fit", "skvi", "Lorenz"),
     "growing_horizon": ("The horizon is short while the model is poor", "sakc", "Pendulum"),
-    "cooling": ("The temperature falls", "skvi", "Lorenz"),
+    "cooling": ("The temperature falls", "sakc", "Lorenz"),
     "actor_reach": ("The actor's steps are sized to the actions that are needed", "sakc", "FluidFlow"),
 }
 SYSTEMS = (*(name.removesuffix("-v0") for name in BENCHMARKS), "Pendulum", *PLANTS, "Cliff")

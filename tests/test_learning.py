@@ -27,8 +27,8 @@ from koopmanrl.environments import BENCHMARKS
 )
 @pytest.mark.slow(but="sakc-Lorenz|skvi-Linear|FluidFlow")
 def test_the_defaults_beat_lqr(agent, env_id, bound):
-    """Except on the linear system, where LQR is optimal. `bound` is on the cost over the best known."""
-    result = koopmanrl.train(agent, env_id)
+    """Except on the linear system, where LQR is optimal and so is withheld. `bound` is on the cost ratio."""
+    result = koopmanrl.train(agent, env_id, linear_start=env_id != "LinearSystem-v0")
     scores = result.summary["evaluation"]
     assert scores["mean_cost"] < scores["lqr_cost"] * (1.001 if env_id == "LinearSystem-v0" else 0.997)
     assert scores["cost_ratio"] < bound and result.summary["warnings"] == [] and not result.summary["by_trials"]
@@ -37,13 +37,13 @@ def test_the_defaults_beat_lqr(agent, env_id, bound):
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
 def test_they_learn_without_the_linear_start(agent):
-    result = koopmanrl.train(agent, "FluidFlow-v0", linear_start=False, num_rounds=4)
+    result = koopmanrl.train(agent, "FluidFlow-v0", linear_start=False, num_rounds=4, trials=False)
     assert result.summary["evaluation"]["cost_ratio"] < 1.1  # no control scores 18.8
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
 def test_a_given_discount_decides_the_policy(agent):
-    result = koopmanrl.train(agent, **QUICK[f"{agent} default"], gamma=0.5)
+    result = koopmanrl.train(agent, total_timesteps=700, num_starts=30, gamma=0.5, linear_start=False)
     a, b = np.sqrt(0.5) * gym.make("LinearSystem-v0").unwrapped.A, np.sqrt(0.5) * np.ones((3, 1))
     p = scipy.linalg.solve_discrete_are(a, b, np.eye(3), np.eye(1))
     assert result.policy.act(np.eye(3)) == pytest.approx(-a.T @ p @ b / (1 + b.T @ p @ b), abs=0.01)
