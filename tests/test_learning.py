@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from PIL import Image
-from quick import QUICK, words
+from quick import words
 
 import koopmanrl
 from koopmanrl.environments import BENCHMARKS
