@@ -10,7 +10,7 @@ from koopmanrl.core.seeds import some
 from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.koopman_tensor.dictionaries.learnt import features_of
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit
 from koopmanrl.policies.base import Value
 from koopmanrl.policies.features import FeaturePolicy
 
@@ -35,6 +35,6 @@ def delivered_policy(
     features = dictionary(data.states.undo(z))
     costs = -reward_unit * agent.value(z.T)
     dictionary = of_the_state(dictionary)
-    value = Value(dictionary, ridge_solve(features.T @ features, features.T @ costs[:, None], _PENALTY)[:, 0])
+    value = Value(dictionary, ridge_fit(features, costs[:, None], _PENALTY)[:, 0])
     std = float(np.median(agent.policy(z.T).std))
     return FeaturePolicy(state_size, *bounds, value, dictionary, last[: len(last) // 2], std)

@@ -10,7 +10,7 @@ import numpy as np
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.commands.formulas import DIGITS, Formula, eigenvalue_table, typeset
 from koopmanrl.commands.subject import Subject
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, as_unit
 from koopmanrl.core.errors import DivergedError, InputError
 from koopmanrl.core.linearising import differentiate
 from koopmanrl.core.seeds import stream
@@ -61,7 +61,7 @@ class Linearisation:
         tensor = subject.tensor
         states, actions = subject.names
         where, x, u = _operating_point(subject, simulator, xs, us)
-        std, action_std = (np.where(part.std(axis=0) > 0, part.std(axis=0), 1.0) for part in (xs, us))
+        std, action_std = (as_unit(part.std(axis=0)) for part in (xs, us))
         x = np.where(np.abs(x) < _SMALL * std, 0.0, x)
         step: Any = tensor.predict if tensor and tensor.generator_dt is None else None
         feedback = a = b = None

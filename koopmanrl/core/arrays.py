@@ -106,6 +106,11 @@ def standardise(values: Array) -> Array:
     return Standardiser.fit(values)(values)
 
 
+def as_unit(scale: Array) -> Array:
+    """Something to divide by: 1 where the scale is zero."""
+    return np.where(scale > 0, scale, 1.0)
+
+
 def root_mean_square(values: Array) -> Array:
     """Over the first axis."""
     return np.sqrt(np.mean(values**2, axis=0))

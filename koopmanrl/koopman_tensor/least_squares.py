@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from koopmanrl.core.arrays import Array, as_floats, as_rows
+from koopmanrl.core.arrays import Array, as_floats, as_rows, as_unit
 from koopmanrl.core.choices import DRIVERS
 from koopmanrl.core.errors import InputError, unknown, warn
 
@@ -68,7 +68,7 @@ def factorise(problem: Problem) -> Factorisation:
         raise InputError("the features overflow float64. Rescale the data, or lower the order of the dictionary.")
     rms = np.sqrt(np.diag(gram) / problem.rows)
     # Powers of two rescale without rounding, so the scaled problem is exactly the original one.
-    scale = np.exp2(np.log2(np.where(rms > 0, rms, 1.0)).round())
+    scale = np.exp2(np.log2(as_unit(rms)).round())
     r, failed = scipy.linalg.lapack.dpotrf(gram / scale / scale[:, None])
     singular = np.ones(1) if failed else scipy.linalg.svdvals(r)
     if failed or singular[0] > _CHOLESKY_CONDITION * singular[-1]:
@@ -118,12 +118,16 @@ def solve(problem: Problem, factors: Factorisation, driver: str) -> Array:
     return solution + lapack_solve(factors.r, half, driver, full_rank) / scale
 
 
+def ridge_fit(design: Array, targets: Array, relative: float) -> Array:
+    return ridge_solve(design.T @ design, design.T @ targets, relative)
+
+
 def ridge_solve(gram: Array, moments: Array, relative: float, absolute: Array | float = 0.0) -> Array:
     """M from (gram + penalty)·M = moments, where the penalty is `relative` times gram's diagonal plus `absolute`.
 
     Quick, and accurate enough wherever a penalty is wanted: the normal equations lose what lies below about 1e-12.
     """
-    diagonal = np.where(gram.diagonal() > 0, gram.diagonal(), 1.0)
+    diagonal = as_unit(gram.diagonal())
     scale = np.sqrt(diagonal + absolute)
     matrix = gram / scale / scale[:, None]
     moments = (moments.T / scale).T

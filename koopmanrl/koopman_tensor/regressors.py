@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from koopmanrl.core.arrays import Array
+from koopmanrl.core.arrays import Array, as_unit
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.koopman_tensor.huber import huber_coefficients
 from koopmanrl.koopman_tensor.least_squares import RCOND, Problem, factorise, lapack_solve, solve
@@ -66,7 +66,7 @@ class Regression:
 
 
 def _or_one(scale: Array) -> Array:
-    return np.where(scale > 0, scale, 1.0)
+    return as_unit(scale)
 
 
 def _ridge(regression: Regression, penalty: float) -> Array:

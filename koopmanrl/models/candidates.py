@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.core.arrays import Array, as_unit, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
@@ -66,7 +66,7 @@ class Candidate:
     def relative_error(self) -> float:
         """Of held-out single steps, over the size of a step."""
         step = self.split.step
-        return float(root_mean_square(self.errors.rms()[0] / np.where(step > 0, step, 1.0)))
+        return float(root_mean_square(self.errors.rms()[0] / as_unit(step)))
 
     def training_rows(self) -> list[Array]:
         return [self.rows[self.split.fold[self.rows] != fold] for fold in self.split.folds]

@@ -6,7 +6,7 @@ from koopmanrl.core.arrays import Array, standardise
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.data.logs.log import Log
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit
 from koopmanrl.models.held_out import FLOOR
 
 _FEWEST_ROWS = 100
@@ -40,7 +40,7 @@ def disturbances_may_differ(log: Log) -> bool:
     steps = standardise(log.states[rows + 1] - log.states[rows])
 
     def squares(columns: Array) -> Array:
-        residuals = columns @ ridge_solve(columns.T @ columns, columns.T @ steps, _PENALTY) - steps
+        residuals = columns @ ridge_fit(columns, steps, _PENALTY) - steps
         return np.square(residuals).mean(axis=0) + FLOOR**2
 
     return bool((squares(np.c_[design, indicators(log.disturbances, rows)]) < _WORTH_A_SEARCH * squares(design)).any())

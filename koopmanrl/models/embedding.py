@@ -5,7 +5,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Dictionary
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit
 from koopmanrl.koopman_tensor.tensor import as_tensor, lifted_design
 
 _PENALTY = 1e-12
@@ -44,6 +44,6 @@ def koopman_matrix(
     if size > width + 1:
         features = phi(data.x)
         design = lifted_design(features, psi(data.u))
-        changes = ridge_solve(design.T @ design, design.T @ (phi(data.x_next) - features), _PENALTY)
+        changes = ridge_fit(design, phi(data.x_next) - features, _PENALTY)
         solution = np.hstack([solution, (changes + np.eye(*changes.shape))[:, width + 1 :]])
     return as_tensor(solution)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser, require_finite
+from koopmanrl.core.arrays import Array, Standardiser, as_unit, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
 from koopmanrl.data.transitions import ScaledTransitions
@@ -76,7 +76,7 @@ class LearntDynamics(OnlineModel):
         own = last.reshape(psi.shape[1], n, -1).mT.reshape(-1, n) * self._step_size
         changes = phi_next - phi
         changes[:, 1 : 1 + n] -= design @ own.astype(np.float32)
-        errors = changes[:, 1 : 1 + n] / np.where(self._step_size > 0, self._step_size, 1)
+        errors = changes[:, 1 : 1 + n] / as_unit(self._step_size)
         weights = (np.mean(errors**2, axis=1, keepdims=True) + np.float32(ROBUST_FLOOR**2)) ** -0.25
         design *= weights
         gram, moments = ((design.T @ part).astype(np.float64) for part in (design, changes * weights))

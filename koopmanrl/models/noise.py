@@ -6,7 +6,7 @@ from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Dictionary, Monomials
 from koopmanrl.koopman_tensor.dictionaries.monomials import leading_order
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit, ridge_solve
 from koopmanrl.models.base import Noise
 from koopmanrl.models.narx import Narx
 
@@ -24,7 +24,7 @@ def fit_noise(phi: Dictionary, width: int, features: Array, steps: Array, residu
     design = features[:, : Monomials(min(2, leading_order(phi))).size(width)]
     squares = residuals**2
     variance = squares.mean(axis=0)
-    coefficients = ridge_solve(design.T @ design, design.T @ (squares - variance), _VARIANCE_PENALTY)
+    coefficients = ridge_fit(design, squares - variance, _VARIANCE_PENALTY)
     coefficients[0] += variance
     floor = np.maximum(_LEAST_VARIANCE * variance, np.finfo(float).tiny)
     return Noise(coefficients, floor, residuals / Noise(coefficients, floor, residuals).deviations(design))

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Standardiser, root_mean_square
+from koopmanrl.core.arrays import Standardiser, as_unit, root_mean_square
 from koopmanrl.data.delays import as_log, delay_rows, usable_rows
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit
 from koopmanrl.models.held_out import FLOOR
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
@@ -82,8 +82,8 @@ def _fit_error(data: Transitions, history: int, degree: int) -> float:
     design = features(Standardiser.of_std(inputs)(inputs))
     steps = np.diff(log.states, axis=0)[rows]
     size = root_mean_square(steps)
-    residuals = design @ ridge_solve(design.T @ design, design.T @ steps, 1e-10) - steps
-    return float(np.median(root_mean_square((residuals / np.where(size > 0, size, 1)).T)))
+    residuals = design @ ridge_fit(design, steps, 1e-10) - steps
+    return float(np.median(root_mean_square((residuals / as_unit(size)).T)))
 
 
 def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) -> Iterator[str]:

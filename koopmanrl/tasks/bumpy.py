@@ -12,7 +12,7 @@ from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor import Dictionary, Gaussians
 from koopmanrl.koopman_tensor.dictionaries.algebra import symmetric_form
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit
 from koopmanrl.tasks.cost import PathCost, importance
 from koopmanrl.tasks.quadratic import QuadraticCost, quadratic_design
 
@@ -43,7 +43,7 @@ class BumpyCost(QuadraticCost):
 
         def solution(rows: Array | slice, penalty: float) -> Array:
             weighted = design[rows] * weight[rows, None]
-            return ridge_solve(weighted.T @ weighted, weighted.T @ (costs * weight)[rows], penalty)
+            return ridge_fit(weighted, (costs * weight)[rows], penalty)
 
         def held_out_error(penalty: float) -> float:
             return float(root_mean_square(design[held_out] @ solution(~held_out, penalty) - costs[held_out]) / spread)

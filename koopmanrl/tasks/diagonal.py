@@ -7,7 +7,7 @@ from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import symmetric_form
-from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.koopman_tensor.least_squares import ridge_fit
 from koopmanrl.tasks.quadratic import QuadraticCost, form_in
 
 _PENALTY = 1e-11
@@ -27,7 +27,7 @@ def diagonal_cost(data: Transitions, on_arrival: bool) -> QuadraticCost:
     z, a = np.split(units(np.hstack([x, data.u])), [n], axis=1)
     design = np.hstack([z, z * z, Monomials(2)(a)])
     held = np.arange(len(z)) % _HELD_OUT == 0
-    weights = ridge_solve(design[~held].T @ design[~held], design[~held].T @ data.cost[~held], _PENALTY)
+    weights = ridge_fit(design[~held], data.cost[~held], _PENALTY)
     error = float(root_mean_square(design[held] @ weights - data.cost[held]) / (data.cost.std() or 1.0))
     of_actions = symmetric_form(weights[2 * n :], m)
     matrix = scipy.linalg.block_diag(of_actions[0, 0], np.diag(weights[n : 2 * n]), of_actions[1:, 1:])

@@ -4,7 +4,7 @@ import numpy as np
 
 from koopmanrl.agents.base import REGULATOR_DISCOUNT, Agent, Round
 from koopmanrl.agents.settings import RoundSettings
-from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.core.arrays import Array, Standardiser, as_unit, root_mean_square
 from koopmanrl.core.checkpoint import checkpointed, restore
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
@@ -171,4 +171,4 @@ class FixedFeatures(Method):
 def _relative_error(residuals: Array, data: Transitions) -> float:
     """Their root mean square, with each state in units of its typical step in the data."""
     step = root_mean_square(data.x_next - data.x)
-    return float(root_mean_square((residuals / np.where(step > 0, step, 1.0)).ravel()))
+    return float(root_mean_square((residuals / as_unit(step)).ravel()))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, nearest_turn
+from koopmanrl.core.arrays import Array, as_unit, nearest_turn
 from koopmanrl.data.logs.coupling import coupling
 from koopmanrl.data.logs.log import Log
 
@@ -48,7 +48,7 @@ def in_one_turn(log: Log, middle: Array | None = None) -> Log:
     if log.periods is None:
         return log
     if middle is None:
-        turns = np.where(log.periods > 0, log.periods, 1.0) / (2 * np.pi)
+        turns = as_unit(log.periods) / (2 * np.pi)
         middle = turns * np.angle(np.exp(1j * log.states / turns).mean(axis=0))
     means = np.add.reduceat(log.states, log.starts) / log.lengths[:, None]
     return replace(log, states=log.states + np.repeat(nearest_turn(means, middle, log.periods) - means, log.lengths, 0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from koopmanrl.core.arrays import Array, Standardiser, as_rows, root_mean_square
+from koopmanrl.core.arrays import Array, Standardiser, as_rows, as_unit, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift
@@ -114,7 +114,7 @@ def features_of(weights: Weights, activation: Activation, units: Standardiser) -
 def step_examples(z: Array, a: Array, z_next: Array, new: int = 0) -> tuple[Examples, Array]:
     """What the features are trained on, and the size of each state's step, which is the unit of the targets."""
     size = root_mean_square(z_next - z)
-    targets = (z_next - z) / np.where(size > 0, size, 1)
+    targets = (z_next - z) / as_unit(size)
     return Examples(z, targets, robust_gradient, np.c_[np.ones(len(a), a.dtype), a], new), size
 
 
