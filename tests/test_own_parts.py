@@ -8,6 +8,7 @@ from quick import QUICK
 import koopmanrl
 from koopmanrl import InputError
 from koopmanrl.imagination.dynamics import Dynamics
+from koopmanrl_utils.report.runs import find_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 ENV = "LinearSystem-v0"
@@ -102,14 +103,78 @@ def test_an_own_agent_learns_from_a_log():
 
 
 def test_an_own_policy_is_evaluated_but_never_saved_as_another(tmp_path):
-    result = koopmanrl.train(returning(lambda env: Idle(env.n, env.task.low, env.task.high, None)), ENV)
-    assert result.summary["status"] == "worse_than_no_control"
+    agent = returning(lambda env: Idle(env.n, env.task.low, env.task.high, None))
+    koopmanrl.train(agent, ENV, run_dir=tmp_path / "run", callback=lambda report: False)
+    result = koopmanrl.train(agent, ENV, run_dir=tmp_path / "run", resume=True)
+    assert result.summary["status"] == "worse_than_no_control" and not (tmp_path / "run/policy.safetensors").exists()
     with pytest.raises(InputError, match="Idle"):
         result.policy.save(tmp_path / "policy")
 
 
 def model_with(**methods):
     return type("Mine", (Truth,), methods)()
+
+
+def env_of(model, env_id=ENV, **given):
+    seen = []
+    agent = returning(lambda env: seen.append(env) or Idle(env.n, env.task.low, env.task.high, None))
+    koopmanrl.train(agent, env_id, model=model, system_seed=1, num_rounds=1, eval_episodes=0, **given)
+    return seen[0]
+
+
+def test_a_model_that_overwrites_its_input_in_float32_is_linearised_rightly():
+    def step(self, x, u):
+        x[:] = Truth.step(self, x, u).astype(np.float32)
+        return x
+
+    model = env_of(model_with(step=step)).model
+    a, b = model.linearize(np.full(3, 5.0), np.ones(1))
+    assert model.error < 1e-5 and np.c_[a, b] == pytest.approx(np.c_[model.system.A, model.system.B], abs=1e-4)
+
+
+def test_the_error_of_a_model_that_learns_by_heart_is_held_out():
+    def fit(self, data):
+        self.data = data
+        return self
+
+    def step(self, x, u):
+        return self.data.x_next[np.linalg.norm(x[:, None] - self.data.x, axis=2).argmin(axis=1)]
+
+    assert env_of(model_with(fit=fit, step=step)).model.error > 0.3
+
+
+def test_rollouts_of_the_true_drift_have_the_systems_noise():
+    system = gym.make("DoubleWell-v0").unwrapped
+    env = env_of(model_with(step=lambda self, x, u: system.dynamics(x, u)), "DoubleWell-v0")
+    z = np.zeros((2, 4000))
+    tape = env.dynamics.rollout(lambda z, a, t: a.fill(0), z, 1, np.random.default_rng(0))
+    residuals = env.data.x_next - system.dynamics(env.data.x, env.data.u)
+    assert env.states.undo(tape.states[1].T).std(axis=0) == pytest.approx(residuals.std(axis=0), rel=0.1)
+
+
+def test_a_policy_with_a_memory_is_evaluated_on_whole_episodes():
+    class Counting(Idle):
+        def reset(self):
+            self.steps = 0
+
+        def raw_action(self, x, rng):
+            self.steps += 1
+            shapes.append((self.steps, len(x)))
+            return 0 * x[:, :1]
+
+    env, shapes = env_of(Truth(), num_starts=10), []
+    cost = env.evaluate(Counting(env.n, env.task.low, env.task.high, None))
+    assert shapes == [(step + 1, len(env.task.starts)) for step in range(env.task.episode_steps)]
+    assert cost == pytest.approx(env.expected_cost(lambda z, a, t: a.fill(0)), rel=1e-3)
+
+
+def test_steps_carry_over_and_reports_tell_agents_apart(tmp_path):
+    first = koopmanrl.train(OneStep(), ENV, run_dir=tmp_path / "runs/a").summary
+    more = koopmanrl.train(OneStep(), ENV, start_from=tmp_path / "runs/a").summary
+    assert more["start"]["steps"] == first["env_steps"]
+    koopmanrl.train(type("Other", (OneStep,), {})(), ENV, run_dir=tmp_path / "runs/b")
+    runs = find_runs(tmp_path / "runs")
+    assert [run.state for run in runs] == ["finished"] * 2 and "Other" in str(runs[1].variant)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +185,7 @@ def model_with(**methods):
         ("sakc", {"model": Truth(), "preset": "paper"}, "default sakc"),
         ("mpc", {"model": Truth()}, "default sakc"),
         ("sakc", {"model": model_with(fit=lambda self, data: None)}, "Mine.fit must return"),
-        ("sakc", {"model": model_with(step=lambda self, x, u: u)}, "result of Mine.step must have shape"),
+        ("sakc", {"model": model_with(step=lambda self, x, u: u)}, "Mine.step is given a batch"),
         ("sakc", {"model": model_with(step=lambda self, x, u: np.nan * x)}, "result of Mine.step has nan"),
         (OneStep, {}, "name or an instance"),
         ("custom", {}, "in place of the name"),

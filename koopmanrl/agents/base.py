@@ -38,8 +38,8 @@ class Agent(ABC):
     def improve(self, env: ModelEnv, policy: Policy | None, round_: Round) -> Policy | None:
         """A policy for this round's imagined environment, or None if it has none.
 
-        `policy` is the result of the round before or of the run that this one starts from, and at first None. To make
-        a run repeat, draw all random numbers from `round_.rng`.
+        `policy` is the result of the round before, if there was one. The last round's policy is delivered. `round_` has
+        the round's `number` from 0, whether it is the `last`, and the `rng` from which to draw all random numbers.
         """
 
     def in_model(self, env: ModelEnv, policy: Policy) -> Act:

@@ -33,7 +33,7 @@ def explanation(place: str, settings: ExplainSettings) -> Iterator[str]:
     tensor = subject.tensor
     value = subject.policy and subject.policy.value
     if tensor is None and value is None:
-        raise InputError(f"{place} has no tensor and no value function to explain: its policy is a network alone.")
+        raise InputError(f"{place} has no tensor and no value function to explain.")
     if settings.action is not None:
         if tensor is None:
             raise InputError(f"--action chooses where a tensor's eigenvalues are taken, and {place} has no tensor.")

@@ -37,7 +37,7 @@ def findings(summary: dict[str, Any]) -> Rows:
             "In all",
             (
                 f"{summary['all_steps']:,} steps and {summary['all_resets']:,} resets, "
-                "with those that nothing was learnt from"
+                "including monitoring and evaluation"
             ),
         )
     if evaluation := summary["evaluation"]:
@@ -57,7 +57,7 @@ def _of_the_model(model: dict[str, Any]) -> Rows:
         text += ", noise included"
     yield "Tensor", text
     if components := model.get("directions"):
-        yield "", f"It works in {components} leading directions."
+        yield "", f"It works in {components} principal components." + " The policy is its LQR." * ("trust" not in model)
 
 
 def _of_the_start(start: dict[str, Any]) -> str:

@@ -116,13 +116,15 @@ def root_mean_square(values: Array) -> Array:
     return np.sqrt(np.mean(values**2, axis=0))
 
 
-def gradient_by_differences(function: Callable[[Array], Array], points: Array) -> Array:
-    """Of a function (..., n) -> (...), at each of the points, whose coordinates should not be far below 1 in scale."""
+def gradient_by_differences(
+    function: Callable[[Array], Array], points: Array, steps: Array | float | None = None
+) -> Array:
+    """Of a function (..., n) -> (...), at each of the points. Without `steps`, no coordinate's scale may be tiny."""
     points = points.astype(np.float64)
     partials = []
     for axis in np.eye(points.shape[-1]):
-        step = 1e-6 * np.maximum(1, np.abs(points @ axis))
-        shift = step[..., None] * axis
+        step = 1e-6 * np.maximum(1, np.abs(points @ axis)) if steps is None else np.sum(steps * axis)
+        shift = np.multiply.outer(step, axis)
         partials.append((function(points + shift) - function(points - shift)) / (2 * step))
     return np.stack(partials, axis=-1)
 

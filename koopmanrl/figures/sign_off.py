@@ -44,7 +44,8 @@ def draw_margins(frequencies: Array, gains: Array, actions: list[str], title: st
             sizes = np.abs(loop)
             phases = np.degrees(np.unwrap(np.angle(loop)))
             # Each phase is counted from its turn that is nearest −180° where the likeliest loop's gain falls through 1.
-            crossover = np.flatnonzero(sizes[0] > 1).max(initial=0)
+            # That is its first fall, since with dead time a later one may lie many turns further on.
+            crossover = np.argmax((sizes[0, :-1] > 1) & (sizes[0, 1:] <= 1))
             phases -= 360 * np.round((phases[:, crossover, None] + 180) / 360)
             _banded(above, frequencies, sizes)
             _banded(below, frequencies, phases)

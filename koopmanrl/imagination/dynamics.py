@@ -29,9 +29,7 @@ class Tape:
 
 
 class Dynamics:
-    """z′ = clamp(f(z, a)), for any model f. `limits` (2, n) are in the scaled units."""
-
-    noisy = False
+    """z′ = clamp(f(z, a) + ε), for any model f, where ε is a resampled residual. `limits` (2, n) are scaled too."""
 
     def __init__(
         self, model: DynamicsModel, states: Standardiser, actions: Standardiser, limits: Array, dtype: np.dtype
@@ -43,6 +41,10 @@ class Dynamics:
         self._model = model
         self._states = states
         self._actions = actions
+        self.noisy = model.noise is not None
+        if model.noise:
+            samples = model.noise.samples  # delayed coordinates have none
+            self._samples = np.pad(samples, ((0, 0), (0, self.n - samples.shape[1]))).astype(dtype)
 
     def rollout(self, act: Act, z: Array, steps: int, rng: np.random.Generator, copies: int = 1) -> Tape:
         """Imagine `steps` steps from z (n, batch). The batch's `copies` equal parts meet the same noise."""
@@ -59,10 +61,16 @@ class Dynamics:
 
     def draw_noise(self, tape: Tape, rng: np.random.Generator, copies: int = 1) -> None:
         """Fill the tape's noise. Each of the `copies` equal parts of the batch gets the same."""
+        if self.noisy:
+            steps, _, batch = tape.noise.shape
+            picks = rng.integers(len(self._samples), size=(steps, batch // copies))
+            tape.noise[:] = np.tile(self._samples.take(picks, axis=0).transpose(0, 2, 1), copies)
 
     def step(self, tape: Tape, t: int) -> None:
         """Fill the state t + 1 from the state and the action t."""
         x_next = self._model.step(self._states.undo(tape.states[t].T), self._actions.undo(tape.actions[t].T))
+        if self.noisy:
+            x_next = x_next + tape.noise[t].T
         tape.states[t + 1] = self._states(x_next).clip(*self.limits).T
 
     def backward(self, tape: Tape, t: int, d_z: Array, d_a: Array) -> None:
@@ -76,10 +84,7 @@ class Dynamics:
 
 
 class TensorDynamics(Dynamics):
-    """The same for a tensor, but quicker and with its noise: z′ = clamp(z + Σ_k ψ_k(a)·Θ_k·φ(z) + √variance(z)·ε).
-
-    ε is a resampled residual.
-    """
+    """The same for a tensor, but quicker: z′ = clamp(z + Σ_k ψ_k(a)·Θ_k·φ(z) + √variance(z)·ε)."""
 
     def __init__(
         self, model: DynamicsModel, states: Standardiser, actions: Standardiser, limits: Array, dtype: np.dtype
@@ -89,7 +94,6 @@ class TensorDynamics(Dynamics):
         tensor = model.tensor
         noise = model.noise
         require_defined(tensor.state_dictionary, states.undo(limits))
-        self.noisy = noise is not None
         self._new_lift = partial(tensor.state_dictionary.batch_last, states, dtype)
         self.phi = self._new_lift()
         self.psi = tensor.action_dictionary.batch_last(actions, dtype)
@@ -105,7 +109,6 @@ class TensorDynamics(Dynamics):
             variance[0, :measured, :monomials] = (noise.coefficients / unit).T
             blocks = np.concatenate([blocks, variance])
             self._floor[:measured] += noise.floor / unit
-            self._samples = np.pad(noise.samples, ((0, 0), (0, self.n - measured))).astype(dtype)
         self.matrix = blocks.reshape(-1, self.phi.size).astype(dtype)
 
     def tape(self, steps: int, batch: int, backward: bool = False) -> Tape:
@@ -114,12 +117,6 @@ class TensorDynamics(Dynamics):
             room = (np.zeros((rows, batch), self.dtype) for rows in (self.phi.size, self.psi.size, len(self.matrix)))
             tape.scratch.append((self._new_lift() if backward else self.phi, *room))
         return tape
-
-    def draw_noise(self, tape: Tape, rng: np.random.Generator, copies: int = 1) -> None:
-        if self.noisy:
-            steps, _, batch = tape.noise.shape
-            picks = rng.integers(len(self._samples), size=(steps, batch // copies))
-            tape.noise[:] = np.tile(self._samples.take(picks, axis=0).transpose(0, 2, 1), copies)
 
     def step(self, tape: Tape, t: int) -> None:
         lift, phi, psi, heads = tape.scratch[t % len(tape.scratch)]

@@ -14,10 +14,13 @@ _MAX_NOISY_CHUNKS = 8
 _SETTLED = 1e-4  # of the mean cost so far: a path whose future is known to within this is dropped
 
 
-def expected_cost(dynamics: Dynamics, objective: Objective, act: Act, z: Array, steps: int, discount: float) -> float:
+def expected_cost(
+    dynamics: Dynamics, objective: Objective, act: Act, z: Array, steps: int, discount: float, whole: bool
+) -> float:
     """The mean cost of an imagined episode of so many steps from each state z (n, count), always under the same noise.
 
-    A path is dropped once its cost per step has settled, and the rest of its episode is extrapolated.
+    A path is dropped once its cost per step has settled, and the rest of its episode is extrapolated. That is not
+    so if the episodes must be `whole`.
     """
     rng = stream(0, "judging")
     count = z.shape[1]
@@ -28,7 +31,7 @@ def expected_cost(dynamics: Dynamics, objective: Objective, act: Act, z: Array, 
     magnitude = 0.0  # and of its absolute values
     chunks = _MAX_NOISY_CHUNKS if dynamics.noisy else _MAX_CHUNKS
     for chunk in range(chunks):
-        tape = dynamics.rollout(act, z, min(_CHUNK, left), rng)
+        tape = dynamics.rollout(act, z, left if whole else min(_CHUNK, left), rng)
         costs, alive = _expected_costs(objective, tape, alive)
         costs *= discount ** (chunk * _CHUNK + np.arange(len(costs)))[:, None]
         left -= len(costs)
@@ -39,9 +42,9 @@ def expected_cost(dynamics: Dynamics, objective: Objective, act: Act, z: Array, 
         # A path that falls by a steady factor has a geometric tail; any other goes on at its present rate.
         falling = (rate > 0) & (rate < last_rate) & (not dynamics.noisy)
         tail = _tail(rate, np.where(falling, rate / last_rate, discount**_CHUNK), left)
-        uncertainty = np.minimum(np.abs(rate - last_rate) * left, np.abs(tail) + np.abs(rate) * _CHUNK)
         over = np.full(len(rate), chunk == chunks - 1 or left == 0)
         if chunk > 0 and not dynamics.noisy:
+            uncertainty = np.minimum(np.abs(rate - last_rate) * left, np.abs(tail) + np.abs(rate) * _CHUNK)
             over |= uncertainty < _SETTLED * magnitude
         total += tail[over].sum() / count
 

@@ -61,7 +61,9 @@ class ModelEnv:
         """The cheapest equilibrium (z, a)."""
         # A fitted cost may fall without end beyond the data.
         low, high = trusted_box(self._seen) if self.task.cost.exact else self._seen
-        point = steady_state(self.increment, self.cost, np.r_[low, -np.ones(self.m)], np.r_[high, np.ones(self.m)])
+        point = steady_state(
+            self.increment, self.stage_cost, np.r_[low, -np.ones(self.m)], np.r_[high, np.ones(self.m)]
+        )
         require_finite("the model's equilibrium", point)
         return point
 
@@ -77,11 +79,17 @@ class ModelEnv:
         )
 
     def evaluate(self, policy: Policy) -> float:
-        """The mean cost of its imagined episodes, always from the same starts and under the same noise."""
-        return self.expected_cost(self.acting(policy))
+        """The mean cost of its imagined episodes, always from the same starts and under the same noise.
 
-    def expected_cost(self, act: Act, discount: float = 1.0) -> float:
-        return expected_cost(self.dynamics, self.objective, act, self.starts, self.task.episode_steps, discount)
+        They run side by side, as the rows of a batch. A policy with a `reset` of its own is reset before and after.
+        """
+        policy.reset()
+        cost = self.expected_cost(self.acting(policy), whole=type(policy).reset is not Policy.reset)
+        policy.reset()
+        return cost
+
+    def expected_cost(self, act: Act, discount: float = 1.0, whole: bool = False) -> float:
+        return expected_cost(self.dynamics, self.objective, act, self.starts, self.task.episode_steps, discount, whole)
 
     def acting(self, policy: Policy) -> Act:
         def act(z: Array, a: Array, _: int) -> None:
@@ -94,12 +102,12 @@ class ModelEnv:
         return cost_curvature(self.increment, self._scaled_cost, self.equilibrium, self.task.cost.exact)
 
     def _scaled_cost(self, rows: Array) -> Array:
-        return self.cost(rows) / self.objective.scale
+        return self.stage_cost(rows) / self.objective.scale
 
     def _unscaled(self, rows: Array) -> tuple[Array, Array]:
         return self.states.undo(rows[:, : self.n]), self.actions.undo(rows[:, self.n :])
 
-    def cost(self, rows: Array) -> Array:
+    def stage_cost(self, rows: Array) -> Array:
         return self.task.cost(*self._unscaled(rows))
 
     def increment(self, rows: Array) -> Array:

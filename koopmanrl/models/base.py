@@ -10,6 +10,8 @@ import numpy as np
 from koopmanrl.core.arrays import Array, gradient_by_differences
 from koopmanrl.data.transitions import Transitions
 
+_DIFFERENCE = 3e-3  # wide enough for a model that computes in float32
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -32,6 +34,7 @@ class DynamicsModel(ABC):
 
     error: float | None = None  # the RMS error of single steps, over the RMS step
     noise: Noise | None = None
+    scales: tuple[Array | float, Array | float] = (1.0, 1.0)  # of the states and the actions, for finite differences
 
     @abstractmethod
     def step(self, x: Array, u: Array) -> Array:
@@ -40,21 +43,21 @@ class DynamicsModel(ABC):
     def fit(self, data: Transitions) -> DynamicsModel:
         """The model of these transitions, which are rows of `data.x`, `data.u` and `data.x_next`.
 
-        It is called again as the data grows.
+        In each round it is called twice: without a fifth of the rows, to measure its error, and then with all.
         """
         return self
 
     def step_vjp(self, x: Array, u: Array, cotangent: Array) -> tuple[Array, Array]:
         """The gradients of cotangent·x′ in x and in u, row by row. By default they come from central differences."""
-        return (
-            gradient_by_differences(lambda states: np.vecdot(self.step(states, u), cotangent), x),
-            gradient_by_differences(lambda actions: np.vecdot(self.step(x, actions), cotangent), u),
-        )
+        of_x, of_u = (_DIFFERENCE * scale for scale in self.scales)
+        d_x = gradient_by_differences(lambda states: np.vecdot(self.step(states, u.copy()), cotangent), x, of_x)
+        d_u = gradient_by_differences(lambda actions: np.vecdot(self.step(x.copy(), actions), cotangent), u, of_u)
+        return d_x, d_u
 
     def linearize(self, x: Array, u: Array) -> tuple[Array, Array]:
         """A (n, n) and B (n, m) of δx′ = A·δx + B·δu, at one state and one action."""
         n = len(x)
-        return self.step_vjp(np.tile(x, (n, 1)), np.tile(u, (n, 1)), np.eye(n))
+        return self.step_vjp(np.full((n, n), x, float), np.full((n, len(u)), u, float), np.eye(n))
 
     @property
     def description(self) -> str:

@@ -1,13 +1,12 @@
 """From data to the model that suits it. `fit` and every controller get their model here."""
 
-import copy
 from dataclasses import replace
 from typing import overload
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, as_rows, root_mean_square
-from koopmanrl.core.errors import InputError, warn
+from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
@@ -21,6 +20,7 @@ from koopmanrl.models.constraints import held_to_constraints
 from koopmanrl.models.dead_time import moved_later, with_dead_time
 from koopmanrl.models.disturbances import long_segments
 from koopmanrl.models.free_run import DRIFTED, FAR, departure
+from koopmanrl.models.given import GivenModel
 from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, windows
 from koopmanrl.models.hypotheses import best_hypothesis
 from koopmanrl.models.model import Choice, Forecasts, Model
@@ -76,7 +76,7 @@ def fit_model(
     if isinstance(data, Log):
         return _of_a_log(data, settings, hints, progress)
     if hints.model is not None:
-        return _of_the_user(hints.model, data)
+        return GivenModel(hints.model, data)
     if hints.reduced:
         assert hints.states and hints.actions
         return reduced_model(data, hints.states.centre, hints.actions)
@@ -87,19 +87,6 @@ def fit_model(
     else:
         chosen = search.finish(search.best_structures())
     return _model(search, chosen, final_fit(chosen, settings.lstsq_driver), steps, settings)
-
-
-def _of_the_user(model: DynamicsModel, data: Transitions) -> DynamicsModel:
-    name = type(model).__name__
-    fitted = model.fit(copy.deepcopy(data))
-    if not isinstance(fitted, DynamicsModel):
-        raise InputError(f"{name}.fit must return the fitted model, not {fitted!r}. End it with `return self`.")
-    if isinstance(fitted, Model) and (fitted.history, *fitted.sizes) != (1, data.x.shape[1], data.u.shape[1]):
-        raise InputError(
-            f"model must have a history of 1, and the environment's states and actions, unlike {fitted!r}."
-        )
-    as_rows(f"the result of {name}.step", fitted.step(data.x.copy(), data.u.copy()), *data.x.shape)
-    return fitted
 
 
 def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progress | None) -> Model:

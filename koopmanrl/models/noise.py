@@ -17,9 +17,13 @@ _SIGNIFICANT = 2.5  # standard errors
 _PRUNING_PENALTY = 1e-8  # so that dependent features have a covariance too
 
 
+def is_noisy(residuals: Array, steps: Array) -> bool:
+    return not (root_mean_square(residuals) <= _NOISY * root_mean_square(steps))[steps.any(axis=0)].all()
+
+
 def fit_noise(phi: Dictionary, width: int, features: Array, steps: Array, residuals: Array) -> Noise | None:
     """From rows of φ(z), of x′ − x, and of what the model leaves of it. None where that is hardly anything."""
-    if (root_mean_square(residuals) <= _NOISY * root_mean_square(steps))[steps.any(axis=0)].all():
+    if not is_noisy(residuals, steps):
         return None
     design = features[:, : Monomials(min(2, leading_order(phi))).size(width)]
     squares = residuals**2

@@ -135,6 +135,6 @@ def _imagined_cost(env: ModelEnv, policy: PredictivePolicy) -> float:
     total = 0.0
     for _ in range(min(env.task.episode_steps, _STEPS)):
         rows = np.hstack([z, [loop.step(state) for loop, state in zip(loops, z, strict=True)]])
-        total += float((env.cost(rows) - env.cost(env.equilibrium[None])).sum())
+        total += float((env.stage_cost(rows) - env.stage_cost(env.equilibrium[None])).sum())
         z = policy.predictor.step(rows.T).T.clip(-_DIVERGED, _DIVERGED)
     return total

@@ -176,7 +176,7 @@ class Policy(ABC):
 
     def to_state(self) -> State:
         if not self.storable:
-            raise InputError(f"no file can hold a policy of your class {type(self).__name__}. Run without a run_dir.")
+            raise InputError(f"no file can hold a policy of your class {type(self).__name__}.")
         state = {each.name: _stored(getattr(self, each.name)) for each in fields(self) if each.init}
         if self.observation_layout:
             state["layout"] = self.observation_layout

@@ -18,6 +18,7 @@ _GAIN = 0.01  # of the cost of no control, or of all that might be gained: less 
 _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
 _POOR_ONLINE = 0.5  # likewise, but its median, where real steps correct it
+_POOR_IN_NOISE = 1.2  # likewise, where noise may be the whole of a step
 _HISTORY = 3  # observations
 _MUCH_BETTER = 0.3  # a ratio of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
@@ -36,8 +37,12 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
             "the rewards never depended on the state, and no episode terminated, so there was nothing to learn. "
             "The goal may be too far to find: add a reward for coming nearer, or raise total_timesteps."
         )
+    model = summary.get("model")
+    if model and "model" in summary.get("classes", ()):
+        if (error := model["relative_error"]) > (_POOR_IN_NOISE if model["noisy"] else _POOR):
+            yield f"your model's error is {error:.0%} of a step. Check that its step returns the next state."
     # A regulator of many states is linear on purpose, and need hold only near its target.
-    if (model := summary.get("model")) and (summary.get("by_trials") or "directions" not in model):
+    elif model and (summary.get("by_trials") or "directions" not in model):
         yield from _of_the_model(model, data, online=bool(summary.get("by_trials")))
     evaluation = summary["evaluation"]
     if data is not None and limit is not None and not isinstance(policy, PredictivePolicy):  # that plans row by row

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from koopmanrl.agents.settings import LIMITS
+from koopmanrl.core import storage
 from koopmanrl.core.checkpoint import rebuilt
 from koopmanrl.core.errors import warn
 from koopmanrl.core.fields import fields_of
@@ -48,6 +49,9 @@ def warm_start_of(agent: Algorithm, settings: AgentSettings) -> WarmStart:
     if "method" in loop and loop["replay"]:
         data = Transitions.join(rebuilt(list[Transitions], loop["replay"]["parts"]))
         starts = method["source"]["starts"] if "source" in method else data.x[data.first]
+    elif (folder / folders.DATA).exists():
+        data = storage.load(folder / folders.DATA, {"transitions": lambda columns: Transitions(**columns)})
+        starts = data.x[data.first]
     if data is None and not settings.logs:
         warn(f"{folder} keeps no steps of an environment, so only its policy is taken over.")
     alike = config["algorithm"] == agent.name and _same(_SHAPE, config, settings) and objects <= {"env", "cost"}

@@ -218,6 +218,8 @@ def _save(training: Training, folder: Path, step: int) -> None:
     if training.checkpoints:  # or else `resume` begins again, and the journal answers for the environment
         state = {"config": as_config(training.agent, training.settings), "step": step, "training": training.state()}
         storage.save(folder / folders.CHECKPOINT, "checkpoint", state)
+    elif data := training.learner.seen_data():  # for `start_from`
+        storage.save(folder / folders.DATA, "transitions", vars(data))
     _write_results(training, folder)
 
 
@@ -227,7 +229,7 @@ def _write_results(training: Training, folder: Path) -> None:
         write_text(folder / folders.RETURNS, "step,episodic_return\n" + rows)
     except PermissionError:  # on Windows, while a spreadsheet has it open
         warn(f"another program holds {folder / folders.RETURNS}. Close it; if the run ends first, `resume` writes it.")
-    if training.policy is not None:
+    if training.policy and training.policy.storable:
         training.policy.save(folder / folders.POLICY)
     if not training.storable:
         return

@@ -66,6 +66,7 @@ class Training:
         self.simulator = simulator
         self.storable = not unstorable(code)  # its tensor
         self.checkpoints = self.storable and code.model is None and code.agent is None
+        self._classes = {part: type(own).__name__ for part in ("model", "agent") if (own := getattr(code, part))}
         self.warnings = []
         with noting(self.warnings):
             self.learner = _learner(agent, settings, simulator, code)
@@ -179,6 +180,7 @@ class Training:
             **({"failure_of": "environment"} if self._of_the_environment else {}),
             "algorithm": self.agent.name,
             "preset": self.settings.preset,
+            **({"classes": self._classes} if self._classes else {}),
             "env_id": self.settings.source,
             "seed": self.settings.seed,
             "env_steps": self.learner.env_steps,

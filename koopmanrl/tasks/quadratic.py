@@ -103,7 +103,7 @@ def quadratic_design(x: Array, u: Array) -> tuple[Standardiser, Array]:
     if len(points) <= (unknowns := Monomials(2).size(points.shape[1])):
         raise InputError(
             f"{len(points)} transitions are too few to learn the cost: it has {unknowns} unknowns. "
-            "Use more data, as with a larger total_timesteps or num_paths."
+            "Raise num_paths, and total_timesteps if it caps them."
         )
     units = Standardiser.fit(points)
     units = Standardiser(units.centre, np.where(np.ptp(points, axis=0) > 0, units.scale, 1.0))

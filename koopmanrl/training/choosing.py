@@ -45,7 +45,7 @@ def loop_on_simulator(
     _check_size(settings, simulator)
     assert fallback is not None
     if reason or code.model is not None or code.state_dictionary is not None or settings.state_order is not None:
-        return TrainingLoop(fallback(), replay, fallback, reason or "as asked")
+        return TrainingLoop(fallback(), replay, fallback, reason or "many states, with a given model or features")
     return TrainingLoop(
         FixedFeatures(settings, ManyStateSource(settings, replay, code), KoopmanLqr()), replay, fallback
     )

@@ -4,14 +4,14 @@ import numpy as np
 
 from koopmanrl.agents.base import REGULATOR_DISCOUNT, Agent, Round
 from koopmanrl.agents.settings import RoundSettings
-from koopmanrl.core.arrays import Array, Standardiser, as_unit, root_mean_square
+from koopmanrl.core.arrays import Standardiser
 from koopmanrl.core.checkpoint import checkpointed, restore
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import discount
-from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.imagination.units import state_units
+from koopmanrl.models.given import relative_error
 from koopmanrl.models.held_out import ACCURATE
 from koopmanrl.models.model import Model, StoredModel
 from koopmanrl.models.region import saturation_limits
@@ -76,7 +76,9 @@ class FixedFeatures(Method):
         new = data[row:]
         if (np.abs(new.x_next - (seen.max(axis=0) + seen.min(axis=0)) / 2) > np.ptp(seen, axis=0)).any():
             return np.inf
-        return _relative_error(self._model.step(new.x, new.u).clip(*saturation_limits(data.x_next)) - new.x_next, data)
+        return relative_error(
+            self._model.step(new.x, new.u).clip(*saturation_limits(data.x_next)) - new.x_next, data.x_next - data.x
+        )
 
     def fit(self, rng: np.random.Generator) -> Shortfall:
         source = self.source
@@ -89,9 +91,6 @@ class FixedFeatures(Method):
             if self._new_data or self._model is None:
                 self._model = source.fit(data, self.units, self._model)
             self.tensor = self._model.tensor if isinstance(self._model, Model) else None
-            self._error = self._model.error
-            if self._error is None:
-                self._error = _relative_error(self._model.step(data.x, data.u) - data.x_next, data)
             gamma = self.agent.gamma or max(self._discount(1), REGULATOR_DISCOUNT)
             self.env = ModelEnv(self._model, task, data, self.units, gamma, self.agent.dtype)
         return source.model_shortfall(self.env, self.done)
@@ -103,7 +102,7 @@ class FixedFeatures(Method):
         assert env is not None
         number = self.done
         final = self.total - 1
-        accurate = max(self._error_on_new_rows, self._error or 0.0, env.task.cost.error) < ACCURATE
+        accurate = max(self._error_on_new_rows, env.model.error or 0.0, env.task.cost.error) < ACCURATE
         model_is_final = (accurate and self._accurate) or source.exhausted
         last = number == final or (model_is_final and not agent.iterates)
         self._accurate = accurate
@@ -120,8 +119,12 @@ class FixedFeatures(Method):
             )
         self.policy = policy
         converged = number > 0 and (accurate or not source.counted) and agent.settled
-        # Once it has converged, only the last round is left, whose small steps polish the policy.
-        self._next = self.total if last else final if converged else number + 1
+        if last:
+            self._next = self.total
+        elif converged:  # only the last round is left, whose small steps polish the policy
+            self._next = final
+        else:
+            self._next = number + 1
         return source.policy_shortfall(env, agent.in_model(env, policy)) if converged else None
 
     def _discount(self, trust: float) -> float:
@@ -140,7 +143,11 @@ class FixedFeatures(Method):
             source.review(env, self.agent.in_model(env, policy))
         self.facts = {
             "rounds": self.facts.get("rounds", 0) + 1,
-            "model": {"dictionary": env.model.description, "relative_error": self._error, **source.describe(env.model)},
+            "model": {
+                "dictionary": env.model.description,
+                "relative_error": env.model.error,
+                **source.describe(env.model),
+            },
             "cost": env.task.cost.describe(),
             **self.agent.facts(),
             **source.facts(),
@@ -148,7 +155,7 @@ class FixedFeatures(Method):
         # Steps only rise from row to row, so once the budget is spent the next row waits for the final policy.
         monitored = last or (self._new_data and not source.exhausted)
         episodes = source.monitor(policy, last) if monitored else []
-        return Report(step, episodes, self.agent.losses() | {"model_error": self._error or 0.0})
+        return Report(step, episodes, self.agent.losses() | {"model_error": env.model.error or 0.0})
 
     def after_restore(self) -> None:
         self.tensor = self._model.tensor if isinstance(self._model, Model) else None
@@ -166,9 +173,3 @@ class FixedFeatures(Method):
         env = self.env
         inner = self.source.received(policy)
         return env.evaluate(inner) if env and inner else None
-
-
-def _relative_error(residuals: Array, data: Transitions) -> float:
-    """Their root mean square, with each state in units of its typical step in the data."""
-    step = root_mean_square(data.x_next - data.x)
-    return float(root_mean_square((residuals / as_unit(step)).ravel()))

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +117,10 @@ def _read_results(run: Run, folder: Path) -> None:
     summary, run.returns = stored_summary(folder) or {}, stored_returns(folder)
     if not np.isfinite(run.returns).all() or (np.diff(run.returns[:, 0]) < 0).any():
         raise InputError(f"{folder / RETURNS}: the numbers must be finite, and the steps in order.")
+    if run.variant and (classes := summary.get("classes")):  # one user's agent is not another's
+        changes = dict(run.variant.changes)
+        changes["from_python"] = tuple(classes.get(part, part) for part in changes["from_python"])
+        run.variant = replace(run.variant, changes=tuple(changes.items()))
     run.env_steps, run.seconds = float(summary["env_steps"]), float(summary["seconds"])
     if evaluation := summary["evaluation"]:
         cost, ratio = (

@@ -1,0 +1,72 @@
+"""A user's model as the agents meet it: checked, with its held-out error, and with its residuals as noise."""
+
+import copy
+
+import numpy as np
+
+from koopmanrl.core.arrays import Array, as_floats, as_unit, root_mean_square
+from koopmanrl.core.errors import InputError
+from koopmanrl.data.transitions import Transitions
+from koopmanrl.models.base import DynamicsModel, Noise
+from koopmanrl.models.model import Model
+from koopmanrl.models.noise import is_noisy
+
+_BLOCKS = 25  # of the data, of which...
+_FOLDS = 5  # ...one in so many is held out
+
+
+class GivenModel(DynamicsModel):
+    """It hands over copies, which the user's code may overwrite. The user's own attributes show through."""
+
+    def __init__(self, model: DynamicsModel, data: Transitions) -> None:
+        self._name = type(model).__name__
+        held = np.arange(len(data)) * _BLOCKS // len(data) % _FOLDS == 2
+        if len(data) < _BLOCKS or type(model).fit is DynamicsModel.fit:
+            held[:] = True
+        else:
+            self._fit(model, data[~held])
+            residuals = self._residuals(data[held])
+        self._fit(model, data)
+        if held.all():
+            residuals = self._residuals(data)
+        steps = data.x_next - data.x
+        self.error = relative_error(residuals, steps)
+        if is_noisy(residuals, steps):
+            self.noise = Noise(np.ones((1, steps.shape[1])), np.zeros(steps.shape[1]), residuals)
+        self.scales = (as_unit(data.x.std(axis=0)), as_unit(data.u.std(axis=0)))
+
+    def _fit(self, model: DynamicsModel, data: Transitions) -> None:
+        self._model = model.fit(copy.deepcopy(data))
+        if not isinstance(self._model, DynamicsModel):
+            raise InputError(f"{self._name}.fit must return the fitted model, not {self._model!r}.")
+        if isinstance(model, Model) and (model.history, *model.sizes) != (1, data.x.shape[1], data.u.shape[1]):
+            raise InputError(f"model must have a history of 1 and the environment's sizes, unlike {model!r}.")
+
+    def _residuals(self, data: Transitions) -> Array:
+        return data.x_next - as_floats(f"the result of {self._name}.step", self.step(data.x, data.u))
+
+    def step(self, x: Array, u: Array) -> Array:
+        x_next = np.asarray(self._model.step(np.array(x, float), np.array(u, float)), float)
+        if x_next.shape != np.shape(x):
+            raise InputError(
+                f"{self._name}.step is given a batch of states {np.shape(x)}, and must return that shape, "
+                f"not {x_next.shape}."
+            )
+        return x_next
+
+    def step_vjp(self, x: Array, u: Array, cotangent: Array) -> tuple[Array, Array]:
+        if type(self._model).step_vjp is DynamicsModel.step_vjp:
+            return super().step_vjp(x, u, cotangent)
+        return self._model.step_vjp(x.copy(), u.copy(), cotangent)
+
+    @property
+    def description(self) -> str:
+        return self._model.description
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(vars(self).get("_model"), name)
+
+
+def relative_error(residuals: Array, steps: Array) -> float:
+    """Their root mean square, with each state in units of its typical step."""
+    return float(root_mean_square((residuals / as_unit(root_mean_square(steps))).ravel()))
