@@ -56,7 +56,7 @@ class Quitting(systems.Upright):
 
 
 def test_episodes_that_it_pays_to_end():
-    assert "it pays to end" in warnings_of(Quitting())
+    assert "it pays to end" in warnings_of(Quitting(), actor_steps=12)
 
 
 class Wearing(systems.Upright):

@@ -123,7 +123,7 @@ def test_the_old_policy_stays_unless_it_is_beaten(first):
 
 
 def test_a_poor_policy_is_improved_from_where_it_stood(tmp_path):
-    slow = QUICK["sakc default"] | {"linear_start": False, "num_rounds": 1, "actor_steps": 12, "eval_episodes": 0}
+    slow = QUICK["sakc default"] | {"linear_start": False, "num_rounds": 1, "actor_steps": 40, "eval_episodes": 0}
     errors = []
     for number in range(3):
         start = {"start_from": tmp_path / str(number - 1)} if number else slow | {"env": "Leak-v0"}

@@ -47,7 +47,7 @@ def test_the_pendulum_swings_up():
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
 def test_terminations_alone_teach_it_to_stay_up(agent):
-    scores = koopmanrl.train(agent, gym.make("Cliff-v0"), linear_start=False, num_rounds=3).summary["evaluation"]
+    scores = koopmanrl.train(agent, gym.make("Cliff-v0"), linear_start=False, trials=False).summary["evaluation"]
     assert scores["mean_cost"] < -190 and scores["no_control_cost"] > -50
 
 

@@ -36,12 +36,12 @@ def test_a_stored_run_acts_and_resumes(name, cli):
     assert json.loads((folder / "summary.json").read_text())["status"] == "finished"
 
 
-def test_a_migrated_checkpoint_keeps_the_optimiser_and_the_starts():
+def test_a_migrated_checkpoint_keeps_the_latest_policy_and_the_starts():
     rounds, trials = (
         stored_checkpoint(FIXTURES / name / "checkpoint.safetensors")["training"]["learner"]
         for name in ("format_1/runs/sakc_default", "format_2/runs/sakc_trials")
     )
-    assert rounds["method"]["agent"]["adam"]["steps"] > 0
+    assert rounds["method"]["agent"]["latest"]["kind"] == "residual"
     assert len(trials["method"]["source"]["starts"]) > trials["replay"]["parts"][0]["first"].sum()
 
 
