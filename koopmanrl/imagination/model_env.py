@@ -23,7 +23,7 @@ class ModelEnv:
 
     `n` and `m` are the numbers of states and actions. The task has `cost(x, u)`, the rows of initial states `starts`,
     the actions' bounds `low` and `high`, and `episode_steps`. These and the model are in the system's own units. The
-    equilibrium is for the built-in agents, whose rollouts are in the units `states` and `actions`, with the batch last.
+    rest is for the built-in agents, whose rollouts are in the units `states` and `actions`, with the batch last.
     """
 
     def __init__(

@@ -23,9 +23,9 @@ class Regression:
         self.driver = driver
         self.factors = factors = factorise(problem)
         root = np.sqrt(problem.rows)
-        column_rms = _or_one(np.linalg.norm(factors.r, axis=0) / root)
+        column_rms = as_unit(np.linalg.norm(factors.r, axis=0) / root)
         self.column_scale = column_rms * factors.scale
-        self.target_scale = _or_one(np.sqrt(np.diag(factors.target_gram)) / root)
+        self.target_scale = as_unit(np.sqrt(np.diag(factors.target_gram)) / root)
         self.r = factors.r / column_rms / root
         projected = factors.projected
         if factors.full_rank:  # a Cholesky factor is accurate only with the refinement of `ols`
@@ -63,10 +63,6 @@ class Regression:
         coefficients = solution / self.column_scale[:, None]
         for design, targets in self.problem.blocks():
             yield design, targets / self.target_scale - design @ coefficients
-
-
-def _or_one(scale: Array) -> Array:
-    return as_unit(scale)
 
 
 def _ridge(regression: Regression, penalty: float) -> Array:

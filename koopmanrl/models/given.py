@@ -20,14 +20,13 @@ class GivenModel(DynamicsModel):
 
     def __init__(self, model: DynamicsModel, data: Transitions) -> None:
         self._name = type(model).__name__
-        held = np.arange(len(data)) * _BLOCKS // len(data) % _FOLDS == 2
-        if len(data) < _BLOCKS or type(model).fit is DynamicsModel.fit:
-            held[:] = True
-        else:
+        if len(data) >= _BLOCKS and type(model).fit is not DynamicsModel.fit:
+            held = np.arange(len(data)) * _BLOCKS // len(data) % _FOLDS == 2
             self._fit(model, data[~held])
             residuals = self._residuals(data[held])
-        self._fit(model, data)
-        if held.all():
+            self._fit(model, data)
+        else:  # it learns nothing from the rows, or none can be spared
+            self._fit(model, data)
             residuals = self._residuals(data)
         steps = data.x_next - data.x
         self.error = relative_error(residuals, steps)

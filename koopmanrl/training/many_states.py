@@ -90,7 +90,7 @@ class ManyStateSource(SimulatorSource):
 
     def describe(self, model: DynamicsModel) -> dict[str, Any]:
         assert isinstance(model, Model)
-        return {"noisy": self.simulator.draws_noise, "directions": len(model.tensor.K) - 1}
+        return {"noisy": self.simulator.draws_noise, "held_out": False, "directions": len(model.tensor.K) - 1}
 
     def received(self, policy: Policy) -> Policy | None:
         """The model cannot rank policies."""
