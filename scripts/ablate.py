@@ -29,8 +29,8 @@ from koopmanrl.training.evaluation import episode_costs
 SAKC, SKVI = "soft_actor_koopman_critic", "soft_koopman_value_iteration"
 # name: what to replace, in koopmanrl, so that it is off
 SWITCHES: dict[str, dict[str, Any]] = {
-    "saturation": {"training.simulator_source.unsaturated": lambda x, _: np.ones(len(x), bool)},
-    "reach": {"training.simulator_source._REACH": 1e30, "training.log_source._REACHES": ()},
+    "saturation": {"training.rounds.simulator_source.unsaturated": lambda x, _: np.ones(len(x), bool)},
+    "reach": {"training.rounds.simulator_source._REACH": 1e30, "training.rounds.log_source._REACHES": ()},
     "untypical": {"models.region._UNTYPICAL_STARTS": 0},
     "constraints": {"models.constraints._PULL": 0},
     "trusted_box": {"models.region._MARGIN": 1e30},
@@ -46,7 +46,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
         f"{SKVI}.imagined._FIRST_STEP": 1,
         f"{SKVI}.imagined._LAST_STEP": 1,
     },
-    "growing_horizon": {"training.fixed_features._SHORTEST": 8.0},
+    "growing_horizon": {"training.rounds.method._SHORTEST": 8.0},
     "kept_form": {"models.fitting._MORE_DATA": 1},
     "cooling": {"agents.policy_iteration._COOLING": 1},
     "actor_reach": {f"{SAKC}.imagined._LEAST_REACH": 1},

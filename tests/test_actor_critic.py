@@ -16,7 +16,7 @@ from koopmanrl.networks.passes import Activation, Weights
 from koopmanrl.soft_actor_koopman_critic.policy_gradient import pathwise_gradient
 from koopmanrl.soft_koopman_value_iteration.policy_gradient import boltzmann_gradient
 from koopmanrl.tasks.reward_model import RewardModel
-from koopmanrl.training.rewards import novelty, reward_units
+from koopmanrl.training.online.rewards import novelty, reward_units
 
 PLAIN = Standardiser(np.zeros(1), np.ones(1))
 SMALL = {"hidden_size": 16, "batch_size": 64}

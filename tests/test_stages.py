@@ -16,9 +16,9 @@ from koopmanrl.data.simulator import Simulator
 from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.config import resolve
 from koopmanrl.runs.training import prepared
-from koopmanrl.training import online
-from koopmanrl.training.collection import collect_round
 from koopmanrl.training.evaluation import episode_costs
+from koopmanrl.training.online import method as online
+from koopmanrl.training.online.collection import collect_round
 from koopmanrl.training.replay import Replay
 
 BRIEF = {"trials": True, "total_timesteps": 800, "trial_updates": 0.0012}

@@ -11,15 +11,11 @@ Rows = Iterator[tuple[str, str]]  # a label and a text
 def findings(summary: dict[str, Any]) -> Rows:
     if model := summary.get("model"):
         yield from _of_the_model(model)
-    start = summary.get("start")
-    start_decides = start and (start["compared"] or start["kept"] == "earlier")
     if model and "trust" in model:
         repeat = f", with each action held for {model['stride']} steps" if model["stride"] > 1 else ""
         yield "Learnt", f"online ({summary['by_trials']}){repeat}; trust in the tensor {model['trust']:.0%}"
-    elif (trial := summary.get("trial")) and not start_decides:
-        yield "Chosen by", f"real episodes: the {trial['kind']} policy of step {trial['at_step']:,}"
-    if start_decides:
-        yield "Policy", _of_the_start(summary["start"])
+    if (start := summary.get("start")) and (start["compared"] or start["kept"] == "earlier"):
+        yield "Policy", _of_the_start(start)
     if logs := summary.get("logs"):
         yield from _of_logs(summary, logs)
     if mpc := summary.get("mpc"):
@@ -33,13 +29,8 @@ def findings(summary: dict[str, Any]) -> Rows:
         fit = f"{cost['form']}, off by {cost['relative_error']:.2%} of its spread"
         yield "Cost model", f"fitted to the environment's {cost['source']}: {fit}"
     if not logs and "all_steps" in summary:
-        yield (
-            "In all",
-            (
-                f"{summary['all_steps']:,} steps and {summary['all_resets']:,} resets, "
-                "including monitoring and evaluation"
-            ),
-        )
+        calls = f"{summary['all_steps']:,} steps and {summary['all_resets']:,} resets"
+        yield "In all", f"{calls}, including monitoring and evaluation"
     if evaluation := summary["evaluation"]:
         yield from _of_the_evaluation(evaluation)
     elif not logs:

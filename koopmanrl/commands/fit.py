@@ -80,7 +80,7 @@ def main(argv: list[str]) -> None:
 def _about_log(log: Log) -> str:
     count = len(log.lengths)
     step = "" if log.dt is None else f", time step {log.dt:.6g}"
-    return f"{len(log.states):,} rows in {count:,} unbroken segment{'es' * (count > 1)}{step}"
+    return f"{len(log.states):,} rows in {count:,} unbroken segment{'s' * (count > 1)}{step}"
 
 
 def _about_model(model: Model) -> str:

@@ -81,7 +81,7 @@ def _check_coordinates(settings: PlotSettings, n: int) -> None:
 def filmed(run: StoredRun, steps: int | None) -> Camera:
     """The first controlled episode of the figures."""
     settings = run.settings
-    refusal = f"--video needs an environment that can render, and {run.settings.source}"
+    refusal = f"--video needs an environment that can render, and {settings.source}"
     if settings.logs or settings.env_id in BENCHMARKS or "env" in settings.from_python:
         raise InputError(f"{refusal} {'was made in Python' if 'env' in settings.from_python else 'cannot'}.")
     with warnings.catch_warnings():

@@ -7,6 +7,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.segments import ranges
 from koopmanrl.data.transitions import Transitions
 
 Step = Callable[[Array, Array], Array]  # z (batch, d) and u (batch, m) -> z′, or only its first part x′
@@ -48,8 +49,7 @@ def delay_rows(log: Log, rows: Array, history: int) -> Array:
 
 def usable_rows(log: Log, history: int, steps: int = 1) -> Array:
     """The rows that have a full history behind them and `steps` steps ahead, within their segment."""
-    counts = np.maximum(log.lengths - history - steps + 1, 0)
-    return np.arange(counts.sum()) + np.repeat(log.starts + history - 1 - (np.cumsum(counts) - counts), counts)
+    return ranges(log.starts + history - 1, np.maximum(log.lengths - history - steps + 1, 0))
 
 
 def delay_transitions(log: Log, history: int, rows: Array | None = None) -> Transitions:

@@ -108,8 +108,7 @@ class Priced(gymnasium.Wrapper):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         cost = finite_cost(self.cost, self._x[None], as_floats("the action", action).reshape(1, -1))
         observation, _, terminated, truncated, info = self.env.step(action)
-        if np.isfinite(
-            x := flat_row(observation, self._layout)
-        ).all():  # or else the step that follows is left out anyway
+        x = flat_row(observation, self._layout)
+        if np.isfinite(x).all():  # or else the step that follows is left out anyway
             self._x = x
         return observation, -cost.item(), terminated, truncated, info

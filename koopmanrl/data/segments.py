@@ -19,3 +19,8 @@ def latest(marked: Array) -> Array:
 def ages(first: Array) -> Array:
     """Each row's place in its segment, from 0."""
     return np.arange(len(first)) - latest(first)
+
+
+def ranges(starts: Array | int, lengths: Array) -> Array:
+    """The rows of segments with these starts and lengths, one after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

@@ -236,9 +236,8 @@ class Simulator:
         paid = np.isfinite(rewards)
         self.screen.not_finite += int(np.sum(sound & ~paid))  # one that follows from a bad observation has been counted
         x = with_last_sound(states, seen)
-        return Transitions(
-            x[:-1], u, x[1:], -with_last_sound(rewards, paid), terminated, np.arange(len(u)) == 0
-        ), sound & paid
+        steps = Transitions(x[:-1], u, x[1:], -with_last_sound(rewards, paid), terminated, np.arange(len(u)) == 0)
+        return steps, sound & paid
 
 
 def run_side_by_side(

@@ -10,6 +10,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_transitions, usable_rows
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.segments import ages
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.products import Products
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
@@ -26,7 +27,7 @@ _ROWS_PER_UNKNOWN = 6
 _MOST_UNKNOWNS = 600
 _SIGMAS = 5.0  # an effect is there if it is so far beyond chance...
 # ...and beyond the lesser of these shares of the residual and of the whole effect, which a nonlinearity can fake.
-_OF_MISSES = 0.02
+_OF_RESIDUAL = 0.02
 _OF_EFFECT = 0.01
 _EDGE = 3.0  # standard errors, for a faint effect just before a clear one
 _PENALTY = 1e-9
@@ -64,7 +65,7 @@ def dead_times(log: Log) -> tuple[int, ...]:
         lost = each.cumsum(axis=0)
         count = np.arange(1, lags + 1)[:, None]
         chance = (count + _SIGMAS * np.sqrt(2 * count)) * variance
-        needed = (lost > chance + np.minimum(_OF_MISSES * residuals, _OF_EFFECT * lost[-1])).any(axis=1)
+        needed = (lost > chance + np.minimum(_OF_RESIDUAL * residuals, _OF_EFFECT * lost[-1])).any(axis=1)
         first = int(needed.argmax()) if needed.any() else lags
         while 0 < first < lags and (each[first - 1] > _EDGE**2 * variance).any():
             first -= 1
@@ -87,8 +88,7 @@ def moved_later(log: Log, dead_time: tuple[int, ...], dropped: int | None = None
     lengths = log.lengths - dropped
     if np.maximum(lengths - 1, 0).sum() < MIN_STEPS:
         raise InputError(f"a dead time of {dropped} steps leaves too little of the log. Lower --dead_time.")
-    age = np.arange(len(log.states)) - np.repeat(log.starts, log.lengths)
-    rows = np.flatnonzero((age >= dropped) & np.repeat(lengths > 1, log.lengths))
+    rows = np.flatnonzero((ages(log.first) >= dropped) & np.repeat(lengths > 1, log.lengths))
     actions = np.column_stack([log.actions[rows - dead, i] for i, dead in enumerate(dead_time)])
     return replace(log.rows(rows, lengths[lengths > 1]), actions=actions)
 
@@ -97,7 +97,7 @@ def with_dead_time(prompt: Model, dead_time: tuple[int, ...], log: Log, sampled:
     """The model of the log itself, from that of the log `moved_later`. Its z holds the actions on their way."""
     if not any(dead_time):
         return prompt
-    (n, m) = prompt.sizes
+    n, m = prompt.sizes
     h = prompt.history
     dead = np.array(dead_time)
     history = h + int(dead.max())

@@ -36,18 +36,9 @@ _MORE_DATA = 2.0
 _MORE_ERROR = 1.5
 _ATTEMPTS = 4  # nonlinear structures that may run away, before a linear one is taken
 _WORSE = 2.0
-_UNDISTURBED = (
-    0.03  # of a standard deviation: with less error at the horizon, there is nothing that feedback could carry news of
-)
-_OF_THE_STRUCTURE = (
-    "history",
-    "state_order",
-    "action_order",
-    "extra_features",
-    "regressor",
-    "regressor_setting",
-    "refine",
-)
+# Of a standard deviation: with less error at the horizon, there is nothing that feedback could carry news of.
+_UNDISTURBED = 0.03
+_OF_STRUCTURE = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
 _DEFAULTS = ModelSettings()
 _NO_HINTS = Hints()
 
@@ -101,7 +92,7 @@ def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progre
 def _without_feedback_bias(
     model: Model, log: Log, chosen: Candidate, search: Search, settings: ModelSettings, hints: Hints
 ) -> Model:
-    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_THE_STRUCTURE)
+    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_STRUCTURE)
     if given or search.split.horizon == 1 or chosen.errors.rms()[-1].max() < _UNDISTURBED:
         return model
     errors = np.minimum(chosen.errors.rms()[0], search.linear(chosen.structure.history).errors.rms()[0])
@@ -154,7 +145,7 @@ def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Ca
 def _checked(model: Model, chosen: Candidate, narx: Narx) -> Model:
     """With the error of its very tensor, where the rows that the search did not see have made that much larger."""
     split = chosen.split
-    log = chosen.split.log
+    log = split.log
     n = narx.features.n
     rows = split.starts[chosen.errors.known]
     z = delay_rows(log, rows, model.history)

@@ -6,6 +6,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import roll_out
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.segments import ranges
 from koopmanrl.models.narx import Narx
 
 FAR = 50  # standard deviations of a state
@@ -34,7 +35,8 @@ def _errors(narx: Narx, log: Log, piece: int) -> Array:
     length = min(int(log.lengths.max()), piece)
     pieces = np.where(log.lengths > history, -((history - log.lengths) // max(1, length - history)), 0)
     segment = np.repeat(np.arange(len(pieces)), pieces)
-    first = log.starts[segment] + (np.arange(len(segment)) - (np.cumsum(pieces) - pieces)[segment]) * (length - history)
+    part = ranges(0, pieces)
+    first = log.starts[segment] + part * (length - history)
     chosen = some(np.arange(len(first)), _STEPS // length)
     wanted = first[chosen, None] + np.arange(length)
     last = ends[segment[chosen], None]

@@ -13,6 +13,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import Step, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.segments import ranges
 
 # In standard deviations of each state. Errors under the floor count as none, and a diverged forecast as the ceiling.
 FLOOR = 1e-5
@@ -42,8 +43,7 @@ def in_standard_order(log: Log) -> Log:
     if (np.diff(order) > 0).all():
         return log
     lengths = log.lengths[order]
-    rows = np.arange(len(log.states)) + np.repeat(starts[order] - (np.cumsum(lengths) - lengths), lengths)
-    return log.rows(rows, lengths)
+    return log.rows(ranges(starts[order], lengths), lengths)
 
 
 def typical_length(log: Log) -> int:
@@ -61,7 +61,7 @@ def windows(log: Log, starts: Array, history: int, horizon: int) -> tuple[Array,
 class Split:
     """A log cut into blocks, which are dealt to five folds. A block is a short segment, or a part of a long one.
 
-    Single steps are cheap to judge, so then every fold takes its fold at being held out. Otherwise only one does.
+    Single steps are cheap to judge, so then every fold takes its turn at being held out. Otherwise only one does.
     """
 
     def __init__(self, log: Log, horizon: int, history: int | None, enough: float = 0.0) -> None:
@@ -96,7 +96,7 @@ class Split:
         log = self.log
         pieces = np.maximum(1, (log.lengths - 1) // block)
         segment = np.repeat(np.arange(len(pieces)), pieces)
-        part = np.arange(len(segment)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
+        part = ranges(0, pieces)
         edges = log.starts[segment] + part * (log.lengths[segment] - 1) // pieces[segment]
         sizes = np.diff(edges, append=len(log.states))
         # Only blocks that can hold a forecast are dealt, so that scraps do not take the place of real ones.
@@ -123,10 +123,8 @@ class Split:
         for fold, step in zip(self.folds, steps, strict=True):
             if (mine := known & (self.fold[self.starts] == fold)).any():
                 states, actions = windows(self.log, self.starts[mine], history, self.horizon)
-                residuals = (roll_out(step(self.log, self.starts[mine]), states[:, :history], actions) - states)[
-                    :, history:
-                ]
-                squares[mine] = bounded(residuals, self.scale) ** 2
+                paths = roll_out(step(self.log, self.starts[mine]), states[:, :history], actions)
+                squares[mine] = bounded((paths - states)[:, history:], self.scale) ** 2
         return Errors(squares, known, self.floor)
 
 

@@ -17,7 +17,7 @@ _ROWS = 2000  # held-out rows that are examined
 _NEIGHBOURS = 12_000  # training rows among which the nearest are sought
 _NEGLIGIBLE = 3e-3  # of a state's spread
 _DECISIVE = 10.0  # a longer history that lowers the error so many times needs no further proof
-_USABLE = 0.1  # of a step: a model that residuals by more takes whatever helps
+_USABLE = 0.1  # of a step: a model with a larger error takes whatever helps
 _STANDARD_ERRORS = 3.0
 _MAX_WIDTH = 12  # in more dimensions no neighbour is near
 

@@ -13,9 +13,8 @@ from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
 
 _BRIEF = 8  # a longer history reads the disturbance off the past, at the price of a wrong gain
-_DISTURBANCE_GAIN = (
-    1.2  # constants of their own can also mimic a nonlinearity, so they must gain clearly, or save delays
-)
+# Constants of their own can also mimic a nonlinearity, so they must gain clearly, or save delays.
+_DISTURBANCE_GAIN = 1.2
 
 
 class Hypothesis(NamedTuple):

@@ -17,6 +17,7 @@ from koopmanrl.koopman_tensor.dictionaries.learnt import SMOOTH, features_of, st
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.koopman_tensor.tensor import as_tensor
 from koopmanrl.models.base import DynamicsModel
+from koopmanrl.models.embedding import decoder_of
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.model import Model, StoredModel
 from koopmanrl.models.settings import Hints, ModelSettings
@@ -83,9 +84,8 @@ class LearntDynamics(OnlineModel):
         require_finite("the learnt features", gram, moments)
         solution = ridge_solve(gram, moments, 0.0, _PENALTY * gram.diagonal().mean()) + np.eye(*moments.shape)
         solution[:, 1 : 1 + n] += own
-        decoder = np.c_[data.states.centre, np.diag(data.states.scale), np.zeros((n, _HIDDEN[1]))]
         tensor = KoopmanTensor(dictionary, Monomials(1, **vars(data.actions)), "ridge")
-        return tensor.filled(as_tensor(solution), decoder, rows.u.shape[1], _PENALTY)
+        return tensor.filled(as_tensor(solution), decoder_of(dictionary, n), rows.u.shape[1], _PENALTY)
 
 
 @checkpointed

@@ -85,9 +85,7 @@ class Model(DynamicsModel):
     forecasts: Forecasts | None = field(default=None, repr=False)  # not stored
     dead_time: tuple[int, ...] = ()
     prompt: Model | None = None
-    turns: Array | None = (
-        None  # (2, n), where states wrap: the period of each or 0, and the middle of its logged values
-    )
+    turns: Array | None = None  # (2, n), where states wrap: each one's period or 0, and the middle of its logged values
 
     @property
     def variable_names(self) -> tuple[str, ...]:
@@ -123,7 +121,7 @@ class Model(DynamicsModel):
         z is what `variable_names` lists. A whole z may be given in place of x. The system is in discrete time, with
         any dead time as states. Whether (x, u) is an equilibrium is not checked.
         """
-        (n, m) = self.sizes
+        n, m = self.sizes
         d = len(self.tensor.decoder)
         z = np.atleast_1d(as_floats("x", x))
         u = np.atleast_1d(as_floats("u", u))
@@ -148,7 +146,7 @@ class Model(DynamicsModel):
         goes on from its last value without a wrap.
         """
         h = self.history
-        (n, m) = self.sizes
+        n, m = self.sizes
         x = as_floats("states", states)
         u = as_floats("actions", actions)
         if x.shape[-2:] != (h, n):
@@ -180,7 +178,7 @@ class Model(DynamicsModel):
     def _unwrapped(self, x: Array) -> Array:
         """(batch, h, n) without a wrap, and in the turn that the logs were in."""
         assert self.turns is not None
-        (periods, near) = self.turns
+        periods, near = self.turns
         rows = []
         for row in x.swapaxes(0, 1)[::-1]:
             rows.append(near := nearest_turn(row, near, periods))

@@ -67,9 +67,8 @@ class Features:
         self.sizes = self.phi.size(self.width), self.psi.size(self.m)
         self.unknowns = self.sizes[0] * self.sizes[1] if structure.products else sum(self.sizes) - 1  # for each state
         self.linear = self.unknowns == 1 + self.width + self.m
-        self.disturbances = (
-            0 if log.disturbances is None else int(log.disturbances.max())
-        )  # beyond the first, each with one more unknown
+        # Those beyond the first, each with one more unknown.
+        self.disturbances = 0 if log.disturbances is None else int(log.disturbances.max())
 
     def fit(self, log: Log, rows: Array) -> Features:
         self.phi = fitted_and_checked(self.phi, delay_rows(log, rows, self.structure.history))
@@ -147,7 +146,7 @@ class Narx:
     def __call__(self, z: Array, u: Array) -> Array:
         """x′: (rows, d) and (rows, m) -> (rows, n)."""
         features = self.features
-        psi = self.features.psi(u)
+        psi = features.psi(u)
         if features.linear:  # long histories are linear, and lifting them column by column is slow
             constant, of_z, of_action = np.split(self._own, [1, 1 + features.width])
             return z[:, : features.n] + constant + features.units(z) @ of_z + psi[:, 1:] @ of_action
@@ -161,7 +160,7 @@ class Narx:
     def jacobian(self, z: Array, u: Array) -> Array:
         """∂x′/∂z: (rows, d) and (rows, m) -> (rows, n, d)."""
         features = self.features
-        size = self.features.sizes[0]
+        size = features.sizes[0]
         if features.structure.products:
             on_phi = np.einsum("zji,rz->irj", self._own.reshape(-1, size, features.n), features.psi(u))
         else:
@@ -171,7 +170,7 @@ class Narx:
     def koopman_matrices(self, log: Log, rows: Array) -> tuple[Array, Array]:
         """K and its decoder."""
         features = self.features
-        history = self.features.structure.history
+        history = features.structure.history
         size = features.sizes[0]
         decoder = decoder_of(features.phi, features.width)
         coefficients = np.zeros((size * features.sizes[1], features.n))

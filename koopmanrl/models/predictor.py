@@ -33,7 +33,7 @@ class Predictor:
         self.dead_time = dead_time
         self.units = units
         self.box = box
-        (self.n, inputs) = model.sizes
+        self.n, inputs = model.sizes
         h = model.history
         n = self.n
         self.width = self.n + inputs
@@ -123,7 +123,7 @@ class Predictor:
         """The steady row within the `limits` (2, columns) whose states are nearest to the target."""
         from scipy.optimize import lsq_linear
 
-        (low, high) = limits
+        low, high = limits
         row = np.zeros(self.width).clip(*limits)
         free = low < high
         nearness = np.sqrt(weights / weights.max())[:, None] * np.eye(self.n, self.width)

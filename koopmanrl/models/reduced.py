@@ -6,6 +6,7 @@ from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
+from koopmanrl.models.embedding import decoder_of
 from koopmanrl.models.model import Choice, Model
 from koopmanrl.models.narx import Structure
 from koopmanrl.models.pca import PrincipalComponents
@@ -34,14 +35,14 @@ def reduced_model(data: Transitions, setpoint: Array, actions: Standardiser) -> 
     matrices[1:, :, 0] = step[:, : 1 + n]
     matrices[1:, 0, 1:] = step[:, 1 + n :]
     tensor = KoopmanTensor(Monomials(1, **vars(units)), Monomials(1, **vars(actions)), "ridge")
-    tensor = tensor.filled(matrices, np.c_[centre, np.diag(units.scale)], m, None)
+    tensor = tensor.filled(matrices, decoder_of(tensor.state_dictionary, n), m, None)
     return Model(components.tensor(tensor), error=error, choice=Choice(Structure(1), False, len(data)))
 
 
 def _local_fit(e: Array, a: Array, e_next: Array) -> tuple[Array, float]:
     """The matrix (n, 1 + n + m) that gives e′ from (1, e, a), and its weighted error relative to a step.
 
-    What a linear model residuals grows as the square of the distance, so a row's weight falls likewise.
+    The error of a linear model grows as the square of the distance, so a row's weight falls likewise.
     """
     squares = np.vecdot(e, e)[:, None]
     weight = 1 / (squares + np.quantile(squares, _NEAR_SHARE) + np.finfo(float).tiny)

@@ -37,7 +37,7 @@ _BUFFER = 1 << 20  # numbers
 def refined(narx: Narx, log: Log, starts: Array, horizon: int, scale: Array, effort: float = 1.0) -> Narx:
     """The model that lowers the geometric mean of the RMS errors of forecasts from the rows `starts`."""
     features = narx.features
-    h = narx.features.structure.history
+    h = features.structure.history
     count = narx.weights.size
     work = features.n * count * (horizon * features.n * h + _SCORED_STEPS * count / 4) + _OVERHEAD * horizon * count
     starts = some(starts, int(effort * np.clip(_WORK / work, *_FORECASTS)))
@@ -132,7 +132,7 @@ def _descend(narx: Narx, forecasts: _Forecasts, basis: Array, rounds: int) -> Na
             damping = max(damping / 10, _LEAST_DAMPING) if gain > 0 else damping * 10
         if gain > 0:
             narx = trial
-            (paths, residuals, rms) = result
+            paths, residuals, rms = result
         if gain < _TOLERANCE:
             break
     return narx

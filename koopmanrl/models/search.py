@@ -8,7 +8,7 @@ from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
-from koopmanrl.koopman_tensor.regressors import METHODS
+from koopmanrl.koopman_tensor.regressors import settings_grid
 from koopmanrl.koopman_tensor.tensor import MAX_UNKNOWNS
 from koopmanrl.models.candidates import (
     PENALTIES,
@@ -244,7 +244,6 @@ class Search:
         elif name is None:
             methods = [Method("ols"), *(Method("ridge", penalty) for penalty in PENALTIES[1:-1])]
         else:
-            grid = METHODS[name][1] if isinstance(name, str) and name in METHODS else ()
-            sparsest_first = sorted(grid, reverse=name == "sindy")
+            sparsest_first = sorted(settings_grid(name), reverse=name == "sindy")
             methods = [Method(name, setting) for setting in sparsest_first] or [Method(name)]
         return regressed(candidate, methods, self._settings.lstsq_driver)

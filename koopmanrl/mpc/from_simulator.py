@@ -11,6 +11,7 @@ from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import fields_of
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.imagination.evaluation import expected_cost
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
@@ -33,7 +34,6 @@ _HORIZONS = (12, 36, 108, 324)  # tried in turn, for as long as that gains...
 _GAIN = 0.003  # ...this share of the cost
 _STARTS = 6  # of the episodes that are imagined for that
 _STEPS = 500
-_DIVERGED = 100.0  # units, at which an imagined state is held
 _BIAS = 0.05  # the share of an innovation that is taken for a constant disturbance
 _NOISY_BIAS = 0.002
 
@@ -129,12 +129,13 @@ def _root(matrix: Array) -> Array:
 
 
 def _imagined_cost(env: ModelEnv, policy: PredictivePolicy) -> float:
-    """Over the cost of resting, without noise, from a few starts."""
-    z = env.starts[:, :_STARTS].T
-    loops = [Loop(policy.program) for _ in z]
-    total = 0.0
-    for _ in range(min(env.task.episode_steps, _STEPS)):
-        rows = np.hstack([z, [loop.step(state) for loop, state in zip(loops, z, strict=True)]])
-        total += float((env.stage_cost(rows) - env.stage_cost(env.equilibrium[None])).sum())
-        z = policy.predictor.step(rows.T).T.clip(-_DIVERGED, _DIVERGED)
-    return total
+    """Over the cost of resting, from a few starts."""
+    starts = env.starts[:, :_STARTS]
+    steps = min(env.task.episode_steps, _STEPS)
+    loops = [Loop(policy.program) for _ in starts.T]
+
+    def act(z: Array, a: Array, _: int) -> None:
+        a.T[:] = [loop.step(state) for loop, state in zip(loops, z.T, strict=True)]
+
+    cost = expected_cost(env.dynamics, env.objective, act, starts, steps, discount=1.0, whole=True)
+    return cost / env.objective.scale - steps * env.objective.offset

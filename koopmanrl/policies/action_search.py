@@ -14,7 +14,6 @@ _MAX_SWEEPS = 100
 # Of a search along an axis.
 OFFSETS = np.linspace(-1, 1, 9)
 FINEST_REACH = 1e-7
-_FEW_ACTIONS = 2  # with more, a compiled loop is worth loading
 
 
 def action_set(low: Array, high: Array, per_action: int) -> Array:
@@ -39,34 +38,22 @@ def minimise_quadratic(coefficients: Any, low: list[float], high: list[float], t
     """
     m = len(low)
     single = isinstance(coefficients[0], float)
-    if m > _FEW_ACTIONS:
+    if m > 1:
         columns = np.array(coefficients, np.float64).reshape(len(coefficients), -1)
         actions = _by_coordinates(np.ascontiguousarray(columns.T), np.array(low), np.array(high), tolerance).T
         return list(actions[:, 0] if single else actions)
-    pairs = ((i, j) for i in range(m) for j in range(i, m))
-    square = dict(zip(pairs, coefficients[1 + m :], strict=True))
-    action: list[Any] = [(a + b) / 2 for a, b in zip(low, high, strict=True)]
-    for _ in range(_MAX_SWEEPS if m > 1 else 1):
-        before = list(action)
-        for i in range(m):
-            gradient = sum((square[min(i, j), max(i, j)] * action[j] for j in range(m) if j != i), coefficients[1 + i])
-            # Without upward curvature the better end wins, which a tiny curvature about the middle also gives.
-            middle = (low[i] + high[i]) / 2
-            curvature = square[i, i]
-            gradient = gradient + 2 * curvature * middle
-            if single:
-                action[i] = min(max(middle - gradient / (2 * max(curvature, 1e-20)), low[i]), high[i])
-            else:
-                action[i] = (middle - gradient / (2 * np.maximum(curvature, 1e-20))).clip(low[i], high[i])
-        moves = (abs(a - b) / (top - bottom) for a, b, bottom, top in zip(action, before, low, high, strict=True))
-        if m > 1 and all((move if single else move.max()) <= tolerance for move in moves):
-            break
-    return action
+    _, linear, curvature = coefficients
+    # Without upward curvature the better end wins, which a tiny curvature about the middle also gives.
+    middle = (low[0] + high[0]) / 2
+    gradient = linear + 2 * curvature * middle
+    if single:
+        return [min(max(middle - gradient / (2 * max(curvature, 1e-20)), low[0]), high[0])]
+    return [(middle - gradient / (2 * np.maximum(curvature, 1e-20))).clip(low[0], high[0])]
 
 
 @kernel
 def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> Array:
-    """The same steps, for each row of coefficients until it has converged: (rows, monomials) -> (rows, m)."""
+    """That step for each action in turn, until a row has converged: (rows, monomials) -> (rows, m)."""
     m = len(low)
     actions = np.empty((len(rows), m))
     hessian = np.empty((m, m))

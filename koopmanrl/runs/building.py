@@ -27,7 +27,7 @@ def default_learner(
     gradient: PolicyGradient,
 ) -> Learner:
     from koopmanrl.training.choosing import loop_on_logs, loop_on_simulator
-    from koopmanrl.training.online import Online
+    from koopmanrl.training.online.method import Online
 
     if simulator is not None:
         online = partial(Online, settings, code, hyper, gradient)

@@ -25,7 +25,7 @@ class Critic:
         env = self._env
         actor = self._actor
         tape = self.tape
-        objective = self._env.objective
+        objective = env.objective
         steps = len(tape.actions)
         n = env.n
         discount = env.discount

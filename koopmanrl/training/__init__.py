@@ -1,1 +1,1 @@
-"""Online learning on a simulator: collect, fit the model, improve the policy."""
+"""The training loop, its two methods, and what they share: the replay, evaluation and warm starts."""

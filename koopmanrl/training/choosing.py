@@ -9,13 +9,13 @@ from koopmanrl.agents.regulator import KoopmanLqr
 from koopmanrl.agents.settings import LogControlSettings, RoundSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.simulator import Simulator
-from koopmanrl.training.fixed_features import FixedFeatures
 from koopmanrl.training.identification import check_identification, is_small
-from koopmanrl.training.log_source import LogSource
 from koopmanrl.training.loop import Method, TrainingLoop
-from koopmanrl.training.many_states import ROWS_PER_VARIABLE, ManyStateSource
 from koopmanrl.training.replay import Replay
-from koopmanrl.training.simulator_source import SimulatorSource, first_paths
+from koopmanrl.training.rounds.log_source import LogSource
+from koopmanrl.training.rounds.many_states import ROWS_PER_VARIABLE, ManyStateSource
+from koopmanrl.training.rounds.method import FixedFeatures
+from koopmanrl.training.rounds.simulator_source import SimulatorSource, first_paths
 from koopmanrl.training.user_code import UserCode
 
 MOST_STATES = 512

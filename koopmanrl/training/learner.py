@@ -84,10 +84,9 @@ def log_episodes(simulator: Simulator, policy: Policy, seed: int, logged: int, t
     else:
         count = max(1, min(total - logged, _STEPS_SIDE_BY_SIDE) // simulator.episode_steps)
     controller = policy.controller(stream(seed, "logged actions", logged))
+    steps = simulator.episodes(controller, count, stream(seed, "logged", logged), limit)
     episodes = []
-    for length, episodic_return in simulator.episodes(
-        controller, count, stream(seed, "logged", logged), limit
-    ).episodes():
+    for length, episodic_return in steps.episodes():
         logged += length
         if logged <= total:
             episodes.append(Episode(logged, episodic_return, length))

@@ -96,7 +96,7 @@ class TrainingLoop(Learner):
 
     def advance(self) -> Report:
         method = self.method
-        rng = self.method.generator()
+        rng = method.generator()
         episodes = method.collect(rng)
         if shortfall := method.fit(rng) or method.improve(rng):
             if self._online is None:

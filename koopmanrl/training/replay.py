@@ -71,9 +71,8 @@ class Replay:
             self.add(self._priced(simulator.probe))
         while (left := min(until - self.rows, self.left)) > 0:
             steps = min(left, path_steps, simulator.episode_steps)
-            if episode := self.collect(
-                simulator.following(random_excitation(steps, simulator.action_size, rng)), steps, rng
-            ):
+            controller = simulator.following(random_excitation(steps, simulator.action_size, rng))
+            if episode := self.collect(controller, steps, rng):
                 episodes.append(episode)
         return episodes
 

@@ -12,7 +12,7 @@ from koopmanrl.tasks.cost import Cost
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 _FLAT = 1e-4  # of the costs' spread
-_ROUGH = 0.05  # likewise: a fit that residuals more blurs the goal, as it does the point of a distance
+_ROUGH = 0.05  # likewise: a fit with a larger error blurs the goal, as it does the point of a distance
 _COVERED = 0.5  # the starts' costs must spread over this share of the data's
 _PATHS = 32
 _STEPS = 1000

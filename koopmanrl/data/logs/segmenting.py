@@ -229,7 +229,7 @@ class _Rows:
         if runs := frozen_runs(self.values, self.n, self.linked):
             places = (f"{self._cell(start, column)} for {stop - start:,} rows" for start, stop, column in runs[:_NAMED])
             warn(
-                f"{'; '.join(places)}, as if its sensor had frozen. {len(runs):,} such segment(es) are left out. "
+                f"{'; '.join(places)}, as if its sensor had frozen. {len(runs):,} such run(s) are left out. "
                 "If they are real, pass --bad_rows keep."
             )
         for start, stop, _ in runs:

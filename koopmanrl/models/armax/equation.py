@@ -11,6 +11,7 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.segments import ages
 from koopmanrl.models.armax.likelihood import Fit, maximum_likelihood
 from koopmanrl.models.held_out import typical_length
 
@@ -41,8 +42,7 @@ class Sample:
         self._columns = np.hstack([log.states, log.actions]).T.copy()
         self.width = len(self._columns)
         self.rows = usable_rows(log, reach + self.differenced)
-        first = np.diff(self.rows, prepend=-2) > 1
-        self.ages = self.rows - np.maximum.accumulate(self.rows * first)
+        self.ages = ages(np.diff(self.rows, prepend=-2) > 1)
         bayesian = np.log(max(len(self.rows), 2))
         self.price = max(bayesian, _WORTH * len(self.rows))
         self.price_of_curve = max(self.price, _OF_CURVE * bayesian)

@@ -22,13 +22,13 @@ from koopmanrl.models.learnt import FixedDynamics, LearntDynamics, OnlineModel
 from koopmanrl.models.pca import PrincipalComponents
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.tasks.reward_model import RewardModel
-from koopmanrl.training.collection import collect_round, exploring
 from koopmanrl.training.identification import ONE_STEP_HINTS, is_small, model_settings, names_the_model
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.loop import Method, Shortfall
+from koopmanrl.training.online.collection import collect_round, exploring
+from koopmanrl.training.online.rewards import novelty, reward_units
+from koopmanrl.training.online.schedule import SCHEDULE
 from koopmanrl.training.replay import Replay
-from koopmanrl.training.rewards import novelty, reward_units
-from koopmanrl.training.schedule import SCHEDULE
 from koopmanrl.training.shortfalls import shows_no_goal
 from koopmanrl.training.user_code import UserCode
 
@@ -104,7 +104,7 @@ class Online(Method):
 
     def _build(self, components: PrincipalComponents, repeat: int) -> None:
         settings = self._settings
-        rng = stream(self._settings.seed, "networks")
+        rng = stream(settings.seed, "networks")
         n = components(self._replay.data.x[0]).size
         m = self._simulator.action_size
         self._components = components

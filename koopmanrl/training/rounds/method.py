@@ -18,7 +18,7 @@ from koopmanrl.models.region import saturation_limits
 from koopmanrl.policies.base import Policy
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.loop import Method, Shortfall
-from koopmanrl.training.sources import Source
+from koopmanrl.training.rounds.sources import Source
 
 # The automatic horizon, in episodes, grows late in the run or once the model is accurate. A short one is steadier,
 # and a long one less biased.
@@ -90,7 +90,7 @@ class FixedFeatures(Method):
             self.units = self.units or state_units(task, data, self._settings.scale_states)
             if self._new_data or self._model is None:
                 self._model = source.fit(data, self.units, self._model)
-            self.tensor = self._model.tensor if isinstance(self._model, Model) else None
+            self._take_tensor()
             gamma = self.agent.gamma or max(self._discount(1), REGULATOR_DISCOUNT)
             self.env = ModelEnv(self._model, task, data, self.units, gamma, self.agent.dtype)
         return source.model_shortfall(self.env, self.done)
@@ -157,8 +157,10 @@ class FixedFeatures(Method):
         episodes = source.monitor(policy, last) if monitored else []
         return Report(step, episodes, self.agent.losses() | {"model_error": env.model.error or 0.0})
 
-    def after_restore(self) -> None:
+    def _take_tensor(self) -> None:
         self.tensor = self._model.tensor if isinstance(self._model, Model) else None
+
+    after_restore = _take_tensor
 
     def delivered(self) -> Policy:
         return self.source.deliver(super().delivered())

@@ -28,8 +28,8 @@ from koopmanrl.training.identification import ONE_STEP_HINTS, model_settings, na
 from koopmanrl.training.learner import Episode
 from koopmanrl.training.loop import Shortfall
 from koopmanrl.training.replay import Replay
+from koopmanrl.training.rounds.sources import Source
 from koopmanrl.training.shortfalls import beyond_a_fitted_cost, stays_far_from_the_goal
-from koopmanrl.training.sources import Source
 from koopmanrl.training.user_code import UserCode
 
 PROBE_STEPS = 100  # a round's steps while the model is accurate
@@ -98,7 +98,7 @@ class SimulatorSource(Source):
     def collect(self, policy: Policy, number: int, accurate: bool) -> None:
         settings = self.settings
         simulator = self.simulator
-        rng = stream(self.settings.seed, "collection", number)
+        rng = stream(settings.seed, "collection", number)
         share = math.ceil(self.replay.left / (settings.num_rounds - number))
         budget = min(share, PROBE_STEPS) if accurate else share
         if budget == 0:

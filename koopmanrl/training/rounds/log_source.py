@@ -18,6 +18,7 @@ from koopmanrl.data.logs.angles import in_one_turn
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import require_columns
+from koopmanrl.data.segments import ages
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
@@ -36,8 +37,8 @@ from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.tasks.task import Task
 from koopmanrl.training.identification import ONE_STEP_HINTS, check_identification, log_model_settings, model_settings
 from koopmanrl.training.log_goal import LogGoal
-from koopmanrl.training.log_review import closed_loop_steady_state, warn_of_extrapolation, warn_of_offset
-from koopmanrl.training.sources import Source
+from koopmanrl.training.rounds.log_review import closed_loop_steady_state, warn_of_extrapolation, warn_of_offset
+from koopmanrl.training.rounds.sources import Source
 from koopmanrl.training.user_code import UserCode
 
 _MAX_VARIABLES = 40  # that a policy reads, delays included
@@ -130,8 +131,7 @@ class LogSource(Source):
     def _starts(self, log: Log, history: int) -> Array:
         rows = usable_rows(log, history)
         if len(log.lengths) >= _MANY_EPISODES:
-            age = rows - np.repeat(log.starts, log.lengths)[rows]
-            rows = rows[age < history - 1 + _EARLY_ROWS]
+            rows = rows[ages(log.first)[rows] < history - 1 + _EARLY_ROWS]
         count = self._settings.num_starts
         rows = stream(self._settings.seed, "starts").permutation(rows)
         return delay_rows(log, np.sort(rows[: MOST_STARTS if count is None else max(1, count)]), history)

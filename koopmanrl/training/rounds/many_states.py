@@ -22,7 +22,7 @@ from koopmanrl.tasks.diagonal import diagonal_cost, projected_cost
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.tasks.task import Task
 from koopmanrl.training.loop import Shortfall
-from koopmanrl.training.simulator_source import PROBE_STEPS, SimulatorSource
+from koopmanrl.training.rounds.simulator_source import PROBE_STEPS, SimulatorSource
 
 ROWS_PER_VARIABLE = 6  # of the first round
 _FIRST_SHARE = 0.1  # its least share of the budget

@@ -8,8 +8,8 @@ from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.data.simulator import Controller
 from koopmanrl.training.learner import Episode
+from koopmanrl.training.online.schedule import SCHEDULE
 from koopmanrl.training.replay import Replay
-from koopmanrl.training.schedule import SCHEDULE
 
 
 def exploring(

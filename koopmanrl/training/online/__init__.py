@@ -1,0 +1,1 @@
+"""Online learning on a simulator, with learnt features and real backups."""
