@@ -59,7 +59,7 @@ CASES = {
     "reach": ("So are rows far beyond the starts", "logs", "Cart"),
     "constraints": ("Imagined states are led back to cos² + sin² = 1", "skvi", "Pendulum"),
     "starts": ("Some rollouts begin where episodes do", "skvi", "Lorenz"),
-    "importance": ("Low-cost states count more in every fit", "sakc", "FluidFlow"),
+    "importance": ("Low-cost states count more in every fit", "sakc", "Pendulum"),
     "outliers": ("Outlying returns lose weight in the value's fit", "skvi", "Lorenz"),
     "cells": ("The value's Gaussians are spread evenly", "skvi", "Lorenz"),
     "value_step": ("The value moves only part of the way to each fit", "skvi", "Lorenz"),
