@@ -106,6 +106,11 @@ def standardise(values: Array) -> Array:
     return Standardiser.fit(values)(values)
 
 
+def clip(values: Array, low: Array | float, high: Array | float) -> Array:
+    """On a few numbers, `np.clip` takes three times as long."""
+    return np.minimum(np.maximum(values, low), high)
+
+
 def as_unit(scale: Array) -> Array:
     """Something to divide by: 1 where the scale is zero."""
     return np.where(scale > 0, scale, 1.0)

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from koopmanrl.core.arrays import Array, as_floats
+from koopmanrl.core.arrays import Array, as_floats, clip
 from koopmanrl.core.errors import InputError
 
 # One entry per coordinate: floats for a single state, which is several times faster, or arrays for a batch.
@@ -72,7 +72,7 @@ class System(gymnasium.Env[Array, Array]):
         return (error * error).sum(-1) + self.action_weight * (u * u).sum(-1)
 
     def _clip(self, u: ArrayLike) -> Array:
-        return np.minimum(np.maximum(np.asarray(u, np.float64), -self.action_bound), self.action_bound)
+        return clip(np.asarray(u, np.float64), -self.action_bound, self.action_bound)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         """Start in the box, or at `options["state"]`."""

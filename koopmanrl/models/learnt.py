@@ -27,6 +27,7 @@ from koopmanrl.networks.network import Network
 _HIDDEN = (128, 64)
 _RATE = 0.01
 _DECAY = 0.1
+_BLOCK = 8192  # rows that are predicted at a time
 _ROWS = 6000  # of a fit by least squares
 _PENALTY = 3e-3  # of the design's mean square
 _GROWTH = 1.2  # fixed features are fitted again once there are so many times the rows
@@ -60,6 +61,9 @@ class LearntDynamics(OnlineModel):
         fit_network(self._network, examples, _RATE * rates, _DECAY, rng)
 
     def step(self, z: Array, a: Array) -> Array:
+        if len(z) > _BLOCK:  # the network's outputs are 1 + m times as large as the states
+            cuts = range(_BLOCK, len(z), _BLOCK)
+            return np.concatenate(list(map(self.step, np.split(z, cuts), np.split(a, cuts))))
         blocks = self._network(z).reshape(len(z), 1 + a.shape[1], z.shape[1])
         return z + self._step_size * (blocks[:, 0] + np.einsum("rj,rjn->rn", a, blocks[:, 1:]))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.arrays import Array, Standardiser, clip
 from koopmanrl.core.storage import State
 from koopmanrl.models.model import Model
 
@@ -74,7 +74,7 @@ class Predictor:
         """
         if self._linear:
             return self._linear
-        points = np.minimum(np.maximum(points, self._low), self._high)
+        points = clip(points, self._low, self._high)
         inputs = self.width - self.n
         z = points[:-inputs]
         u = points[-inputs:]
@@ -83,11 +83,11 @@ class Predictor:
         slopes = np.zeros((self.n, *points.shape))
         d_phi = self.weights @ psi
         d_psi = self.weights.swapaxes(1, 2) @ phi
-        values = (d_psi * psi).sum(axis=1)
+        values = np.vecdot(d_psi.mT, psi.T)
         for i in range(self.n):
             self._phi.backward(z, phi, d_phi[i], slopes[i, :-inputs])
             self._psi.backward(u, psi, d_psi[i], slopes[i, -inputs:])
-        return values - (slopes * points).sum(axis=1), slopes
+        return values - np.vecdot(slopes.mT, points.T), slopes
 
     def with_weights(self, weights: Array) -> Predictor:
         """Another plant on the same dictionaries. It is for simulation: `model` stays this one's."""

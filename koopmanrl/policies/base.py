@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Array, as_points
+from koopmanrl.core.arrays import Array, as_points, clip
 from koopmanrl.core.checkpoint import snapshot
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import PathLike
@@ -149,7 +149,7 @@ class Policy(ABC):
         storage.save(path, "policy", self.to_state())
 
     def action(self, x: Array, rng: np.random.Generator | None) -> Array:
-        return np.minimum(np.maximum(self.raw_action(x, rng), self.low), self.high)
+        return clip(self.raw_action(x, rng), self.low, self.high)
 
     def controller(self, rng: np.random.Generator | None = None) -> Controller:
         """The policy as a simulator drives it: deterministic without `rng`."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.core.arrays import Array, Standardiser, clip
 from koopmanrl.core.storage import State
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.layers import Layers
@@ -65,11 +65,11 @@ class ResidualPolicy(Policy):
 
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
         e = (x - self.centre) / self.scale
-        y = np.minimum(np.maximum(self.bias - e @ self.gain.T, -LINEAR_LIMIT), LINEAR_LIMIT)
+        y = clip(self.bias - e @ self.gain.T, -LINEAR_LIMIT, LINEAR_LIMIT)
         y += np.concatenate([e, self._hidden(e)], axis=-1) @ self.readout[:, 1:].T + self.readout[:, 0]
         if rng is not None:
             y += self.reach * np.exp(self.log_std) * rng.standard_normal(y.shape)
-        return self.actions.undo(squash(np.minimum(np.maximum(y, -1e3), 1e3)))
+        return self.actions.undo(squash(clip(y, -1e3, 1e3)))
 
 
 def layers_of_format_2(flat: Array, n: int, hidden: int, m: int) -> State:

@@ -23,9 +23,10 @@ def shows_no_goal(data: Transitions, endings: int = 1) -> bool:
     """Whether fewer episodes than `endings` have terminated, and the other costs follow from the actions alone."""
     if data.terminated.sum() >= min(endings, len(data)):
         return False
-    data = data[~data.terminated]
-    design = Monomials(2)(Standardiser.of_std(data.u)(data.u))
-    excess = data.cost - data.cost[0]
+    u = data.u[~data.terminated]
+    costs = data.cost[~data.terminated]
+    design = Monomials(2)(Standardiser.of_std(u)(u))
+    excess = costs - costs[0]
     residuals = design @ np.linalg.lstsq(design, excess)[0] - excess
     return bool(root_mean_square(residuals) <= _FLAT * excess.std())
 

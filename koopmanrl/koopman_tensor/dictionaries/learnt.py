@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from koopmanrl.core.arrays import Array, Standardiser, as_rows, as_unit, root_mean_square
+from koopmanrl.core.arrays import Array, Standardiser, as_rows, as_unit, clip, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Lift
@@ -96,7 +96,7 @@ class Learnt(Scaled):
 
 
 def _hardswish(v: Array) -> Array:
-    return v * np.minimum(np.maximum(v / 6 + 0.5, 0), 1)
+    return v * clip(v / 6 + 0.5, 0, 1)
 
 
 def features_of(weights: Weights, activation: Activation, units: Standardiser) -> tuple[Dictionary, Array]:

@@ -1,8 +1,9 @@
 """One running controller: its estimate, and its plan. All is in the predictor's units. `export` has a twin in C."""
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
-from koopmanrl.core.arrays import Array, nearest_turn
+from koopmanrl.core.arrays import Array, clip, nearest_turn
 from koopmanrl.policies.predictive.program import Program
 from koopmanrl.policies.predictive.sensors import BAND, Sensor, Verdict
 from koopmanrl.policies.predictive.status import Status
@@ -39,6 +40,7 @@ class Loop:
         n = self._n = program.n
         actions = self._actions = program.actions
         self._low, self._high = design.limits[:, actions]
+        self._on_bounds = np.c_[self._low + ON_BOUND, self._high - ON_BOUND].tolist()
         self._state_limits = tuple(design.limits[:, :n])
         self._rate_limits = np.outer([-INSIDE, INSIDE], design.rate)
         self.setpoint, self.steady, self.disturbances = np.split(design.rest.copy(), [n, actions.stop])
@@ -89,22 +91,22 @@ class Loop:
         rows[:-1] = rows[1:]
         rows[now:, actions.stop :] = self.disturbances
         self._take(applied, rows[0 if first else now - 1 : now, actions])
-        setpoint = self.setpoint.clip(*self._state_limits)
+        setpoint = clip(self.setpoint, *self._state_limits)
         setpoint += design.setpoint_pole * (self._filtered_setpoint - setpoint)
         self._filtered_setpoint = setpoint
 
         self._rows[-1] = np.concatenate([setpoint, self.steady, self.disturbances])
         points = self._rows.ravel()[self._points]
         offsets, jacobians = self._predictor.tangents(points)
-        last = rows[now - 1, actions].clip(self._low, self._high)
+        last = clip(rows[now - 1, actions], self._low, self._high)
         if not first:
             forecast = offsets[:, 0] + jacobians[:, :, 0] @ points[:, 0] + self.bias
-            self.present[: self._n] = forecast.clip(-ABSURD, ABSURD)
+            self.present[: self._n] = clip(forecast, -ABSURD, ABSURD)
             self._correct(measured, last)
         if self._program.weighs_actions:
             self.steady = self._nearer_steady(setpoint, offsets, jacobians, points)
 
-        bounds = (last + self._rate_limits).clip(self._low, self._high)
+        bounds = clip(last + self._rate_limits, self._low, self._high)
         offsets = offsets[:, self._planned] + self.bias[:, None]
         jacobians = np.ascontiguousarray(jacobians[:, :, self._planned])
         reference = np.concatenate([setpoint, self.steady, self.steady])
@@ -114,7 +116,7 @@ class Loop:
             self.status |= Status.MODEL_MISMATCH
         if design.safe_action is not None and Status.SENSOR_FAULT in self.status:
             self.present[actions] = design.safe_action
-        action = self.present[actions] = self.present[actions].clip(*bounds)
+        action = self.present[actions] = clip(self.present[actions], bounds[0], bounds[1])
         return action
 
     def _take(self, given: Array | None, place: Array) -> None:
@@ -153,11 +155,13 @@ class Loop:
         design = self._design
         past = self.trajectory[: self._program.now + 1, : self._n]
         innovations = np.zeros(self._n)
-        saturated = any(self._sides(last))
+        actions = last.tolist()  # on so few numbers, plain floats are quicker
+        saturated = any(self._sides(actions))
+        beyond_noise = False
         for i, sensor in enumerate(self.sensors):
             reading = measured.item(i)
             forecast = self.present.item(i)
-            verdict = sensor.check(reading, forecast, self.bias.item(i), last, saturated)
+            verdict = sensor.check(reading, forecast, self.bias.item(i), actions, saturated)
             believed = verdict in (Verdict.SOUND, Verdict.DOUBTFUL)
             lost = not self._predictor.linear and abs(reading - forecast) > LOST * sensor.jump
             if verdict is Verdict.STUCK and sensor.verdict is not Verdict.STUCK:
@@ -168,6 +172,7 @@ class Loop:
                 self.status |= Status.MODEL_MISMATCH
             elif believed:
                 innovations[i] = reading - forecast
+                beyond_noise |= abs(reading - forecast) > BAND * design.noise.item(i)
             sensor.verdict = verdict
             if verdict in _STATUS:
                 self.status |= _STATUS[verdict]
@@ -175,26 +180,26 @@ class Loop:
         past[1 - len(change) :] += change[-2::-1]
         self.bias += change[-1]
         self._travel *= 1 - 1 / design.horizon
-        if any(np.abs(innovations) > BAND * design.noise):
-            self._travel += np.abs(self.disturbance_gain @ change[-1]).max()
+        if beyond_noise:
+            self._travel += max(map(abs, (self.disturbance_gain @ change[-1]).tolist()))
             self._travel = min(self._travel, 2 * RESTLESS)  # so that one glitch is soon forgotten
 
-    def _sides(self, action: Array) -> Array:
+    def _sides(self, actions: list[float]) -> list[int]:
         """−1 on the lower bound, 1 on the upper, and 0 between."""
-        return 1 * (action > self._high - ON_BOUND) - (action < self._low + ON_BOUND)
+        return [(u > high) - (u < low) for u, (low, high) in zip(actions, self._on_bounds, strict=True)]
 
     def _saturated_by_disturbance(self) -> bool:
-        disturbance = self.disturbance_gain @ self.bias
-        if np.abs(disturbance).max() < SATURATING:
+        disturbances = (self.disturbance_gain @ self.bias).tolist()
+        if max(map(abs, disturbances)) < SATURATING:
             return False
-        first, final = self._sides(self.trajectory[[self._program.now, -1], self._actions])
-        return any((first == final) & (first * disturbance < -SATURATING))
+        first, final = map(self._sides, self.trajectory[[self._program.now, -1], self._actions].tolist())
+        return any(a == b and a * size < -SATURATING for a, b, size in zip(first, final, disturbances, strict=True))
 
     def _nearer_steady(self, states: Array, offsets: Array, jacobians: Array, points: Array) -> Array:
         """One Gauss–Newton step from `steady`, the action of the last point, to the one that holds its states."""
         jacobian = jacobians[..., -1]
         effect = jacobian @ self._of_actions
         gram = effect.T @ effect
-        gram.ravel()[:: len(gram) + 1] += WEAK * gram.trace() + 1e-30
-        move = np.linalg.solve(gram, (states - offsets[:, -1] - jacobian @ points[:, -1] - self.bias) @ effect)
-        return (self.steady + move.clip(-LONGEST_ROUND, LONGEST_ROUND)).clip(self._low, self._high)
+        gram.ravel()[:: len(gram) + 1] += WEAK * np.vdot(effect, effect) + 1e-30
+        move = dgesv(gram, (states - offsets[:, -1] - jacobian @ points[:, -1] - self.bias) @ effect)[2]
+        return clip(self.steady + clip(move, -LONGEST_ROUND, LONGEST_ROUND), self._low, self._high)

@@ -1,5 +1,7 @@
 """The quadratic program of one step. Its unknowns are the actions at the knots, then a slack for each limited state."""
 
+import math
+
 import numpy as np
 
 from koopmanrl.core.arrays import Array
@@ -103,7 +105,8 @@ class Program:
         hessian = np.zeros((self.unknowns, self.unknowns))
         hessian[:moves, :moves] = of_moves
         diagonal = hessian.ravel()[:: self.unknowns + 1]
-        diagonal[:moves] += DAMPING * diagonal.sum() / moves
+        size = of_moves.trace() / moves
+        diagonal[:moves] += DAMPING * size
         diagonal[moves:] = self.stiffness
         gradient = np.zeros(self.unknowns)
         gradient[:moves] = of_given[:, 0]
@@ -112,11 +115,11 @@ class Program:
             self._matrix[-count:, :moves] = self.signs[:, None] * forced[self.limited]
             room = np.maximum(self.signs * (self.state_limits - free[self.origins]), 0)
             self._upper[-count:] = self.signs * (self.state_limits - free[self.limited]) - self.shares * room
-        size = diagonal[:moves].sum() / moves or 1.0
+        size = size or 1.0
         solution, _, status, _ = daqp.solve(
             hessian / size, gradient / size, self._matrix, self._upper, self._lower, primal_tol=_TOLERANCE
         )
-        if status < 1 or not np.isfinite(solution.sum()):
+        if status < 1 or not math.isfinite(solution @ solution):
             return False
         trajectory.ravel()[:] = free + forced @ solution[:moves]
         return True

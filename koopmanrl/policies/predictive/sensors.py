@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-import numpy as np
-
 from koopmanrl.core.arrays import Array
 
 # A reading that misses the forecast by a whole unit, and by so many deviations of the noise, is a jump. It is passed
@@ -40,7 +38,7 @@ class _Standstill:
     """The readings since the last one that moved."""
 
     anchor: float  # that one
-    actions: Array  # at that time
+    actions: list[float]  # at that time
     trusted: tuple[float, float]  # the forecast and the bias from just before it
     jumped: bool = False  # it came by a jump
     lively: bool = False  # it came by a step such as noise makes
@@ -59,12 +57,12 @@ class Sensor:
         self._watched = patience is not None
         self.patience = [math.inf] * 2 if patience is None else patience.tolist()
         self.verdict = Verdict.SOUND
-        self.still = _Standstill(math.nan, np.zeros(0), (0.0, 0.0))
+        self.still = _Standstill(math.nan, [], (0.0, 0.0))
         self._last = math.nan
         self._size = math.nan  # of the last innovation, in jumps
         self._missing = 0
 
-    def check(self, reading: float, forecast: float, bias: float, actions: Array, saturated: bool) -> Verdict:
+    def check(self, reading: float, forecast: float, bias: float, actions: list[float], saturated: bool) -> Verdict:
         """`actions` are those of the last step, and `saturated` says whether one of them was on a bound."""
         still = self.still
         before = self._size
@@ -78,13 +76,14 @@ class Sensor:
         distance = abs(reading - still.anchor)
         returned = still.stuck and size <= 1 and distance > self.jump
         if distance <= band:
-            self._stand(change, reading - forecast, np.abs(actions - still.actions).max(), saturated)
+            push = max(abs(now - then) for now, then in zip(actions, still.actions, strict=True))
+            self._stand(change, reading - forecast, push, saturated)
         elif still.jumped and still.away + 1 < AWAY and not returned:
             still.away += 1
         else:
             abrupt = change > self.jump and not size < ABRUPT * before
             jumped = self._watched and size > 1 and (abrupt or still.stuck)
-            self.still = _Standstill(reading, actions.copy(), (forecast, bias), jumped, change > LIVELY * self._noise)
+            self.still = _Standstill(reading, actions, (forecast, bias), jumped, change > LIVELY * self._noise)
         if self.still is still:
             still.scatter += FORGETTING * (min(change, self.jump) - still.scatter)
         self._last = reading

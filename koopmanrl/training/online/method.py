@@ -160,6 +160,7 @@ class Online(Method):
             range(self._learnt_rows, len(data)), self._replay.final_rows, self._settings.trial_updates
         )
         self._agent.improve(self._real, self._imagined, self._discount, rates, rng)
+        del self._real
         self._states = data.states
         self._learnt_rows = len(data)
         bounds = (simulator.low, simulator.high)
@@ -176,6 +177,7 @@ class Online(Method):
         self._rounds += 1
         self.done = min(replay.spent, self.total)
         self._describe()
+        del self._data, self._imagined  # they are as large as the replay, and the next round makes its own
         losses = {"model_error": self.facts["model"]["relative_error"], "model_trust": self._agent.trust}
         return Report(replay.spent, [], losses | {"alpha": self._agent.temperature})
 
