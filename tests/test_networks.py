@@ -9,6 +9,7 @@ from koopmanrl.networks import fitting
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation, Passes, Weights
 from koopmanrl.networks.soap import Soap
+from koopmanrl.tasks.reward_model import logistic_gradient
 
 
 def by_torch(first, second, last, z, activation):
@@ -42,7 +43,7 @@ def test_the_passes_match_autograd(activation, outputs):
     [
         (fitting.robust_gradient, lambda y, t: 2 * np.sqrt(np.mean((y - t) ** 2, axis=-1) + fitting.ROBUST_FLOOR**2)),
         (fitting.huber_gradient, lambda y, t: np.where(abs(y - t) < 1, (y - t) ** 2 / 2, abs(y - t) - 0.5).sum(-1)),
-        (fitting.logistic_gradient, lambda y, t: (np.logaddexp(0, y) - t * y).sum(-1)),
+        (logistic_gradient, lambda y, t: (np.logaddexp(0, y) - t * y).sum(-1)),
     ],
 )
 def test_the_gradients_of_the_losses(gradient, loss):
@@ -54,7 +55,7 @@ def test_the_gradients_of_the_losses(gradient, loss):
 def test_a_logistic_fit_finds_the_true_chances():
     rng = np.random.default_rng(0)
     z, network = rng.normal(size=(4000, 1)), Network((1, 4, 4, 1), Activation(), rng)
-    examples = fitting.Examples(z, rng.random(z.shape) < 1 / (1 + np.exp(-2 * z)), fitting.logistic_gradient)
+    examples = fitting.Examples(z, rng.random(z.shape) < 1 / (1 + np.exp(-2 * z)), logistic_gradient)
     fitting.fit_network(network, examples, np.linspace(0.03, 0, 300), 0.0, rng)
     assert network(np.array([[-0.5], [0.5]]))[0, :, 0] == pytest.approx([-1, 1], abs=0.25)
 

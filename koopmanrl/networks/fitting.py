@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.networks.network import Network
@@ -22,11 +21,6 @@ def robust_gradient(outputs: Array, targets: Array) -> Array:
 
 def huber_gradient(outputs: Array, targets: Array) -> Array:
     return (outputs - targets).clip(-1, 1)
-
-
-def logistic_gradient(outputs: Array, targets: Array) -> Array:
-    """Of the cross-entropy, for outputs that are logits."""
-    return expit(outputs) - targets
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
 from koopmanrl.data.transitions import ScaledTransitions
-from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient, logistic_gradient
+from koopmanrl.networks.fitting import Examples, fit_network, huber_gradient
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation
 
@@ -18,6 +18,11 @@ _RATE = 0.005
 _DECAY = 0.03
 _FIRST_LOGIT = -5.0  # terminations are rare
 _MOST_ENDS = 2000  # that are remembered
+
+
+def logistic_gradient(outputs: Array, targets: Array) -> Array:
+    """Of the cross-entropy, for outputs that are logits."""
+    return expit(outputs) - targets
 
 
 @checkpointed
