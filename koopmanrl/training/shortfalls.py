@@ -8,11 +8,12 @@ from koopmanrl.data.transitions import Transitions
 from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.tasks.cost import Cost
+from koopmanrl.tasks.cost import Cost, importance
+from koopmanrl.tasks.environment_cost import POOR_FIT
 from koopmanrl.tasks.quadratic import QuadraticCost
 
 _FLAT = 1e-4  # of the costs' spread
-_ROUGH = 0.05  # likewise: a fit with a larger error blurs the goal, as it does the point of a distance
+_ROUGH = 0.04  # likewise, where costs are low: a larger error blurs the goal, as it does the point of a distance
 _COVERED = 0.5  # the starts' costs must spread over this share of the data's
 _PATHS = 32
 _STEPS = 1000
@@ -37,7 +38,10 @@ def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | 
         return "the first rewards showed no goal"
     if cost.exact:
         return None
-    if cost.error > _ROUGH:
+    spread = data.cost.std() or 1.0
+    weights = importance((data.cost - data.cost.min()) / spread) * ~data.terminated
+    near_the_goal = np.linalg.norm(weights * (cost(data.x, data.u) - data.cost)) / (np.linalg.norm(weights) or 1.0)
+    if cost.error > POOR_FIT or near_the_goal > _ROUGH * spread:
         return "the rewards are far from quadratic"
     usual = data.u.mean(axis=0)
     first, seen = (cost(x, np.tile(usual, (len(x), 1))) for x in (starts, data.x))
