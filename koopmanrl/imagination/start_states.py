@@ -8,7 +8,9 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.imagination.model_env import ModelEnv
 
 POOL_SIZE = 4096
-_STARTS = 0.2  # the share of a draw that is from the starts of episodes. The rest is from the latest imagined paths.
+# Shares of a draw. The rest is from the latest imagined paths.
+_STARTS = 0.2  # from the starts of episodes
+_RECORDED = 0.2  # from the data. On its own paths alone, a policy never finds a better way that lies elsewhere.
 
 
 @dataclass
@@ -22,5 +24,7 @@ class StartStates:
         self.recent = np.ascontiguousarray(paths[steps, :, lanes].T)
 
     def draw(self, env: ModelEnv, count: int, rng: np.random.Generator) -> Array:
-        fresh = int(_STARTS * count)
-        return np.hstack([rng.choice(env.starts, fresh, axis=1), rng.choice(self.recent, count - fresh, axis=1)])
+        starts = rng.choice(env.starts, int(_STARTS * count), axis=1)
+        recorded = env.states(rng.choice(env.data.x, int(_RECORDED * count))).T
+        recent = rng.choice(self.recent, count - starts.shape[1] - recorded.shape[1], axis=1)
+        return np.hstack([starts, recorded, recent], dtype=env.dtype)
