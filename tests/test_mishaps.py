@@ -214,6 +214,7 @@ print(second(np.arange(4.0)), second(np.arange(4.0)[::2]))
 """
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_does_no_harm(spawn, tmp_path):
     def run(*words, **variables):
         out, err = spawn("picking.py", *words, NUMBA_CACHE_DIR="cache", **variables).communicate()

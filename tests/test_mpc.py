@@ -231,6 +231,7 @@ def test_mistakes_are_named(cli, flags, message):
 
 
 @pytest.mark.parametrize("kind", [rigs.LateHeater, rigs.Reactor, rigs.Valve])
+@pytest.mark.slow(but="LateHeater")
 def test_a_loaded_policy_gives_the_same_bits(kind, tmp_path):
     designed(kind).policy.save(tmp_path / "policy")
     assert scores(kind, koopmanrl.load(tmp_path / "policy")) == scores(kind, designed(kind).policy)

@@ -199,7 +199,7 @@ def test_array_columns_take_a_number_for_each_of_their_parts(agent, file, cli):
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
-@pytest.mark.slow(but="skvi")
+@pytest.mark.slow
 def test_the_regulator_of_a_model_with_delays_balances_from_positions_alone(agent, cli):
     flags = log_flags("Upright", measured=1, paths=300, steps=12, agent=agent)
     assert cli(*flags, "--num_starts", 200)[0] == 0

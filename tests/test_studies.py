@@ -128,6 +128,7 @@ def test_a_regressor_that_fails_or_diverges_is_a_cell(study, monkeypatch):
     assert all(float(row["relative_error"]) < 0.3 for row in accuracy if row["status"] == "ok")
 
 
+@pytest.mark.slow
 def test_the_driver_script(spawn, tmp_path):
     script = Path(__file__).parent.parent / "scripts" / "validate_linear_system.py"
     process = spawn(script, "--threads", 1, "--processes", 1, "--calls", 2)

@@ -248,6 +248,7 @@ def test_a_sweep_that_is_ended_frees_its_runs_and_goes_on_later(site, undisturbe
     assert results(site.out) == results(undisturbed.out) and stamps(finished) == before
 
 
+@pytest.mark.slow
 def test_checkpoints_come_home_and_outlive_a_dask_worker_and_the_sweep(site, cluster, undisturbed):
     address, add_worker = cluster
     worker = add_worker(threads=1)
@@ -270,6 +271,7 @@ def test_checkpoints_come_home_and_outlive_a_dask_worker_and_the_sweep(site, clu
     assert results(site.out) == results(undisturbed.out) and stamps(finished) == before
 
 
+@pytest.mark.slow
 def test_failed_runs_are_named_and_do_not_stop_the_rest(site):
     plants = " ".join(f"plants:{kind}-v0" for kind in ("Broken", "Fatal", "Diverging", "Plain"))
     sweep = f"sweep --algorithms skvi --environments {plants} {QUICK} --num_workers 1 --output_dir out"

@@ -73,6 +73,13 @@ class ModelEnv:
         return Objective(self.task, self.states, self.equilibrium, typical, self.dtype)
 
     @cached_property
+    def recorded(self) -> Array:
+        """(n, count): the data's states that cost at most twice as much as the costliest start, or else the starts."""
+        z = self.states(self.data.x).T.astype(self.dtype)
+        near = self._excess(z) <= 2 * self._excess(self.starts).max()
+        return z[:, near] if near.any() else self.starts
+
+    @cached_property
     def regulator(self) -> Regulator | None:
         return regulator(
             self.increment, self._scaled_cost, self.equilibrium, self._regulator_discount, self.task.cost.exact
@@ -117,5 +124,9 @@ class ModelEnv:
 
     def importance(self, z: Array) -> Array:
         """The weight in a fit of each state (n, batch)."""
+        return importance(self._excess(z))
+
+    def _excess(self, z: Array) -> Array:
+        """The cost of states (n, batch) beyond that of the equilibrium, under its action."""
         resting = np.tile(self.equilibrium[self.n :, None], z.shape[1]).astype(self.dtype)
-        return importance(np.abs(self.objective.costs(z[None], resting[None])[0]))
+        return np.abs(self.objective.costs(z[None], resting[None])[0])
