@@ -59,6 +59,14 @@ def test_episodes_that_it_pays_to_end():
     assert "it pays to end" in warnings_of(Quitting(), actor_steps=12)
 
 
+def test_an_ending_is_no_goal_while_nothing_has_earned_a_reward():
+    env = gym.wrappers.TransformReward(Quitting(), lambda reward: 0.0)
+    brief = {"trials": True, "total_timesteps": 600, "trial_updates": 0.001, "eval_episodes": 0}
+    with pytest.warns(KoopmanWarning) as shown:
+        summary = koopmanrl.train("sakc", gym.wrappers.TimeLimit(env, 50), **brief).summary
+    assert not summary["found_goal"] and "add a reward for coming nearer" in str(shown[0].message)
+
+
 class Wearing(systems.Upright):
     """Its motor fails once training is over."""
 

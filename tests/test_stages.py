@@ -96,6 +96,8 @@ def brief_actions(**flags):
 def test_a_flag_that_cannot_act_is_refused_or_named():
     with pytest.raises(InputError, match="tau, local_features can have no effect on online"):
         koopmanrl.train("sakc", "Pendulum-v1", **BRIEF, local_features=3, tau=0.5)
+    with pytest.raises(InputError, match="num_starts can have no effect on online"):
+        koopmanrl.train("sakc", "Pendulum-v1", trials=True, num_starts=500)
     with pytest.raises(InputError, match="without can have no effect on rounds"):
         koopmanrl.train("skvi", "Pendulum-v1", trials=False, without=["soap"])
     given = BRIEF | {"trials": None, "total_timesteps": 1000, "eval_episodes": 0, "keep_best": False}

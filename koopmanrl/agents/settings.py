@@ -73,9 +73,9 @@ class ImaginationSettings(TensorSettings):
         False, "learn online, with learnt features and real backups (auto: if the task needs it)", only=_IMAGINED
     )
     trial_updates: float = setting(
-        0.2, "then, updates of the policy for each real step", above=0, most=100, only=_IMAGINED
+        0.2, "online: updates of the policy for each real step", above=0, most=100, only=_IMAGINED
     )
-    without: tuple[str, ...] = setting((), "then, parts to switch off", choices=ONLINE_PARTS, only=_IMAGINED)
+    without: tuple[str, ...] = setting((), "online: parts to switch off", choices=ONLINE_PARTS, only=_IMAGINED)
 
 
 @dataclass(frozen=True)

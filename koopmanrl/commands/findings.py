@@ -43,7 +43,7 @@ def _of_the_model(model: dict[str, Any]) -> Rows:
     kind = "held-out" if model.get("held_out", True) else "one-step"
     text = f"{model['dictionary']}, {kind} error {percent}% of a typical step"
     if "median_error" in model:
-        text += f" (median {model['median_error']:.1%})"
+        text += f" (its median over recent rounds is {model['median_error']:.1%})"
     if model["noisy"]:
         text += ", noise included"
     yield "Tensor", text

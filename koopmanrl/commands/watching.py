@@ -20,7 +20,7 @@ from koopmanrl.runs.training import Training
 def watched(agent: Algorithm, settings: AgentSettings, run: Callable[[Watcher, Given], Outcome]) -> int:
     """Run, and return the exit status."""
     changes = spelled_settings(algorithm_changes(agent, settings))
-    preset = f"preset {settings.preset}" + (f" (with {changes})" if changes else "")
+    preset = f"preset {settings.preset}" + (f" (but for {changes})" if changes else "")
     start = f", going on from {settings.start_from}" if settings.start_from else ""
     print(f"{agent.name.upper()} on {settings.place}, {preset}, seed {settings.seed}{start}")
     if isinstance(settings, TensorSettings):

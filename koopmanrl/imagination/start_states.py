@@ -25,6 +25,6 @@ class StartStates:
 
     def draw(self, env: ModelEnv, count: int, rng: np.random.Generator) -> Array:
         starts = rng.choice(env.starts, int(_STARTS * count), axis=1)
-        recorded = rng.choice(env.recorded, int(_RECORDED * count), axis=1)
+        recorded = rng.choice(env.recorded, 0 if env.task.logged else int(_RECORDED * count), axis=1)
         recent = rng.choice(self.recent, count - starts.shape[1] - recorded.shape[1], axis=1)
         return np.hstack([starts, recorded, recent])

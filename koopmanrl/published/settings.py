@@ -13,7 +13,7 @@ _ONE_STEP = ("backup", "one_step")
 @dataclass(frozen=True)
 class SacSettings(ActorSettings):
     batch_size: int = setting(256, "states in each update", least=1, most=65_536)
-    alpha: float = setting(0.2, "the temperature, when it is not tuned", least=0)
+    alpha: float = setting(0.2, "the temperature, if it is not tuned; the default SAKC's first one", least=0)
     autotune: bool = setting(True, "tune the temperature, starting from 1", only=_TWIN)
     alpha_lr: float = setting(1e-3, "the temperature's learning rate", above=0, only=_TWIN)
     q_lr: float = setting(1e-3, "the twin critics' learning rate", above=0, only=_TWIN)

@@ -34,7 +34,7 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
     """`data` are the simulator's steps, if the agent keeps them, and `limit` is the length of an episode."""
     if summary.get("found_goal") is False:
         yield (
-            "the rewards never depended on the state, and no episode terminated, so there was nothing to learn. "
+            "the rewards never depended on the state or on how an episode ended, so there was nothing to learn. "
             "The goal may be too far to find: add a reward for coming nearer, or raise total_timesteps."
         )
     model = summary.get("model")

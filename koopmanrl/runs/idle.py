@@ -5,7 +5,7 @@ from typing import Any
 
 from koopmanrl.core.settings import AgentSettings, imagines
 
-_OF_ALL = ("total_timesteps", "trials", "critic", "backup", "num_starts")
+_OF_ALL = ("total_timesteps", "trials", "critic", "backup")
 _OF_THE_TENSOR = ("state_order", "action_order", "regressor", "regressor_setting")
 _ONLINE_ALONE = ("trial_updates", "without")
 _ONLINE = (*_OF_ALL, *_OF_THE_TENSOR, *_ONLINE_ALONE, "gamma", "alpha")
@@ -30,8 +30,9 @@ def idle_settings(names: Iterable[str], settings: AgentSettings, method: str) ->
         return []
     if method == ROUNDS:
         return [name for name in names if name in (*_ONLINE_ALONE, "cuda")]
-    read: tuple[str, ...] = (*_OF_ALL, "num_rounds")
+    read: tuple[str, ...] = (*_OF_ALL, "num_rounds", "num_starts")
     if method == ONLINE:
         read = (*_ONLINE, *_OF_THE_ACTOR) if "critic" in values else _ONLINE
         read += ("lstsq_driver",) * (values["regressor"] != "ridge")
+        read += ("num_starts",) * (not values["trials"] or values["num_starts"] == 0)  # the rounds before it read that
     return [name for name in names if name not in read]

@@ -16,3 +16,4 @@ class Task:
     episode_steps: int
     termination: Termination | None = None
     target: Array | None = None  # (n,), where the user has named one
+    logged: bool = False  # whether the starts are themselves drawn from a log

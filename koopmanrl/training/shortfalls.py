@@ -21,7 +21,12 @@ _FAR = 0.5  # of the starts' excess over the least cost
 
 
 def shows_no_goal(data: Transitions, endings: int = 1) -> bool:
-    """Whether fewer episodes than `endings` have terminated, and the other costs follow from the actions alone."""
+    """Whether fewer episodes than `endings` have terminated, and the other costs follow from the actions alone.
+
+    Where no step has any reward, an ending gains and loses nothing, so it is no goal.
+    """
+    if not data.cost.any():
+        return True
     if data.terminated.sum() >= min(endings, len(data)):
         return False
     u = data.u[~data.terminated]

@@ -188,7 +188,7 @@ class Online(Method):
         if not self._has("novelty") or replay.spent >= SCHEDULE.novelty_share * replay.budget:
             return rewards
         bonus = novelty(data)
-        if shows_no_goal(replay.data, SCHEDULE.goals if replay.progress < 0.5 else 1):
+        if shows_no_goal(replay.data, SCHEDULE.goals if replay.progress < SCHEDULE.goals_share else 1):
             return bonus / (np.abs(bonus).max() or 1)
         return rewards + SCHEDULE.novelty(replay.progress) * bonus
 
@@ -234,7 +234,6 @@ class Online(Method):
 
 def _described(episodes: list[Episode]) -> dict[str, Any]:
     return {
-        "kind": "network",
         "cost": -float(np.mean([episode.episodic_return for episode in episodes])),
         "episodes": len(episodes),
         "episode_steps": max(episode.length for episode in episodes),

@@ -23,7 +23,8 @@ class Schedule:
     # terminate: a body that can fall loses more in relearning than it gains.
     holding_share: float = 0.9
     noise_memory: float = 0.4  # the correlation of the exploration noise from one decision to the next
-    goals: int = 3  # terminations to see before the rewards count, in the first half of the run
+    goals: int = 3  # terminations to see before the rewards count...
+    goals_share: float = 0.5  # ...until this share of the run. Then one is enough.
     novelty_weight: float = 0.5  # beside the rewards. It falls in a line, to zero...
     novelty_share: float = 0.75  # ...at this share of the run
     horizons: tuple[float, float] = (50, 100)  # of the discount, in decisions, without and with terminations...

@@ -195,7 +195,7 @@ class LogSource(Source):
         steady = known.steady_action
         target = goal.delayed_target(known.history, known.idle_action if steady is None else steady)
         cost = goal.cost(self._data, target, steady)
-        return Task(cost, self.starts, goal.low, goal.high, self.episode_steps, target=target)
+        return Task(cost, self.starts, goal.low, goal.high, self.episode_steps, target=target, logged=True)
 
     def stored(self, model: DynamicsModel) -> Model:
         assert isinstance(model, Model)
