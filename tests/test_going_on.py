@@ -158,7 +158,7 @@ def test_steps_of_another_system_are_left_out(first):
 
 @pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 def test_by_trials_it_resumes_to_the_same_bits_without_the_old_folder(tmp_path):
-    brief = {"trials": True, "total_timesteps": 300, "trial_updates": 0.0006, "eval_episodes": 0, "num_starts": 10}
+    brief = {"trials": True, "total_timesteps": 300, "trial_updates": 0.0006, "eval_episodes": 0}
     old = koopmanrl.train("sakc", "Leak-v0", run_dir=tmp_path / "old", **brief)
     more, before = {"start_from": tmp_path / "old", "total_timesteps": 480}, Leak.steps
     whole = koopmanrl.train("sakc", run_dir=tmp_path / "whole", **more)
