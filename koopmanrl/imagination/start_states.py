@@ -10,7 +10,7 @@ from koopmanrl.imagination.model_env import ModelEnv
 POOL_SIZE = 4096
 # Shares of a draw. The rest is from the latest imagined paths.
 _STARTS = 0.2  # from the starts of episodes
-_RECORDED = 0.2  # from the data. On its own paths alone, a policy never finds a better way that lies elsewhere.
+_RECORDED = 0.2  # from the data, where that is asked for
 
 
 @dataclass
@@ -23,8 +23,8 @@ class StartStates:
         lanes = rng.integers(paths.shape[2], size=POOL_SIZE)
         self.recent = np.ascontiguousarray(paths[steps, :, lanes].T)
 
-    def draw(self, env: ModelEnv, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, env: ModelEnv, count: int, rng: np.random.Generator, recorded: bool = False) -> Array:
         starts = rng.choice(env.starts, int(_STARTS * count), axis=1)
-        recorded = rng.choice(env.recorded, 0 if env.task.logged else int(_RECORDED * count), axis=1)
-        recent = rng.choice(self.recent, count - starts.shape[1] - recorded.shape[1], axis=1)
-        return np.hstack([starts, recorded, recent])
+        if recorded:
+            starts = np.hstack([starts, rng.choice(env.recorded, int(_RECORDED * count), axis=1)])
+        return np.hstack([starts, rng.choice(self.recent, count - starts.shape[1], axis=1)])

@@ -110,6 +110,10 @@ class ImaginedSkvi(PolicyIteration):
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"cost": self._cost_facts}
 
+    def _draw(self, env: ModelEnv, count: int, rng: np.random.Generator) -> Array:
+        """A greedy policy finds a better route only if the value is fitted there. A log's starts cover its data."""
+        return self.starts.draw(env, count, rng, recorded=not env.task.logged)
+
     def _policy_of(
         self, env: ModelEnv, value: Value, tensor: Array, cost: QuadraticCost, progress: float
     ) -> ValuePolicy:
@@ -133,7 +137,7 @@ class ImaginedSkvi(PolicyIteration):
         value = quadratic_value(env, regulator)
         if regulator is not None:  # so that the greedy policy is the regulator's, whatever the round's discount
             value = Value(value.dictionary, value.weights * regulator.discount / env.discount)
-        z = self.starts.draw(env, POOL_SIZE, rng)
+        z = self._draw(env, POOL_SIZE, rng)
         cost = stored_cost(env, z, env.equilibrium[env.n :, None], rng)
         return self._policy_of(env, value, value_tensor(env, value.dictionary, z), cost, 0)
 
@@ -161,13 +165,13 @@ class ImaginedSkvi(PolicyIteration):
 
     def iterate(self, env: ModelEnv, rng: np.random.Generator, schedule: Array) -> dict[str, float]:
         settings = self.settings
-        z = self.starts.draw(env, POOL_SIZE, rng)
+        z = self._draw(env, POOL_SIZE, rng)
         dictionary = value_dictionary(settings, env, z, rng)
         tensor = value_tensor(env, dictionary, z)
         cost = stored_cost(env, z, env.dynamics.rollout(self.in_model(env, self.latest), z, 1, rng).actions[0], rng)
         for progress in schedule.tolist():
             step = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** progress
-            starts = self.starts.draw(env, settings.batch_size // 2, rng)
+            starts = self._draw(env, settings.batch_size // 2, rng)
             act = self.in_model(env, self.latest, rng)
             value, paths = refit_value(settings, env, act, self.latest.value, dictionary, starts, step, rng)
             self.latest = self._policy_of(env, value, tensor, cost, progress)
