@@ -23,6 +23,10 @@ def unsquash(a: Array) -> Array:
     return a / (1 - a**8) ** 0.125
 
 
+def _sigmoid(v: Array) -> Array:
+    return v / np.sqrt(v * v + 1)
+
+
 @dataclass(eq=False, repr=False)
 class ResidualPolicy(Policy):
     """a = squash(clip(bias − gain·e) + reach·(last·(1, e, h(e) − h(0)) + σ·ε)), with e = (x − centre)/scale.
@@ -48,9 +52,8 @@ class ResidualPolicy(Policy):
 
     def _hidden(self, e: Array) -> Array:
         width = len(self.first)
-        v = e @ self.first[:, 1:].T + self.first[:, 0]
-        v = v / np.hypot(v, 1) @ self.second[:, :width].T + self.second[:, width] + e @ self.second[:, width + 1 :].T
-        return v / np.hypot(v, 1)
+        h = _sigmoid(e @ self.first[:, 1:].T + self.first[:, 0])
+        return _sigmoid(h @ self.second[:, :width].T + self.second[:, width] + e @ self.second[:, width + 1 :].T)
 
     @cached_property
     def readout(self) -> Array:

@@ -26,6 +26,7 @@ from koopmanrl.soft_actor_koopman_critic.settings import SakcSettings
 _HIDDEN_SIZE = 32  # unless another is given
 _POLICY_LR = 0.007  # likewise
 _FIRST_LOG_STD = -1.2
+_FIRST_SIZES = (3.5, 2.0)  # times the usual first weights of the hidden layers, so that the units bend within the data
 _LEAST_REACH = 0.02  # of the network's correction, as a share of the actions' range
 _LARGEST_BIAS = 0.95  # of the range: a resting action on a bound would need an infinite one
 _VALUE_STEP = 0.7  # how far the value moves towards each new fit
@@ -63,8 +64,8 @@ class ImaginedSakc(PolicyIteration):
             gain,
             bias,
             reach,
-            first,
-            second,
+            _FIRST_SIZES[0] * first,
+            _FIRST_SIZES[1] * second,
             last,
             np.full(m, _FIRST_LOG_STD),
         )
