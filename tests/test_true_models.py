@@ -23,6 +23,7 @@ from koopmanrl.data.logs.memory import as_logs
 from koopmanrl.data.logs.reading import read_logs
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.models.closed_loop import _states_drive_actions
 
 pytestmark = pytest.mark.filterwarnings("error::koopmanrl.KoopmanWarning")
 
@@ -334,6 +335,14 @@ def test_feedback_under_a_wandering_load_does_not_bias_the_gain(seed):
     a, b = model.linearize(kind.rest, kind.steady)
     unit = (kind.targets[0][0] - kind.rest[0]) / 10
     assert np.linalg.solve(np.eye(len(a)) - a, b)[0, 0] / unit == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_smooth_test_signal_with_a_few_jumps_is_no_feedback(seed):
+    rng = np.random.default_rng(seed)
+    u = np.fft.irfft(np.exp(2j * np.pi * rng.random((4, 200))), 1000).ravel()
+    y = lfilter([0, 0.1], [1, -1.8, 0.98], u)
+    assert not _states_drive_actions(read({"T": y + 0.01 * y.std() * rng.standard_normal(len(u)), "Q": u}))
 
 
 def test_every_command_takes_that_model(cli):

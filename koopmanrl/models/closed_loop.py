@@ -24,10 +24,12 @@ _LAGS = 4
 _ROWS = 5000
 _FEWEST_ROWS = 100
 _MOST_COLUMNS = 16
+_WORK = 450_000  # rows, times states, times columns squared: about half a minute
 _CALM = (0.75, 1.0)  # shares of the rows, where an action moves least. Its jumps may be a test signal's, or a relay's.
 _OWN_LAGS = (4, 48)  # of the actions: the fewest and the most
 _ROWS_PER_LAG = 100
-_EVIDENT = 12.0  # the deviance that the states must explain beyond those
+_EVIDENT = 6.0  # by which the test's χ² must exceed twice its mean
+_FORESEEN = 1e-4  # of the moves' variance: if their own past leaves less, they carry no news
 _AS_GOOD = 1.1  # times the error of single steps
 _STEPS = 100  # of the step responses that are compared, beyond the dead time
 _APART = 0.1  # of the largest response, beyond the band of the plausible plants
@@ -46,7 +48,7 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     m = log.actions.shape[1]
     if n + m > _MOST_COLUMNS or not _states_drive_actions(log):
         return None
-    log = most_informative(log)
+    log = most_informative(log, _WORK // (n * (n + m) ** 2))
     units = Standardiser.of_std(np.hstack([log.states, log.actions]))
     try:
         ensemble = identify(log, units, settings)
@@ -71,7 +73,10 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
 
 
 def _states_drive_actions(log: Log) -> bool:
-    """Whether the states say more of an action's next move than its own past does: a test of Granger causality."""
+    """Whether the states say more of an action's next move than its own past does: a test of Granger causality.
+
+    It is a score test with White's variance, since a few jumps in a smooth test signal would fool the usual one.
+    """
     lags = int(np.clip(min(len(log.states) // _ROWS_PER_LAG, typical_length(log) // 4), *_OWN_LAGS))
     rows = some(usable_rows(log, lags), _ROWS)
     n = log.states.shape[1]
@@ -82,13 +87,16 @@ def _states_drive_actions(log: Log) -> bool:
     states = z[:, : _LAGS * n]
     for moves, share in product((log.actions[rows] - log.actions[rows - 1]).T, _CALM):
         calm = np.abs(moves) <= np.quantile(np.abs(moves), share)
-        without, within = (
-            np.var(moves[calm] - part @ np.linalg.lstsq(part, moves[calm])[0]) + 1e-12 * moves.var() + 1e-300
-            for part in (own[calm], np.c_[own, states][calm])
-        )
-        if calm.sum() * np.log(without / within) > _EVIDENT + 2 * states.shape[1]:
+        columns = np.c_[moves, states][calm]
+        news, of_states = np.hsplit(columns - _projected(columns, own[calm]), [1])
+        evidence = _projected(np.ones(len(news)), news * of_states).sum()
+        if news.var() > _FORESEEN * moves[calm].var() + 1e-12 * moves.var() and evidence > _EVIDENT + 2 * _LAGS * n:
             return True
     return False
+
+
+def _projected(values: Array, design: Array) -> Array:
+    return np.asarray(design @ np.linalg.lstsq(design, values)[0])
 
 
 def with_forecasts(model: Model, log: Log, earlier: Forecasts) -> Model:

@@ -66,9 +66,10 @@ def identify(log: Log, units: Standardiser, settings: ModelSettings) -> Ensemble
     return Ensemble(models, plants, innovations, np.max(list(map(_evidence, linear)), axis=0))
 
 
-def most_informative(log: Log) -> Log:
-    """Of a long log, the pieces in which the inputs vary most."""
-    if len(log.states) <= _MOST_ROWS:
+def most_informative(log: Log, rows: int = _MOST_ROWS) -> Log:
+    """Of a long log, the pieces in which the inputs vary most. They have about so many rows."""
+    rows = int(np.clip(rows, _PIECE + 1, _MOST_ROWS))
+    if len(log.states) <= rows:
         return log
     cuts = [np.arange(start, start + length - 1, _PIECE) for start, length in zip(log.starts, log.lengths, strict=True)]
     starts = np.concatenate(cuts)
@@ -77,7 +78,7 @@ def most_informative(log: Log) -> Log:
     means, squares = (np.add.reduceat(power, starts) / lengths[:, None] for power in (inputs, inputs**2))
     ranks = np.argsort(np.argsort(means**2 - squares, axis=0, kind="stable"), axis=0).min(axis=1)
     order = np.argsort(ranks, kind="stable")
-    kept = np.isin(np.arange(len(starts)), order[np.cumsum(lengths[order]) <= _MOST_ROWS])
+    kept = np.isin(np.arange(len(starts)), order[np.cumsum(lengths[order]) <= rows])
     return log.rows(np.flatnonzero(np.repeat(kept, lengths)), lengths[kept])
 
 
