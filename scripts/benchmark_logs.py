@@ -1,4 +1,4 @@
-"""Measure `koopmanrl fit`: its forecasts of two measured rigs, or its time and memory on a large log."""
+"""Measure `koopmanrl fit`: its forecasts of measured rigs, or its time and memory on a large log."""
 
 import argparse
 import os
@@ -55,6 +55,20 @@ def rigs(data: Path, scratch: Path, flags: str) -> None:
     print(f"FASTER test error: {error.round(5)}")
 
 
+def records(folder: Path, scratch: Path, flags: str) -> None:
+    """Each is forecast in one free run, which begins after its warm-up or the model's history."""
+    for path in sorted(folder.glob("*.npz")):
+        record = np.load(path)
+        u, y, test_u, test_y = (record[key].reshape(len(record[key]), -1) for key in ("u", "y", "test_u", "test_y"))
+        np.savez(scratch / path.name, u=u, y=y)
+        model = fit(scratch / path.name, f"--state y --action u {flags}", scratch / path.stem)
+        first = max(int(record["warm_up"]) - model.history, 0)
+        start = first + model.history
+        forecast, std = model.simulate(test_y[first:start], test_u[first:-1], return_std=True)
+        errors = np.abs(forecast - test_y[start:])
+        print(f"Free-run error: {np.sqrt(np.mean(errors**2)):.3g}. In the band: {np.mean(errors < 2 * std):.0%}\n")
+
+
 def large(rows: int, scratch: Path, flags: str) -> None:
     """Two coupled, noisy Duffing oscillators with an action each, in episodes of 1,000 rows."""
     rng, length, dt = np.random.default_rng(0), 1000, 0.05
@@ -77,10 +91,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `koopmanrl fit`.")
     choice = parser.add_mutually_exclusive_group(required=True)
     choice.add_argument("--data", type=Path, help="a folder with qube/train.csv, qube/test.csv and faster/faster.csv")
+    choice.add_argument("--records", type=Path, help="a folder of NPZ files with u, y, test_u, test_y and warm_up")
     choice.add_argument("--rows", type=int, help="the size of a simulated log")
     given, others = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
         if given.data:
             rigs(given.data, Path(folder), " ".join(others))
+        elif given.records:
+            records(given.records, Path(folder), " ".join(others))
         else:
             large(given.rows, Path(folder), " ".join(others))

@@ -9,6 +9,7 @@ from koopmanrl.core.arrays import Standardiser
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.algebra import expansion
 from koopmanrl.koopman_tensor.dictionaries.kinds import KINDS, dictionary_state
+from koopmanrl.koopman_tensor.dictionaries.sigmoids import Sigmoids
 from koopmanrl.koopman_tensor.polynomials import in_plain_monomials, linear_tensor
 
 POINTS = np.random.default_rng(0).normal([1, -20], [0.5, 8], (400, 2))
@@ -23,7 +24,13 @@ class Cubes(Dictionary):
         return np.asarray(x) ** 3
 
 
-BUILT_IN = [Monomials(3, **UNITS), Gaussians(7), Fourier(2, **UNITS), Monomials(1) + Gaussians(3) + Fourier(1)]
+BUILT_IN = [
+    Monomials(3, **UNITS),
+    Gaussians(7),
+    Sigmoids(np.arange(6.0).reshape(2, 3) / 4 - 0.6, **UNITS),
+    Fourier(2, **UNITS),
+    Monomials(1) + Gaussians(3) + Fourier(1),
+]
 
 
 class Squashed(Monomials):

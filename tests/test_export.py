@@ -18,6 +18,7 @@ import koopmanrl
 from koopmanrl.export.files import c_files
 from koopmanrl.koopman_tensor import Fourier, Gaussians, Learnt, Monomials
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+from koopmanrl.koopman_tensor.dictionaries.sigmoids import Sigmoids
 from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.kinds import policy_from_state
 
@@ -90,6 +91,7 @@ def every_kind(n, rng):
         + Fourier(2, scale=2.0)
         + bumps
         + learnt
+        + Sigmoids(rng.normal(size=(3, 1 + n)), scale=2.0)
         + Projected(Fourier(1), np.ones(n), rng.normal(size=(1, n)))
     )
 

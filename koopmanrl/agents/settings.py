@@ -6,7 +6,7 @@ from koopmanrl.core.choices import DRIVERS, REGRESSORS
 from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import LogSettings
-from koopmanrl.models.settings import DEAD_TIME
+from koopmanrl.models.settings import DEAD_TIME, LATENT_STATES
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class LogTaskSettings(LogSettings):
     action_high: tuple[float, ...] = setting((), "with data: the greatest")
     history: int | None = setting(None, "with data: states that the model reads (auto: chosen from the logs)", least=1)
     dead_time: tuple[int, ...] | None = setting(None, f"with data: {DEAD_TIME}", least=0, most=1000)
+    latent_states: int | None = setting(0, f"with data: {LATENT_STATES}", least=0, most=32)
 
     @property
     def logs(self) -> tuple[str, ...]:

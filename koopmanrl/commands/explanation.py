@@ -102,7 +102,7 @@ def _typical_points(subject: Subject, simulator: Simulator | None) -> tuple[Arra
     x, states_sized = around(tensor.state_dictionary, n)
     u, actions_sized = around(tensor.action_dictionary, m)
     # A state and its delayed copies move together, which points drawn coordinate by coordinate do not show.
-    return x, u, states_sized and actions_sized and getattr(subject.model, "history", 1) == 1
+    return x, u, states_sized and actions_sized and getattr(subject.model, "delays", 1) == 1
 
 
 def _of_the_tensor(
@@ -121,7 +121,7 @@ def _of_the_tensor(
         title = "the expected state after one step" + ("" if dt in (None, 1) else f" of {dt:g}")
     heading = f"Dynamics: {title}\n  by {tensor!r}\n\n"
     spectrum = _spectrum(tensor, dt, settings)  # first, since it may refuse --action
-    measured = subject.model.state_names if subject.model else subject.names[0]
+    measured = subject.names[0] if not subject.model or subject.model.latent_states else subject.model.state_names
     whole = settings.all_terms or linear.a is None
     if whole or not (is_learnt(tensor.state_dictionary) or len(measured) > WIDEST):
         formulas, definitions = _dynamics(subject, tensor, measured, x, u, settings)

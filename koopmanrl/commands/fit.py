@@ -28,7 +28,8 @@ from koopmanrl.runs.folder import MODEL, SUMMARY, claimed, require_free
 from koopmanrl.runs.forecasting import FitSettings, checked_model
 
 if TYPE_CHECKING:
-    from koopmanrl.models.model import Forecasts, Model
+    from koopmanrl.models.forecasts import Forecasts
+    from koopmanrl.models.model import Model
 
 _ERRORS = "errors.csv"
 _FIGURE = "forecast.png"
@@ -91,6 +92,8 @@ def _about_model(model: Model) -> str:
     method = tensor.regressor + (f" {tensor.chosen_setting:g}" if tensor.chosen_setting else "")
     refined = ", refined on the multi-step error" if choice.refined else ""
     lines = [f"history {model.history}, state {tensor.state_dictionary!r} {actions}, {method}{refined}"]
+    if model.latent_states:
+        lines = [f"history {model.history}, {model.description}, trained on its simulation error"]
     if model.prompt:
         lines.append(f"dead time: {model.dead_times}; the model reads the last {model.prompt.history} state(s)")
     if choice.loads > 1:

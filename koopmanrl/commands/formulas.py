@@ -124,7 +124,7 @@ def too_long(formulas: Sequence[Formula]) -> bool:
 
 def is_learnt(dictionary: Dictionary) -> bool:
     """Whether some of its features are a network's, which have no formula worth reading."""
-    return "Learnt" in repr(dictionary)
+    return any(name in repr(dictionary) for name in ("Learnt", "Sigmoids"))
 
 
 def typeset(formulas: Sequence[Formula], latex: bool) -> str:

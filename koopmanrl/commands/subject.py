@@ -6,7 +6,6 @@ from typing import Any
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.files import read_json
-from koopmanrl.data.delays import delay_names
 from koopmanrl.data.observations import variable_names
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.koopman_tensor import KoopmanTensor
@@ -36,10 +35,10 @@ class Subject:
         """Those of the states and of the actions."""
         if model := self.model:
             dead_time = self.dead_time or (0,) * len(model.action_names)
-            own = delay_names(model.state_names, (), model.history, model.history)
+            own = model.variable_names[: model.delays * (len(model.state_names) + model.latent_states)]
             late = [
                 f"{name}[t-{dead + lag}]" if dead + lag else name
-                for lag in range(model.history)
+                for lag in range(model.delays)
                 for name, dead in zip(model.action_names, dead_time, strict=True)
             ]
             return [*own, *late[len(dead_time) :]], late[: len(dead_time)]

@@ -8,6 +8,7 @@ from koopmanrl.export.source import Source, each
 from koopmanrl.koopman_tensor import Dictionary, Fourier, Gaussians, Learnt, Monomials
 from koopmanrl.koopman_tensor.dictionaries.base import Joined
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+from koopmanrl.koopman_tensor.dictionaries.sigmoids import Sigmoids
 from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
 from koopmanrl.models.model import Model
 
@@ -15,7 +16,7 @@ _Passes = tuple[list[str], list[str]]  # the statements of the forward pass and 
 
 
 def write_model(source: Source, model: Model, weights: Array, vjp: bool = False) -> None:
-    """What `c/tangent.c` and `c/dead_time.c` need for a step. `weights` (n, |φ|, |ψ|) give the next states."""
+    """What `c/tangent.c` and `c/model_step.c` need for a step. `weights` (n, |φ|, |ψ|) give the next states."""
     tensor = model.tensor
     _, phi, psi = weights.shape
     write_dictionary(source, tensor.state_dictionary, len(tensor.decoder), "lift_state", vjp)
@@ -71,6 +72,12 @@ def _of_scaled(source: Source, dictionary: Dictionary, n: int, z: str, d_z: str)
         sharpness = source.constant("sharpness", np.ones(dictionary.count) / dictionary.width**2)
         given = f"{layer}, {sharpness}, {z}, out"
         return [f"gaussians({given});"], [f"gaussians_back({given}, d_out, {d_z});"]
+    if type(dictionary) is Sigmoids:
+        layer = source.layer("sigmoids_layer", dictionary.weights[:, 1:], dictionary.weights[:, 0])
+        size = len(dictionary.weights)
+        forward = [f"affine({layer}, {z}, out);", each(size, "out[i] /= sqrt(out[i] * out[i] + 1);")]
+        slope = "fabs(1 - out[i] * out[i])"
+        return forward, [each(size, f"d_out[i] *= {slope} * sqrt({slope});"), f"affine_back({layer}, d_out, {d_z});"]
     if type(dictionary) is Learnt:
         return _of_learnt(source, dictionary, n, z, d_z)
     raise InputError(f"the dictionary {dictionary!r} cannot be exported.")

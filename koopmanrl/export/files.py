@@ -77,7 +77,7 @@ def _signals(policy: Policy, action_names: Sequence[str]) -> list[str]:
     if not isinstance(policy, PredictivePolicy):
         return inputs + outputs
     target = policy.predictor.units.undo(policy.design.rest)
-    for i, (low, high) in enumerate(policy.states.undo(policy.design.limits[:, :n]).T):
+    for i, (low, high) in enumerate(policy.states.undo(policy.limits[:, :n]).T):
         kept = f"; kept from {low:.6g} to {high:.6g} where possible" if np.isfinite([low, high]).any() else ""
         inputs.append(f"target[{i}]: for {quoted(states[i])}, at first {target[i]:.6g}{kept}")
     inputs += [f"disturbance[{i}]: {quoted(name)}" for i, name in enumerate(names[n + m :])]

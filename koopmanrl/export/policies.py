@@ -38,15 +38,20 @@ def _write_function(source: Source, policy: Policy, name: str) -> None:
 def _write_delays(source: Source, policy: LoggedPolicy) -> None:
     n = policy.state_size
     periods, middles = np.zeros((2, n)) if policy.turns is None else policy.turns
-    source.define(HISTORY=policy.history, DEAD_TIME=policy.dead_time)
+    source.define(
+        HISTORY=policy.history, DEAD_TIME=policy.dead_time, LATENT=policy.model.latent_states if policy.model else 0
+    )
     source.constants(periods=periods, middles=middles)
     actions = (policy.history + policy.dead_time) * len(policy.low)
     source.fields("double", states=policy.history * n, actions=actions, delays=policy.inner.state_size)
     source.fields("int", begun=1)
-    if policy.dead_time and policy.model:
-        write_model(source, policy.model, policy.model.readout[..., :n].transpose(2, 0, 1))
+    if model := policy.model:
+        write_model(source, model, model.readout.transpose(2, 0, 1)[: n + model.latent_states])
+        source.define(DELAYS=model.delays, NEWEST=n + model.latent_states)
         source.constants(trusted_low=policy.reach[0], trusted_high=policy.reach[1])
-        source.include("dead_time.c")
+        if model.observer is not None:
+            source.constants(observer_start=model.observer[:, 0], observer_gain=model.observer[:, 1:])
+        source.include("model_step.c")
     source.include("delays.c")
 
 

@@ -44,10 +44,11 @@ def write_predictive(source: Source, policy: PredictivePolicy) -> None:
     line = running.trajectory.size
     source.define(
         STATES=n,
+        MEASURED=predictor.measured,
         ACTIONS=m,
         WIDTH=program.width,
         READS=reads,
-        HISTORY=predictor.model.history,
+        HISTORY=predictor.model.delays,
         NOW=program.now,
         ROWS=program.rows,
         HORIZON=design.horizon,

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from koopmanrl.figures.style import COLOURS, GREY, drawing, literal
-from koopmanrl.models.model import Forecasts, Model
+from koopmanrl.models.forecasts import Forecasts
+from koopmanrl.models.model import Model
 
 _MAX_STATES = 12
 _LINES = {"no_change": (GREY, ":"), "linear": (COLOURS[1], "--"), "model": (COLOURS[0], "-")}
@@ -18,6 +19,7 @@ def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
     count, length, states = forecasts.measured.shape
     steps = np.arange(length)
     times = steps[:, None] + np.arange(count) * (length + max(1, length // 8))  # a column for each example
+    widths = 2 * np.vstack([np.zeros(states), model.std(length - 1)])
     dots = "o" if length <= 6 else None
     with drawing([path], 0.8 + 1.35 * len(names)) as figure:
         rows = figure.subplots(len(names), 2, squeeze=False, sharex="col", width_ratios=(2.4, 1))
@@ -30,6 +32,9 @@ def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
             examples.set_ylabel(literal(name if len(name) <= 24 else name[:23] + "…"))
             examples.relim()
             examples.autoscale()
+            examples.set_ylim(examples.get_ylim())
+            for x, y in zip(times.T, shown.T, strict=True):
+                band = examples.fill_between(x, y - widths[:, i], y + widths[:, i], color=COLOURS[0], alpha=0.2, lw=0)
             ceiling = 100 * forecasts.errors["no_change"][:, i].max()
             for key, (colour, style) in _LINES.items():
                 values = np.ma.masked_greater(forecasts.errors[key][:, i], ceiling)
@@ -46,5 +51,6 @@ def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
         last_examples.set_xlabel("example")
         last_errors.set_xlabel("steps ahead" + (f", each {model.dt:.3g} long" if model.dt else ""))
         last_errors.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-        handles = [examples.lines[0], *errors.lines[::-1]]
-        figure.legend(handles, ["measured", "model", "linear model", "no change"], loc="outside lower center", ncols=4)
+        handles = [examples.lines[0], band, *errors.lines[::-1]]
+        labels = ["measured", "± 2 standard deviations", "model", "linear model", "no change"]
+        figure.legend(handles, labels, loc="outside lower center", ncols=5)

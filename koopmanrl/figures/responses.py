@@ -16,12 +16,12 @@ def draw_response(
     n = policy.state_size
     count = rows.shape[1]
     design = policy.design
-    centre = policy.predictor.units.centre
-    scale = policy.predictor.units.scale
+    centre = policy.units.centre
+    scale = policy.units.scale
     with drawing(files, 0.9 + 1.3 * count) as figure:
         column = figure.subplots(count, 1, sharex=True, squeeze=False)[:, 0]
         for i, axes in enumerate(column):
-            values, limits = (part[:, i] * scale[i] + centre[i] for part in (rows, design.limits))
+            values, limits = (part[:, i] * scale[i] + centre[i] for part in (rows, policy.limits))
             axes.plot(values, drawstyle="default" if i < n else "steps-post", label="predicted")
             if i < n:
                 wanted = targets[:, i] * scale[i] + centre[i]

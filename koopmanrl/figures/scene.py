@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.linearising import differentiate
-from koopmanrl.data.delays import delay_state
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
@@ -104,7 +103,7 @@ class Scene:
         if not isinstance(policy, LoggedPolicy):
             return policy, x
         past = np.tile(self.controlled[0].u[-1], (*x.shape[:-1], policy.history - 1, 1))
-        return policy.inner, delay_state(np.repeat(x[..., None, :], policy.history, axis=-2), past)
+        return policy.inner, policy.encode(np.repeat(x[..., None, :], policy.history, axis=-2), past)
 
     def jacobian(self, x: Array) -> Array:
         """∂u/∂x (m, n), across a tenth of each state's standard deviation."""

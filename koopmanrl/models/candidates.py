@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, as_unit, root_mean_square
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
-from koopmanrl.data.delays import delay_rows, usable_rows
+from koopmanrl.data.delays import delay_rows, roll_out, usable_rows
 from koopmanrl.koopman_tensor.least_squares import Problem, factorise, ridge_solve, solve
 from koopmanrl.koopman_tensor.regressors import METHODS, Regression
-from koopmanrl.models.held_out import MARGIN, ONE_STEP_MARGIN, Errors, Split, bounded
+from koopmanrl.models.held_out import MARGIN, ONE_STEP_MARGIN, Errors, Split, bounded, windows
 from koopmanrl.models.narx import Features, Narx, Structure
 from koopmanrl.models.noise import pruned
 from koopmanrl.models.refinement import refined
@@ -45,7 +45,18 @@ class Candidate:
 
     @cached_property
     def errors(self) -> Errors:
-        return self.split.errors([narx.at for narx in self.fits], self.structure.history)
+        return self.split.errors(self.forecast, self.structure.history)
+
+    def forecast(self, starts: Array) -> Array:
+        """(count, horizon, n): from each of these rows, by the fit that held it out."""
+        split = self.split
+        history = self.structure.history
+        paths = np.empty((len(starts), split.horizon, len(split.scale)))
+        for fold, narx in zip(split.folds, self.fits, strict=True):
+            if (mine := split.fold[starts] == fold).any():
+                states, actions = windows(split.log, starts[mine], history, split.horizon)
+                paths[mine] = roll_out(narx.at(split.log, starts[mine]), states[:, :history], actions)[:, history:]
+        return paths
 
     @property
     def features(self) -> Features:
@@ -65,8 +76,7 @@ class Candidate:
     @property
     def relative_error(self) -> float:
         """Of held-out single steps, over the size of a step."""
-        step = self.split.step
-        return float(root_mean_square(self.errors.rms()[0] / as_unit(step)))
+        return self.split.relative_error(self.errors)
 
     def training_rows(self) -> list[Array]:
         return [self.rows[self.split.fold[self.rows] != fold] for fold in self.split.folds]

@@ -8,7 +8,7 @@ import scipy.linalg
 from koopmanrl.core.arrays import Array, Standardiser
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
-from koopmanrl.data.delays import delay_transitions, usable_rows
+from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.segments import ages
 from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
@@ -97,23 +97,24 @@ def with_dead_time(prompt: Model, dead_time: tuple[int, ...], log: Log, sampled:
     """The model of the log itself, from that of the log `moved_later`. Its z holds the actions on their way."""
     if not any(dead_time):
         return prompt
-    n, m = prompt.sizes
-    h = prompt.history
+    m = prompt.sizes[1]
+    h = prompt.delays
     dead = np.array(dead_time)
-    history = h + int(dead.max())
     late = dead > 0
-    data = delay_transitions(log, history, some(usable_rows(log, history), sampled))
-    kept = np.r_[: h * n, history * n : data.x.shape[1]]
-    data = replace(data, x=data.x[:, kept], x_next=data.x_next[:, kept])
+    whole = replace(prompt, history=prompt.history + max(dead_time), noise=None, dead_time=dead_time, prompt=prompt)
+    data = whole.transitions(log, sampled)
+    width = data.x.shape[1]
+    own = len(prompt.tensor.decoder) - (h - 1) * m  # the part of z that holds no actions
+    n = own // h
 
     # Where z holds what the prompt model reads, as its own z and as its action.
-    place = h * n + (dead + np.arange(h)[:, None] - 1) * m + np.arange(m)
-    picks = np.eye(len(kept))
+    place = own + (dead + np.arange(h)[:, None] - 1) * m + np.arange(m)
+    picks = np.eye(width)
     inner = prompt.tensor.state_dictionary
     psi = prompt.tensor.action_dictionary
     assert isinstance(psi, Monomials)
-    of_state = Projected(inner, np.zeros(len(kept)), picks[np.r_[: h * n, place[1:].ravel()]])
-    of_action = Projected(psi, np.zeros(len(kept)), picks[place[0] * late] * late[:, None])
+    of_state = Projected(inner, np.zeros(width), picks[np.r_[:own, place[1:].ravel()]])
+    of_action = Projected(psi, np.zeros(width), picks[place[0] * late] * late[:, None])
 
     # Each monomial of the action is one of those that wait in z, times one of those that act at once.
     powers = psi.exponents(m)
@@ -122,13 +123,13 @@ def with_dead_time(prompt: Model, dead_time: tuple[int, ...], log: Log, sampled:
     feature, monomial = np.nonzero(weights.any(axis=2))
     pairs, pair = np.unique(np.c_[feature, waiting[monomial]], axis=0, return_inverse=True)
     phi = Monomials(1, **vars(Standardiser.of_std(data.x))) + Products(of_state, of_action, pairs)
-    coefficients = np.zeros((len(powers), phi.size(len(kept)), n))
-    coefficients[acting[monomial], 1 + len(kept) + pair.ravel()] = weights[feature, monomial]
+    coefficients = np.zeros((len(powers), phi.size(width), n))
+    coefficients[acting[monomial], 1 + width + pair.ravel()] = weights[feature, monomial]
 
     old = prompt.tensor
     tensor = KoopmanTensor(
         phi, psi, old.regressor, regressor_setting=old.regressor_setting, lstsq_driver=old.lstsq_driver
     )
     matrix = koopman_matrix(phi, psi, coefficients.reshape(-1, n), h, data)
-    tensor.filled(matrix, decoder_of(phi, len(kept)), m, old.chosen_setting)
-    return replace(prompt, tensor=tensor, history=history, noise=None, dead_time=dead_time, prompt=prompt)
+    tensor.filled(matrix, decoder_of(phi, width), m, old.chosen_setting)
+    return replace(whole, tensor=tensor)

@@ -5,10 +5,10 @@ from typing import overload
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, root_mean_square
+from koopmanrl.core.arrays import root_mean_square
 from koopmanrl.core.errors import warn
 from koopmanrl.core.seeds import some
-from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, roll_out, usable_rows
+from koopmanrl.data.delays import as_log, delay_rows, delay_transitions, usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
@@ -19,16 +19,19 @@ from koopmanrl.models.closed_loop import less_biased, with_forecasts
 from koopmanrl.models.constraints import held_to_constraints
 from koopmanrl.models.dead_time import moved_later, with_dead_time
 from koopmanrl.models.disturbances import long_segments
+from koopmanrl.models.forecasts import Forecasts
 from koopmanrl.models.free_run import DRIFTED, FAR, departure
 from koopmanrl.models.given import GivenModel
-from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order, windows
-from koopmanrl.models.hypotheses import best_hypothesis
-from koopmanrl.models.model import Choice, Forecasts, Model
+from koopmanrl.models.held_out import FLOOR, bounded, in_standard_order
+from koopmanrl.models.hypotheses import Hypothesis, best_hypothesis
+from koopmanrl.models.latent.fitting import check_latent, latent_model
+from koopmanrl.models.model import Choice, Model
 from koopmanrl.models.narx import Narx
 from koopmanrl.models.noise import fit_noise
 from koopmanrl.models.reduced import reduced_model
 from koopmanrl.models.search import Progress, Search
 from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.models.uncertainty import with_deviations
 
 _SAMPLED_ROWS = 6000  # for the noise, the constraints, and the rows of K beyond the state's own
 # An earlier model's structure is kept until the data, or the structure's error on it, has grown so many times.
@@ -65,6 +68,7 @@ def fit_model(
     """
     check_regressor(settings.regressor or "ridge", settings.regressor_setting)
     if isinstance(data, Log):
+        check_latent(settings, hints)
         return _of_a_log(data, settings, hints, progress)
     if hints.model is not None:
         return GivenModel(hints.model, data)
@@ -85,23 +89,30 @@ def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progre
     search, chosen, dead_time = best_hypothesis(log, settings, hints, progress)
     chosen, narx = _that_stays_near(search, chosen, settings.lstsq_driver)
     model = _checked(_model(search, chosen, narx, int((log.lengths - 1).sum()), settings), chosen, narx)
-    model = with_dead_time(model, dead_time, log, _SAMPLED_ROWS)
-    return _without_feedback_bias(model, log, chosen, search, settings, hints).with_turns_of(log)
+    model = with_deviations(model, search.split.log)
+    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_STRUCTURE)
+    free = not (given or settings.latent_states)
+    found = Hypothesis(search, chosen, dead_time)
+    if free and (unbiased := _without_feedback_bias(model, found, log, settings, hints)):
+        return unbiased.with_turns_of(log)
+    if settings.latent_states or (free and settings.latent_states is None and not settings.linear):
+        model, dead_time = latent_model(model, found, settings, hints, progress) or (model, dead_time)
+    return with_dead_time(model, dead_time, log, _SAMPLED_ROWS).with_turns_of(log)
 
 
 def _without_feedback_bias(
-    model: Model, log: Log, chosen: Candidate, search: Search, settings: ModelSettings, hints: Hints
-) -> Model:
-    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_STRUCTURE)
-    if given or search.split.horizon == 1 or chosen.errors.rms()[-1].max() < _UNDISTURBED:
-        return model
+    model: Model, found: Hypothesis, log: Log, settings: ModelSettings, hints: Hints
+) -> Model | None:
+    """Another model, if this one has learnt part of a controller."""
+    search, chosen, dead_time = found
+    if search.split.horizon == 1 or chosen.errors.rms()[-1].max() < _UNDISTURBED:
+        return None
     errors = np.minimum(chosen.errors.rms()[0], search.linear(chosen.structure.history).errors.rms()[0])
-    m = log.actions.shape[1]
     if hints.one_dead_time or settings.dead_time:
-        settings = replace(settings, dead_time=model.dead_time or (0,) * m)
-    other = less_biased(model, log, errors * search.split.scale, settings)
+        settings = replace(settings, dead_time=dead_time)
+    other = less_biased(replace(model, dead_time=dead_time), log, errors * search.split.scale, settings)
     if other is None or other.model.history > (hints.longest_history or np.inf):
-        return model
+        return None
     warn(
         "the log was taken under feedback, and the model that forecasts it best has learnt part of "
         "the controller. The prediction-error method's is used instead: it forecasts this log less well, but knows "
@@ -113,7 +124,7 @@ def _without_feedback_bias(
     prompt = with_noise(other.model, delay_transitions(moved, other.model.history, sample))
     whole = with_dead_time(prompt, dead_time, log, _SAMPLED_ROWS)
     assert model.forecasts is not None
-    return with_forecasts(whole, log, model.forecasts)
+    return with_deviations(with_forecasts(whole, log, model.forecasts), log)
 
 
 def _that_stays_near(search: Search, chosen: Candidate, driver: str) -> tuple[Candidate, Narx]:
@@ -185,7 +196,7 @@ def _model(search: Search, chosen: Candidate, narx: Narx, steps: int, settings: 
         log.dt,
         chosen.relative_error,
         choice=Choice(chosen.structure, method.refined, steps, 1 + features.disturbances),
-        forecasts=_forecasts(chosen, search.linear(chosen.structure.history)),
+        forecasts=Forecasts.beside(search.linear(chosen.structure.history), chosen.forecast, chosen.errors),
     )
     return with_noise(model, delay_transitions(log, model.history, sample))
 
@@ -210,22 +221,3 @@ def _still_suits(search: Search, previous: Model, steps: int) -> Candidate | Non
         return None
     candidate = search.finish([search.required(previous.choice.structure)])
     return candidate if candidate.errors.exact or candidate.relative_error < _MORE_ERROR * previous.error else None
-
-
-def _forecasts(chosen: Candidate, linear: Candidate) -> Forecasts:
-    split = chosen.split
-    starts = split.starts[chosen.errors.known]
-    measured = windows(split.log, starts, 1, split.horizon)[0]
-
-    def forecast(candidate: Candidate) -> Array:
-        history = candidate.structure.history
-        paths = np.empty_like(measured)
-        for fold, narx in zip(split.folds, candidate.fits, strict=True):
-            if (mine := split.fold[starts] == fold).any():
-                states, actions = windows(split.log, starts[mine], history, split.horizon)
-                paths[mine] = roll_out(narx.at(split.log, starts[mine]), states[:, :history], actions)[:, history - 1 :]
-        return paths
-
-    return Forecasts.of(
-        forecast(chosen), measured, Forecasts.rms_errors(forecast(linear), measured), linear.structure.history, True
-    )

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.core.arrays import Array, Standardiser, as_unit, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some
-from koopmanrl.data.delays import Step, roll_out, usable_rows
+from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.data.segments import ranges
 
@@ -116,16 +116,18 @@ class Split:
         others = np.concatenate([[0], np.cumsum(~wanted, dtype=np.int32)])
         return rows[others[rows + steps] == others[rows]]
 
-    def errors(self, steps: Sequence[Callable[[Log, Array], Step]], history: int) -> Errors:
-        """Of one model, as fitted for each fold. Each gives its step for forecasts from some rows of the log."""
+    def errors(self, forecast: Callable[[Array], Array], history: int) -> Errors:
+        """Of one model, whose `forecast` gives the states (count, horizon, n) that follow some held-out rows."""
         known = self.behind >= history
+        starts = self.starts[known]
         squares = np.zeros((len(known), self.horizon, len(self.scale)), np.float32)
-        for fold, step in zip(self.folds, steps, strict=True):
-            if (mine := known & (self.fold[self.starts] == fold)).any():
-                states, actions = windows(self.log, self.starts[mine], history, self.horizon)
-                paths = roll_out(step(self.log, self.starts[mine]), states[:, :history], actions)
-                squares[mine] = bounded((paths - states)[:, history:], self.scale) ** 2
+        measured = windows(self.log, starts, 1, self.horizon)[0][:, 1:]
+        squares[known] = bounded(forecast(starts) - measured, self.scale) ** 2
         return Errors(squares, known, self.floor)
+
+    def relative_error(self, errors: Errors) -> float:
+        """That of single steps, over the size of a step."""
+        return float(root_mean_square(errors.rms()[0] / as_unit(self.step)))
 
 
 def bounded(residuals: Array, scale: Array) -> Array:

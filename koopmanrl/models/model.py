@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Array, as_floats, nearest_turn, root_mean_square
+from koopmanrl.core.arrays import Array, as_floats, nearest_turn
 from koopmanrl.core.checkpoint import rebuilt, snapshot
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.files import PathLike
+from koopmanrl.core.seeds import some
 from koopmanrl.core.storage import State
-from koopmanrl.data.delays import delay_names, roll_out
+from koopmanrl.data.delays import delay_names, delay_state, delay_transitions, roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
+from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.base import DynamicsModel, Noise
+from koopmanrl.models.forecasts import Forecasts
+from koopmanrl.models.held_out import windows
 from koopmanrl.models.narx import Structure
 
-_EXAMPLES = 6
+_OPTIONAL = ("turns", "observer", "deviations")  # in a file
 
 
 @dataclass(frozen=True)
@@ -34,37 +38,11 @@ class Choice:
     loads: int = 1  # how many constant loads the segments were found to be under
 
 
-@dataclass(frozen=True)
-class Forecasts:
-    """Held-out forecasts, in the states' own units. They come from the model's fit without the held-out rows."""
-
-    errors: dict[str, Array]  # of model, linear and no_change: the RMS (horizon, n)
-    linear_history: int
-    count: int  # how many the errors are taken over
-    measured: Array  # (examples, 1 + horizon, n), from the last known state
-    forecast: Array  # the same, by the model
-    held_out: bool = True  # but not for a model of few coefficients, which is fitted on all rows
-
-    @staticmethod
-    def rms_errors(paths: Array, measured: Array) -> Array:
-        """(horizon, n), from arrays (count, 1 + horizon, n). A forecast that diverged makes it infinite."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.nan_to_num(root_mean_square((paths - measured)[:, 1:]), nan=np.inf, posinf=np.inf)
-
-    @classmethod
-    def of(cls, paths: Array, measured: Array, linear_errors: Array, linear_history: int, held_out: bool) -> Forecasts:
-        errors = {
-            "model": cls.rms_errors(paths, measured),
-            "linear": linear_errors,
-            "no_change": cls.rms_errors(measured[:, :1], measured),
-        }
-        shown = np.unique(np.linspace(0, len(paths) - 1, _EXAMPLES).astype(int))
-        return cls(errors, linear_history, len(paths), measured[shown], paths[shown], held_out)
-
-
 @dataclass(frozen=True, eq=False)
 class Model(DynamicsModel):
-    """A Koopman tensor on the delay state z = (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}).
+    """A Koopman tensor on a state z that is read from the last h rows, and begins with the measured states x_t.
+
+    z is the delay state (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}), or else x_t and some `latent_states`.
 
     `history` is h, `variable_names` names z's coordinates, and `dt` is the log's time step, or None without stamps.
     `error` is the RMS error of held-out single steps over the RMS step, or None in a file that does not record it.
@@ -87,9 +65,23 @@ class Model(DynamicsModel):
     prompt: Model | None = None
     turns: Array | None = None  # (2, n), where states wrap: each one's period or 0, and the middle of its logged values
 
+    observer: Array | None = None  # (d, 1 + n): its first z and its gain, where it must find latent states
+    deviations: Array | None = None  # (count, 1 + n): some steps ahead, and the forecast's standard deviations there
+    replicates: Array | None = field(default=None, repr=False)  # `readout`s that the log leaves plausible. Not stored.
+
+    @property
+    def latent_states(self) -> int:
+        return 0 if self.observer is None else len(self.observer) - len(self.state_names)
+
+    @property
+    def delays(self) -> int:
+        """How many rows of states z holds, without a dead time."""
+        return 1 if self.latent_states else (self.prompt or self).history
+
     @property
     def variable_names(self) -> tuple[str, ...]:
-        return delay_names(self.state_names, self.action_names, self.history, (self.prompt or self).history)
+        names = (*self.state_names, *(f"latent{i}" for i in range(self.latent_states)))
+        return delay_names(names, self.action_names, self.delays + max(self.dead_time, default=0), self.delays)
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -97,7 +89,42 @@ class Model(DynamicsModel):
         if self.prompt:
             return self.prompt.sizes
         m = self.tensor.action_size
-        return (len(self.tensor.decoder) + m) // self.history - m, m
+        return (len(self.tensor.decoder) - self.latent_states + m) // self.delays - m, m
+
+    def encode(self, states: Array, actions: Array) -> Array:
+        """z, from the last states (..., h, n) and the actions between them (..., h − 1, m), both oldest first."""
+        if prompt := self.prompt:
+            z = prompt.encode(states[..., -prompt.history :, :], self._arriving(actions))
+            waiting = actions[..., ::-1, :][..., : self.delays - 1 + max(self.dead_time), :]
+            own = z.shape[-1] - (self.delays - 1) * actions.shape[-1]
+            return np.concatenate([z[..., :own], waiting.reshape(*z.shape[:-1], -1)], axis=-1)
+        if self.observer is None:
+            return delay_state(states, actions)
+        z = self.observer[:, 0]
+        for t in range(self.history):
+            z = self.step(z, actions[..., t - 1, :]) if t else z
+            z = z + (states[..., t, :] - z[..., : states.shape[-1]]) @ self.observer[:, 1:].T
+        return z
+
+    def at_rest(self, x: Array, u: Array) -> Array:
+        """z, where the states have stood at x (..., n) and the actions at u (m,)."""
+        states = np.repeat(x[..., None, :], self.history, axis=-2)
+        return self.encode(states, np.tile(u, (*x.shape[:-1], self.history - 1, 1)))
+
+    def encoded(self, log: Log, rows: Array) -> Array:
+        """z at some rows of a log."""
+        return self.encode(*windows(log, rows, self.history, 0))
+
+    def transitions(self, log: Log, most: int) -> Transitions:
+        """At most so many of the log's, from z to z′."""
+        rows = some(usable_rows(log, self.history), most)
+        return replace(delay_transitions(log, 1, rows), x=self.encoded(log, rows), x_next=self.encoded(log, rows + 1))
+
+    def _arriving(self, actions: Array) -> Array:
+        """(..., steps, m), each in the row where it begins to act. The first rows go."""
+        wait = max(self.dead_time, default=0)
+        columns = (actions[..., wait - dead : actions.shape[-2] - dead, i] for i, dead in enumerate(self.dead_time))
+        return np.stack(list(columns), axis=-1) if wait else actions
 
     @cached_property
     def readout(self) -> Array:
@@ -131,7 +158,7 @@ class Model(DynamicsModel):
             raise InputError(f"u must have shape ({m},), not {u.shape}: a number for each of {self.action_names}.")
         if len(z) < d:
             z = z if self.turns is None else nearest_turn(z, self.turns[1], self.turns[0])
-            z = np.r_[np.tile(z, (self.prompt or self).history), np.tile(u, self.history - 1)]
+            z = self.at_rest(z, u)
         return super().linearize(z, u)
 
     def _heads(self, z: Array) -> Array:
@@ -139,11 +166,20 @@ class Model(DynamicsModel):
         flat = self.tensor.state_dictionary(z) @ self.readout.reshape(len(self.readout), -1)
         return flat.reshape(*flat.shape[:-1], *self.readout.shape[1:])
 
-    def simulate(self, states: ArrayLike, actions: ArrayLike) -> Array:
+    @overload
+    def simulate(self, states: ArrayLike, actions: ArrayLike, return_std: Literal[False] = ...) -> Array: ...
+
+    @overload
+    def simulate(self, states: ArrayLike, actions: ArrayLike, return_std: Literal[True]) -> tuple[Array, Array]: ...
+
+    def simulate(self, states: ArrayLike, actions: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The next T states: (..., h, n) and (..., h − 1 + T, m), starting at the same instant -> (..., T, n).
 
         Each forecast state is lifted afresh for the next step. An angle may be given wrapped, and its forecast
         goes on from its last value without a wrap.
+
+        With `return_std`, the result is the forecast and its standard deviations, in the same shape. They are those
+        of a new measurement about it, by the errors of such forecasts on the log. So they hold for runs like the log's.
         """
         h = self.history
         n, m = self.sizes
@@ -164,16 +200,34 @@ class Model(DynamicsModel):
         except ValueError:
             raise InputError(f"states and actions must have the same batch, not {x.shape} and {u.shape}.") from None
         x, u = (np.broadcast_to(part, batch + part.shape[-2:]).reshape(-1, *part.shape[-2:]) for part in (x, u))
-        prompt = self.prompt or self
-        given = x[:, -1:]
-        if self.turns is not None:
-            x = self._unwrapped(x)
-        if wait := h - prompt.history:
-            u = np.stack([u[:, wait - dead : u.shape[1] - dead, i] for i, dead in enumerate(self.dead_time)], axis=-1)
-        forecast = roll_out(prompt.step, x[:, wait:], u)[:, prompt.history :] + (given - x[:, -1:])
+        unwrapped = x if self.turns is None else self._unwrapped(x)
+        forecast = self.forecast(unwrapped, u) + (x - unwrapped)[:, -1:]
         if not (finite := np.isfinite(forecast).all(axis=(0, 2))).all():
             warn(f"a forecast stops being finite at step {finite.argmin() + 1}, far outside what the logs cover.")
-        return forecast.reshape(*batch, -1, n)
+        forecast = forecast.reshape(*batch, -1, n)
+        return (forecast, np.full_like(forecast, self.std(forecast.shape[-2]))) if return_std else forecast
+
+    def forecast(self, states: Array, actions: Array) -> Array:
+        """As `simulate`, for one batch axis and without any checks."""
+        if prompt := self.prompt:
+            return prompt.forecast(states[:, -prompt.history :], self._arriving(actions))
+        h = self.history
+        if self.observer is None:
+            return roll_out(self.step, states, actions)[:, h:]
+        path = np.empty((len(states), actions.shape[1] - h + 1, states.shape[2]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            z = self.encode(states, actions[:, : h - 1])
+            for t in range(path.shape[1]):
+                z = self.step(z, actions[:, h - 1 + t])
+                path[:, t] = z[:, : states.shape[2]]
+        return path
+
+    def std(self, steps: int) -> Array:
+        """(steps, n): of a forecast, from its first step on."""
+        if self.deviations is None:
+            raise InputError("this model was stored before 0.3.0, without its errors. Fit it again for return_std.")
+        leads, *columns = np.log(self.deviations.T)
+        return np.exp([np.interp(np.log(1 + np.arange(steps)), leads, column) for column in columns]).T
 
     def _unwrapped(self, x: Array) -> Array:
         """(batch, h, n) without a wrap, and in the turn that the logs were in."""
@@ -192,7 +246,8 @@ class Model(DynamicsModel):
         if self.prompt:
             return self.prompt.description
         combined = "plus" if self.choice and not self.choice.structure.products else "times"
-        return f"{self.tensor.state_dictionary!r} {combined} {self.tensor.action_dictionary!r} of the action"
+        latent = f" of {self.latent_states} latent states" if self.latent_states else ""
+        return f"{self.tensor.state_dictionary!r}{latent} {combined} {self.tensor.action_dictionary!r} of the action"
 
     @property
     def dead_times(self) -> str:
@@ -213,8 +268,7 @@ class Model(DynamicsModel):
             choice["form"] = choice.pop("structure")
         if self.prompt:
             plain |= {"dead_time": self.dead_time, "prompt": self.prompt.to_state()}
-        if self.turns is not None:
-            plain["turns"] = self.turns
+        plain |= {name: value for name in _OPTIONAL if (value := getattr(self, name)) is not None}
         return {"tensor": self.tensor.to_state(), "noise": self.noise and vars(self.noise), "choice": choice, **plain}
 
     @classmethod
@@ -232,7 +286,7 @@ class Model(DynamicsModel):
             choice and rebuilt(Choice, choice | {"structure": choice["form"]}),
             dead_time=tuple(state.get("dead_time", ())),
             prompt=cls.from_state(state["prompt"]) if "prompt" in state else None,
-            turns=state.get("turns"),
+            **{name: state.get(name) for name in _OPTIONAL},
         )
 
     def __repr__(self) -> str:

@@ -21,7 +21,8 @@ _CONVERGED = 1e-9
 
 
 class Predictor:
-    """A row of a run is its n states and then the model's inputs, in `units`.
+    """A row of a run is its n states and then the model's inputs, in `units`. The first states are `measured`, and
+    any others are latent.
 
     A step reads the model's z and its inputs, which lie `lags` rows back in the `columns`. Beyond the `box`
     (2, columns) that the data covers, it goes on in a straight line, so no forecast overflows and no gain turns over.
@@ -33,10 +34,11 @@ class Predictor:
         self.dead_time = dead_time
         self.units = units
         self.box = box
-        self.n, inputs = model.sizes
-        h = model.history
-        n = self.n
+        self.measured, inputs = model.sizes
+        h = model.delays
+        n = self.n = self.measured + model.latent_states
         self.width = self.n + inputs
+        self.shown = np.r_[: self.measured, n : self.width]  # the columns that a log has
         input_lags = np.r_[1:h, 0][:, None] + dead_time
         self.lags = np.r_[np.repeat(np.arange(h), n), input_lags.ravel()]
         self.columns = np.r_[np.tile(np.arange(n), h), np.tile(np.arange(n, self.width), h)]
@@ -47,15 +49,21 @@ class Predictor:
         )
         self._phi = model.tensor.state_dictionary.batch_last(of_z, _FLOAT)
         self._psi = model.tensor.action_dictionary.batch_last(of_inputs, _FLOAT)
-        weights = model.readout[:, :, :n].transpose(2, 0, 1).copy()
-        weights[:, 0, 0] -= units.centre[:n]
-        self._take(weights / units.scale[:n, None, None])
+        self._take(self.weights_of(model.readout))
 
     @classmethod
     def of(cls, model: Model, units: Standardiser, box: Array) -> Predictor:
-        """From a model that may have a dead time."""
-        dead_time = np.array(model.dead_time or [0] * model.sizes[1])
-        return cls(replace(model.prompt or model, noise=None), dead_time, units, box)
+        """From a model that may have a dead time, and the `units` and the `box` of its log's columns."""
+        n, inputs = model.sizes
+        latent = [n] * model.latent_states  # which have units of their own, and need no box
+        units = Standardiser(np.insert(units.centre, latent, 0), np.insert(units.scale, latent, 1))
+        box = np.insert(box, latent, np.outer([-_DIVERGED, _DIVERGED], np.ones(len(latent))), axis=1)
+        return cls(replace(model.prompt or model, noise=None), np.array(model.dead_time or [0] * inputs), units, box)
+
+    def weights_of(self, readout: Array) -> Array:
+        weights = readout[:, :, : self.n].transpose(2, 0, 1).copy()
+        weights[:, 0, 0] -= self.units.centre[: self.n]
+        return weights / self.units.scale[: self.n, None, None]
 
     def _take(self, weights: Array) -> None:
         self.weights = weights  # (n, |φ|, |ψ|)

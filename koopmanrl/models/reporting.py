@@ -27,6 +27,7 @@ def findings(model: Model) -> dict[str, Any]:
     dead_time = model.dead_time or (0,) * len(model.action_names)
     return {
         "dead_time": dict(zip(model.action_names, dead_time, strict=True)),
+        "latent_states": model.latent_states,
         "loads": model.choice and model.choice.loads,
     }
 

@@ -1,5 +1,6 @@
 """The choices behind a model. Whatever is left open is chosen by held-out error."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from koopmanrl.models.base import DynamicsModel
 
 LINEAR = "allow only a model that is linear in the states and the actions"
+LATENT_STATES = "states of a learnt model, or 0 for fixed features alone (auto: if those leave a large error)"
 DEAD_TIME = "steps before each action begins to act (auto: found, unless a history is given)"
 
 
@@ -24,6 +26,7 @@ class ModelSettings:
     extra_features: str | None = setting(
         None, "features beside the state monomials", choices=("nothing", "sines", "waves", "gaussians")
     )
+    latent_states: int | None = setting(None, LATENT_STATES, least=0, most=64)
     linear: bool = setting(False, LINEAR)
     regressor: str | None = setting(None, "how the model is fitted (auto: ols or ridge)", choices=REGRESSORS)
     regressor_setting: float | None = setting(None, "its penalty, threshold or rank", above=0)
@@ -44,7 +47,9 @@ class Hints:
     actions: Standardiser | None = None
     enough: float = 0.0  # an error below this share of a step counts as none
     longest_history: int | None = None
+    most_variables: float = math.inf  # measured and latent states together
     one_dead_time: bool = False  # for all actions
+    replicates: int = 0  # of a latent model, by the bootstrap
     prune_terms: bool = False  # under noise, keep only the terms that stand out
     reduced: bool = False  # a linear model of the principal components, near the centre of `states`
     model: "DynamicsModel | None" = None  # the user's, in place of any tensor

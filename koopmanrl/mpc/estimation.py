@@ -8,8 +8,9 @@ from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.data.delays import usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.predictor import Predictor, step_responses
-from koopmanrl.mpc.spec import state_matrix
+from koopmanrl.mpc.spec import response_time, state_matrix
 from koopmanrl.policies.predictive.design import Design
+from koopmanrl.policies.predictive.loop import WEAK
 from koopmanrl.policies.predictive.sensors import BAND, PUSH
 
 _FOURTH = np.array([1, -4, 6, -4, 1]) / np.sqrt(70)  # a difference that keeps white noise, and little of a signal
@@ -42,24 +43,42 @@ def most_repeats(readings: Array, noise: float) -> float:
 
 
 def steps_to_answer(predictor: Predictor, design: Design) -> Array:
-    """For each state, the steps within which it clearly responds to a large step in any action that moves it."""
+    """For each sensor, the steps within which it clearly responds to a large step in any action that moves it."""
     responses = step_responses(predictor.taps_at(design.rest)[None], len(design.rate), design.horizon + 1)[0]
     clear = PUSH * np.abs(responses) > _CLEAR * BAND * design.noise[:, None] + 1e-9
+    clear = clear[:, : predictor.measured]
     return np.where(clear.any(axis=(0, 2)), clear.argmax(axis=0).max(axis=1), design.horizon) + _GRACE
 
 
-def kalman_gain(predictor: Predictor, row: Array, noise: Array, drift: float, process_noise: float) -> Array:
+def kalman_gain(predictor: Predictor, row: Array, m: int, noise: Array, drift: float, process_noise: float) -> Array:
     """The steady-state gain about a row, for the remembered states and a bias that walks at random.
 
     The variances of a step of that walk (`drift`) and of the `process_noise` are relative to that of the sensors.
     """
     n = predictor.n
-    a = scipy.linalg.block_diag(state_matrix(predictor, row), np.eye(n))
-    a[:n, -n:] = np.eye(n)
-    r = np.diag(np.maximum(noise / noise.max(), _QUIETEST) ** 2) if noise.any() else np.eye(n)
+    measured = predictor.measured
+    entry = _bias_directions(predictor, row, m)
+    a = scipy.linalg.block_diag(state_matrix(predictor, row), np.eye(measured))
+    a[:n, -measured:] = entry
+    r = np.diag(np.maximum(noise[:measured] / noise.max(), _QUIETEST) ** 2) if noise.any() else np.eye(measured)
     q = np.zeros_like(a)
-    q[:n, :n] = process_noise * r
-    q[-n:, -n:] = drift * r
-    covariance = scipy.linalg.solve_discrete_are(a.T, np.eye(len(a), n), q, r)
-    gain = np.linalg.solve(covariance[:n, :n] + r, covariance[:n]).T
-    return np.ascontiguousarray(gain).reshape(-1, n, n)  # laid out as a stored one is, so that both give the same bits
+    q[:n, :n] = process_noise * entry @ r @ entry.T
+    q[-measured:, -measured:] = drift * r
+    covariance = scipy.linalg.solve_discrete_are(a.T, np.eye(len(a), measured), q, r)
+    gain = np.linalg.solve(covariance[:measured, :measured] + r, covariance[:measured]).T
+    return (np.vstack([gain[:-measured], entry @ gain[-measured:]]) @ np.eye(measured, n)).reshape(-1, n, n)
+
+
+def _bias_directions(predictor: Predictor, row: Array, m: int) -> Array:
+    """(n, sensors): where the bias enters the step.
+
+    A latent model does not read the measured states, so there it enters as an action does, as far as actions move them.
+    """
+    measured = predictor.measured
+    directions = np.eye(predictor.n, measured)
+    if measured == predictor.n:
+        return directions
+    steps = predictor.dead_time[:m].max() + response_time(predictor, row, m)
+    response = step_responses(predictor.taps_at(row)[None], m, steps)[0, -1, :measured]
+    of_actions = predictor.steady_jacobian(row)[:, predictor.n :][:, :m]
+    return directions + (of_actions - directions @ response) @ np.linalg.pinv(response, rcond=np.sqrt(WEAK))

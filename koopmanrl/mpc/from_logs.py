@@ -22,7 +22,9 @@ from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.reporting import log_facts
 from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.models.uncertainty import with_deviations
 from koopmanrl.mpc.estimation import most_repeats, sensor_noise, steps_to_answer
+from koopmanrl.mpc.latent_plants import latent_plants
 from koopmanrl.mpc.limits import safe_action, scaled_limits
 from koopmanrl.mpc.refusal import refuse_design, require_effects, require_excitation
 from koopmanrl.mpc.response import describe, predicted_response, warn_of_response
@@ -85,13 +87,19 @@ class LogMpc(Learner):
         spec.noise = noise / units.scale[:n]
         if settings.state_weights is None:
             spec.state_weights = default_weights(ensemble.plants[0], spec)
-        steady = spec.steady_state(ensemble.plants[0], spec.operating_point)
-        spec.operating_point[n:] = steady[n:]
-        chosen = self._selected(ensemble, log, spec, model_settings)
+        chosen = None
+        if plants := latent_plants(whole, ensemble.models[-1], model_settings, self._dictionary):
+            chosen = _of_latent_plants(plants, spec)
+        if not (plants and chosen and chosen.sound):
+            if settings.latent_states:
+                warn("in simulation no design suits the model with latent states, so the default one is used.")
+            plants = ensemble.plants
+            spec.operating_point[n:] = spec.steady_state(plants[0], spec.operating_point)[n:]
+            chosen = self._selected(ensemble, log, spec, model_settings)
         if not (chosen and chosen.sound):
             refuse_design(log, bounds, ensemble, chosen, settings)
-
         predictor = chosen.model
+        steady = spec.with_latent_states(predictor.n - n).steady_state(plants[0], chosen.design.rest)
         of_actions = slice(n, n + spec.m)
         design = replace(
             chosen.design,
@@ -101,14 +109,15 @@ class LogMpc(Learner):
             periods=None if log.periods is None else log.periods / units.scale[:n],
             safe_action=None if safe is None else (safe - units.centre[of_actions]) / units.scale[of_actions],
         )
-        plants = np.array([plant.taps_at(steady) for plant in ensemble.plants])
+        taps = np.array([plant.taps_at(steady) for plant in plants])
         names = [*log.state_names, *log.action_names]
-        policy = self._policy = PredictivePolicy(n, bounds[0], bounds[1], None, predictor, design, names, plants)
+        policy = self._policy = PredictivePolicy(n, bounds[0], bounds[1], None, predictor, design, names, taps)
         dead_time = tuple(predictor.dead_time.tolist())
-        model = self._model = with_dead_time(predictor.model, dead_time, log, _SAMPLED_ROWS).with_turns_of(log)
+        model = with_dead_time(predictor.model, dead_time, log, _SAMPLED_ROWS).with_turns_of(log)
+        model = self._model = model if model.deviations is not None else with_deviations(model, log)
 
         if not warn_if_unreachable(predictor, design, design.rest):
-            _warn_if_uncovered(whole, names, units.undo(steady))
+            _warn_if_uncovered(whole, names, units.undo(steady[predictor.shown]))
         if chosen.jitter > _TOO_NOISY * settings.jitter:
             warn(
                 f"the sensors' noise will move an action by about {chosen.jitter:.2%} of its range at every step. A "
@@ -139,6 +148,7 @@ class LogMpc(Learner):
         return replace(given, dead_time=dead_time + (0,) * (len(columns) - len(dead_time)))
 
     def _selected(self, ensemble: Ensemble, log: Log, spec: MpcSpec, given: ModelSettings) -> Candidate | None:
+        given = replace(given, latent_states=0)
         plants = ensemble.plants
         likeliest = plants[0]
         if given.regressor is not None or self._dictionary is not None:
@@ -162,6 +172,13 @@ class LogMpc(Learner):
 
     def facts(self) -> dict[str, Any]:
         return self._facts
+
+
+def _of_latent_plants(plants: list[Predictor], spec: MpcSpec) -> Candidate | None:
+    model = plants[0]
+    spec = spec.with_latent_states(model.n - model.measured)
+    spec.operating_point[model.measured :] = spec.steady_state(model, spec.operating_point)[model.measured :]
+    return select([model], plants, spec, OperatingRange(model, spec), _CLEARLY)
 
 
 def _action_names(settings: MpcSettings, log: Log) -> Sequence[str]:

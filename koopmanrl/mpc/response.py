@@ -34,7 +34,7 @@ class Response:
 
 def predicted_response(policy: PredictivePolicy) -> Response:
     design = policy.design
-    n = policy.state_size
+    n = policy.predictor.n
     end = policy.steady_state()
     start = policy.steady_state(end[:n] - np.where(end[:n] > 0, _STEP, -_STEP))
     state = np.argmax(np.abs(end - start)[:n] * np.sqrt(design.state_weights)).item()
@@ -49,7 +49,8 @@ def predicted_response(policy: PredictivePolicy) -> Response:
         errors = (rows[_BEFORE:, state] - end[state]).reshape(2, steps)
         if None not in map(_settling_steps, errors):
             break
-    return Response(rows, setpoints, disturbance, _BEFORE + steps, state, errors)
+    shown = policy.predictor.shown[: policy.limits.shape[1]]
+    return Response(rows[:, shown], setpoints[:, : policy.state_size], disturbance, _BEFORE + steps, state, errors)
 
 
 def _settling_steps(errors: Array) -> int | None:
@@ -64,19 +65,20 @@ def describe(policy: PredictivePolicy, response: Response) -> dict[str, Any]:
     actions = policy.program.actions
     after_step, after_disturbance = response.errors * policy.states.scale[response.state]
     start, end = policy.states.undo(response.setpoints[[0, -1]])[:, response.state].tolist()
-    steady = policy.predictor.units.undo(policy.steady_state())
+    n = policy.state_size
+    steady = policy.units.undo(policy.steady_state()[policy.predictor.shown])
     of_moves = design.stage[:, actions.stop :]
     of_actions = design.stage[:, actions] + of_moves
     return {
         "mpc": {
             "horizon": design.horizon,
             "moves": len(design.knots),
-            "state_weights": (design.state_weights / policy.states.scale**2).tolist(),
+            "state_weights": (design.state_weights[:n] / policy.states.scale**2).tolist(),
             "action_weights": np.square(of_actions / policy.actions.scale).sum(axis=0).tolist(),
             "move_weights": np.square(of_moves / policy.actions.scale).sum(axis=0).tolist(),
-            "sensor_noise": (design.noise * policy.states.scale).tolist(),
+            "sensor_noise": (design.noise[:n] * policy.states.scale).tolist(),
         },
-        "rests_at": dict(zip(policy.names[: actions.stop], steady.tolist(), strict=False)),
+        "rests_at": dict(zip(policy.names[: n + len(policy.low)], steady.tolist(), strict=False)),
         "response": {
             "state": policy.names[response.state],
             "step": {
@@ -96,8 +98,8 @@ def describe(policy: PredictivePolicy, response: Response) -> dict[str, Any]:
 
 def warn_of_response(policy: PredictivePolicy, response: Response) -> None:
     states = response.rows[:, : policy.state_size]
-    excess = np.abs(states - states.clip(*policy.design.limits[:, : policy.state_size])).max(axis=0)
-    for state in np.flatnonzero(excess > np.maximum(_NOISES * policy.design.noise, _PASSED)):
+    excess = np.abs(states - states.clip(*policy.limits[:, : policy.state_size])).max(axis=0)
+    for state in np.flatnonzero(excess > np.maximum(_NOISES * policy.design.noise[: policy.state_size], _PASSED)):
         warn(
             f"in its own model, {policy.names[state]!r} passes its limit by "
             f"{excess[state] * policy.states.scale[state]:.3g} after a step in the target or in the load. If such a "

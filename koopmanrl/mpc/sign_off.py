@@ -27,14 +27,14 @@ class SignOff:
         row = policy.steady_state()
         taps = model.taps_at(row)
         plants = taps[None] if policy.plants is None else policy.plants
-        units = policy.states.scale[:, None] / model.units.scale[n:]
+        units = policy.states.scale[:, None] / model.units.scale[model.n :]
         steps = model.dead_time.max() + 3 * response_time(model, row, m) // 2
         self._names = policy.names
         # (plants, steps, n, inputs): to a step of 1 in each action and each measured disturbance
-        self.responses = step_responses(plants, model.width - n, steps) * units
+        self.responses = step_responses(plants, model.width - model.n, steps)[:, :, :n] * units
         # (plants, n, inputs): NaN where the log does not rule out an integrator. A pole that may well be at 1 leaves a
         # gain more in doubt than all that has happened so far.
-        gains = self.steady_gains = _steady_gains(plants) * units
+        gains = self.steady_gains = _steady_gains(plants)[:, :n] * units
         gains[:, np.ptp(gains, axis=0) > 2 * np.abs(self.responses).max(axis=(0, 1)) + 1e-9 * units] = np.nan
 
         controller = controller_taps(taps, feedback_gain(policy.program, row), policy.design.correction)

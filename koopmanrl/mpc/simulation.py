@@ -29,10 +29,10 @@ def simulate(
     record = np.empty((len(setpoints), n + program.m))
     steady = last = start[program.actions]
     for t, setpoint in enumerate(setpoints):
-        loop.setpoint = setpoint
+        loop.setpoint = setpoint[: plant.measured]
         now = lags + t
         state = record[t, :n] = rows[now, :n]
-        action = record[t, n:] = loop.step(state, applied=None if t else steady)
+        action = record[t, n:] = loop.step(state[: plant.measured], applied=None if t else steady)
         if np.abs(state).max() > ABSURD:
             record[t:] = record[t]
             break

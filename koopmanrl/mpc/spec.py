@@ -1,6 +1,6 @@
 """What is asked of a predictive controller from logs, and the steady states about which it is designed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -42,6 +42,17 @@ class MpcSpec:
             near[: plant.n], self.state_weights, row_limits(self.limits, self.operating_point)
         )
 
+    def with_latent_states(self, count: int) -> "MpcSpec":
+        """They have no sensors, no weights and no limits."""
+        places = [len(self.noise)] * count
+        return replace(
+            self,
+            operating_point=np.insert(self.operating_point, places, 0),
+            limits=np.insert(self.limits, places, np.outer([-np.inf, np.inf], np.ones(count)), axis=1),
+            noise=np.pad(self.noise, (0, count)),
+            state_weights=np.pad(self.state_weights, (0, count)),
+        )
+
     @property
     def m(self) -> int:
         return len(self.rate)
@@ -69,8 +80,9 @@ class OperatingRange:
         # Along the steady states, since a setpoint off them would only measure how far off it is. The states move by
         # different amounts, since some plants find that much harder than to move all alike.
         along = _steady_directions(plant, self.middle, spec.m)
-        self.direction = along @ np.linalg.pinv(along, rcond=_UNMOVED) @ (spec.error_weights * 0.5 ** np.arange(n))
-        self.direction /= np.abs(self.direction).max() or 1.0
+        wanted = (spec.error_weights * 0.5 ** np.arange(n))[: plant.measured]
+        self.direction = along @ np.linalg.pinv(along[: plant.measured], rcond=_UNMOVED) @ wanted
+        self.direction /= np.abs(self.direction[: plant.measured]).max() or 1.0
         self.ends = [spec.steady_state(plant, self.middle[:n] + step * self.direction) for step in (-reach, reach)]
         signs = np.where((self.ends[1] < self.ends[0])[n : n + spec.m], -1, 1)
         self.disturbance = signs * np.minimum(DISTURBANCE, _MOST_DISTURBANCE * spec.action_ranges)
@@ -78,7 +90,7 @@ class OperatingRange:
 
 def state_matrix(predictor: Predictor, row: Array) -> Array:
     """A of the remembered states, about this steady state."""
-    companion = np.eye(predictor.n * predictor.model.history, k=-predictor.n)
+    companion = np.eye(predictor.n * predictor.model.delays, k=-predictor.n)
     companion[: predictor.n] = predictor.jacobian_at(row)[:, : len(companion)]
     return companion
 
@@ -94,7 +106,8 @@ def response_time(predictor: Predictor, row: Array, m: int) -> int:
     steps = growth_time(predictor, row)
     if steps is None:
         wait = predictor.dead_time[:m].max()
-        response = step_responses(predictor.taps_at(row)[None], m, wait + 2 * LONGEST_HORIZON)[0, wait:]
+        response = step_responses(predictor.taps_at(row)[None], m, wait + 2 * LONGEST_HORIZON)
+        response = response[0, wait:, : predictor.measured]
         unsettled = np.abs(response - response[-1]) > _SETTLED * np.abs(response).max(axis=(0, 1))
         steps = unsettled.nonzero()[0].max(initial=0)
     return int(np.clip(steps, SHORTEST_HORIZON, LONGEST_HORIZON))

@@ -75,7 +75,9 @@ class Tuning:
         self.response_time = response_time(model, region.middle, spec.m)
         self._steps = 3 * self.dead_time + np.clip(2 * self.response_time, *_WINDOW)
         self._gains: dict[tuple[int, int], list[Array]] = {}
-        self._filter = cache(lambda drift, ratio: kalman_gain(model, region.middle, spec.noise, drift, drift * ratio))
+        self._filter = cache(
+            lambda drift, ratio: kalman_gain(model, region.middle, spec.m, spec.noise, drift, drift * ratio)
+        )
         self._score = cache(self._uncached_score)
         self._stable = cache(lambda parameters: all(loop.stable(slice(1))[0] for loop in self.loops(parameters)))
 

@@ -16,10 +16,11 @@ from koopmanrl.policies.base import Policy
 
 @dataclass(eq=False, repr=False)
 class LoggedPolicy(Policy):
-    """Feeds `inner` the delay state of the last `history` states, and warns once outside the box `covered` (2, n).
+    """Feeds `inner` the `model`'s state z of the last `history` rows, and warns once outside the box `covered` (2, n).
 
     Each batch row has its own history. It starts as the first state repeated, under `idle_action`.
     Under a `dead_time`, `inner` is fed the state that the `model` expects by the time that the action arrives.
+    Without a model, z is the delay state.
     `turns` (2, n) has the period of each state that wraps, and the value that it is taken nearest to.
     """
 
@@ -79,9 +80,12 @@ class LoggedPolicy(Policy):
         idle = np.tile(self.idle_action, (*x.shape[:-1], self.history - 1 + self.dead_time, 1))
         return x[..., None, :].repeat(self.history - 1, axis=-2), idle
 
+    def encode(self, states: Array, actions: Array) -> Array:
+        return self.model.encode(states, actions) if self.model else delay_state(states, actions)
+
     def _expected(self, states: Array, actions: Array) -> Array:
         """z, once the actions that are on their way have acted."""
-        z = delay_state(states, actions[..., : self.history - 1, :])
+        z = self.encode(states, actions[..., : self.history - 1, :])
         n = self.state_size
         for step in range(self.history - 1, actions.shape[-2]):
             assert self.model is not None
@@ -102,12 +106,14 @@ def predicted_paths(
     """States and actions of paths in the model, from within the logs. Each ends where it leaves them far behind."""
     model = model.prompt or model  # a dead time only shifts the paths
     box = Standardiser.of_box(*policy.covered)
-    h = policy.history
-    states = np.repeat(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, 1, len(box.scale)))), h + steps, axis=1)
-    actions = np.tile(policy.idle_action, (count, h + steps, 1))
-    for t in range(h - 1, h - 1 + steps):
-        z = delay_state(states[:, t - h + 1 : t + 1], actions[:, t - h + 1 : t])
+    n = len(box.scale)
+    z = model.at_rest(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, n))), policy.idle_action)
+    states = np.empty((count, steps, n))
+    actions = np.empty((count, steps, len(policy.low)))
+    for t in range(steps):
+        states[:, t] = z[:, :n]
         actions[:, t] = policy.inner.action(z, None) if controlled else np.clip(0, policy.low, policy.high)
-        states[:, t + 1] = box.undo(box(model.step(z, actions[:, t])[:, : len(box.scale)]).clip(-3, 3))
-    lengths = (np.abs(box(states[:, h - 1 : -1])) < 2).all(axis=2).cumprod(axis=1).sum(axis=1)
-    return [(x[h - 1 :][:length], u[h - 1 :][:length]) for x, u, length in zip(states, actions, lengths, strict=True)]
+        z = model.step(z, actions[:, t])
+        z[:, :n] = box.undo(box(z[:, :n]).clip(-3, 3))
+    lengths = (np.abs(box(states)) < 2).all(axis=2).cumprod(axis=1).sum(axis=1)
+    return [(x[:length], u[:length]) for x, u, length in zip(states, actions, lengths, strict=True)]

@@ -30,7 +30,7 @@ def checked_model(log: Log, settings: FitSettings, progress: Update | None = Non
     from koopmanrl.models.reporting import warn_if_poor
 
     model = fit_model(log, settings, progress=progress)
-    check_excitation(log, (model.prompt or model).history)
+    check_excitation(log, model.delays)
     warn_if_poor(model)
     return model
 

@@ -39,7 +39,9 @@ def log_model_settings(settings: Any, dictionary: Dictionary | None) -> ModelSet
     """Those with which `koopmanrl fit` would give the model of a controller from logs."""
     # A user's dictionary is written for some number of variables, so no other history is tried with it.
     history = settings.history if dictionary is None else settings.history or 1
-    chosen = model_settings(settings, history=history, dead_time=settings.dead_time)
+    chosen = model_settings(
+        settings, history=history, dead_time=settings.dead_time, latent_states=settings.latent_states
+    )
     is_preset = (chosen.regressor, chosen.regressor_setting) == ("ridge", None)
     return replace(chosen, regressor=None) if is_preset else chosen
 

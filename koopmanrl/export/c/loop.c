@@ -1,9 +1,10 @@
 /* The running controller: a Kalman filter with a bias in the model's step, and then a plan. */
 
-/* One Gauss-Newton step from `steady` to the action that holds these states. */
-static void nearer_steady(controller *c, const double *states)
+/* One Gauss-Newton step towards the latent states and the actions that hold the measured ones of these states. */
+static void nearer_steady(controller *c, double *states)
 {
-    double gram[ACTIONS * ACTIONS] = {0}, move[ACTIONS] = {0}, trace = 0;
+    enum { LATENT = STATES - MEASURED, FREE = LATENT + ACTIONS };
+    double gram[FREE * FREE] = {0}, move[FREE] = {0}, trace = 0;
     for (int j = 0; j < READS; j++) {
         const int column = columns[j];
         c->point[j] = column < STATES ? states[column] : c->inputs[column - STATES];
@@ -12,19 +13,22 @@ static void nearer_steady(controller *c, const double *states)
     for (int i = 0; i < STATES; i++) {
         const double *jacobian = c->jacobian + i * READS;
         const double miss = states[i] - c->offsets[i] - dot(READS, jacobian, c->point) - c->bias[i];
-        double effect[ACTIONS] = {0};
+        double effect[FREE] = {0};
         for (int j = 0; j < READS; j++)
-            if (columns[j] >= STATES && columns[j] < STATES + ACTIONS) effect[columns[j] - STATES] += jacobian[j];
-        for (int a = 0; a < ACTIONS; a++) add_times(ACTIONS, effect[a], effect, gram + a * ACTIONS);
-        add_times(ACTIONS, miss, effect, move);
-        trace += dot(ACTIONS, effect, effect);
+            if (columns[j] >= MEASURED && columns[j] < MEASURED + FREE) effect[columns[j] - MEASURED] += jacobian[j];
+        if (i >= MEASURED) effect[i - MEASURED] -= 1;
+        for (int a = 0; a < FREE; a++) add_times(FREE, effect[a], effect, gram + a * FREE);
+        add_times(FREE, miss, effect, move);
+        trace += dot(FREE, effect, effect);
     }
-    for (int a = 0; a < ACTIONS; a++) gram[a * (ACTIONS + 1)] += WEAK * trace + 1e-30;
-    if (!cholesky(ACTIONS, gram)) return;
-    divide_by_factor(ACTIONS, gram, move);
-    divide_by_transposed_factor(ACTIONS, gram, move);
-    for (int a = 0; a < ACTIONS; a++)
-        c->inputs[a] = clip(c->inputs[a] + clip(move[a], -LONGEST_ROUND, LONGEST_ROUND), lowest[STATES + a], highest[STATES + a]);
+    for (int a = 0; a < FREE; a++) gram[a * (FREE + 1)] += WEAK * trace + 1e-30;
+    if (!cholesky(FREE, gram)) return;
+    divide_by_factor(FREE, gram, move);
+    divide_by_transposed_factor(FREE, gram, move);
+    for (int a = 0; a < FREE; a++) {
+        double *value = a < LATENT ? states + MEASURED + a : c->inputs + (a - LATENT);
+        *value = clip(*value + clip(move[a], -LONGEST_ROUND, LONGEST_ROUND), lowest[MEASURED + a], highest[MEASURED + a]);
+    }
 }
 
 /* As if the system had been held where it is. */
@@ -63,10 +67,11 @@ static int correct(controller *c, const double *measured, const double *last)
     for (int a = 0; a < ACTIONS; a++) saturated |= side(a, last[a]) != 0;
     for (int j = 0; j < READS; j++) c->point[j] = c->line[START - WIDTH + reads[j]];
     tangent(c);
-    for (int i = 0; i < STATES; i++) {
-        const double expected = clip(c->offsets[i] + dot(READS, c->jacobian + i * READS, c->point) + c->bias[i], -ABSURD, ABSURD);
+    for (int i = 0; i < STATES; i++)
+        c->line[START + i] = clip(c->offsets[i] + dot(READS, c->jacobian + i * READS, c->point) + c->bias[i], -ABSURD, ABSURD);
+    for (int i = 0; i < MEASURED; i++) {
+        const double expected = c->line[START + i];
         const int verdict = check(c, i, measured[i], expected, last, saturated), believed = verdict == SOUND || verdict == DOUBTFUL;
-        c->line[START + i] = expected;
         if (verdict == STUCK && c->verdict[i] != STUCK) {
             restart(c, i, c->trusted_state[i], c->trusted_bias[i]);
         } else if (verdict == BACK || (believed && !LINEAR && fabs(measured[i] - expected) > LOST * jumps[i])) {
@@ -124,7 +129,7 @@ int controller_step(controller *c, const double *observation, const double *targ
     double measured[STATES], last[ACTIONS], low[ACTIONS], high[ACTIONS], *now = c->line + START + STATES;
     int status;
     for (int i = 0; i < STATES; i++) measured[i] = NAN;
-    status = take(STATES, 0, observation, ABSURD, measured) | take(STATES, 0, target, HUGE_VAL, c->target)
+    status = take(MEASURED, 0, observation, ABSURD, measured) | take(MEASURED, 0, target, HUGE_VAL, c->target)
              | take(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, FARTHEST_DISTURBANCE, c->inputs + ACTIONS);
     for (int i = 0; i < STATES; i++) {
         /* An angle is taken in the turn of the last estimate. So is its target, unless limits forbid the shorter way. */
@@ -143,7 +148,7 @@ int controller_step(controller *c, const double *observation, const double *targ
     if (c->begun[0]) status |= correct(c, measured, last);
     c->begun[0] = 1;
 
-    for (int i = 0; i < STATES; i++) {
+    for (int i = 0; i < MEASURED; i++) {
         const double wanted = clip(c->target[i], lowest[i], highest[i]);
         c->reference[i] = wanted + SETPOINT_POLE * (c->reference[i] - wanted);
     }

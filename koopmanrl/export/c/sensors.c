@@ -24,7 +24,7 @@ static int check(controller *c, int i, double reading, double expected, const do
         c->repeats[i] = change > 0 ? 0 : c->repeats[i] + 1;
         c->pushes[i] += pushed;
         c->unanswered[i] += reading - expected;
-        ignored = c->pushes[i] > patience[STATES + i];
+        ignored = c->pushes[i] > patience[MEASURED + i];
         c->stuck[i] |= c->repeats[i] >= (c->jumped[i] ? 1 : patience[i]) && (c->lively[i] || ignored);
         c->stuck[i] |= ignored && fabs(c->unanswered[i]) > jumps[i];
         c->scatter[i] = scatter;

@@ -11,6 +11,7 @@ from koopmanrl.koopman_tensor.dictionaries.learnt import Learnt
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.dictionaries.products import Products
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
+from koopmanrl.koopman_tensor.dictionaries.sigmoids import Sigmoids
 from koopmanrl.koopman_tensor.dictionaries.sparse_monomials import SparseMonomials
 
 KINDS: dict[str, type[Dictionary]] = {
@@ -19,6 +20,7 @@ KINDS: dict[str, type[Dictionary]] = {
     "Gaussians": Gaussians,
     "Fourier": Fourier,
     "Learnt": Learnt,
+    "Sigmoids": Sigmoids,
     "Joined": Joined,
     "Projected": Projected,
     "Products": Products,

@@ -40,7 +40,7 @@ class Alarms:
         self._predictor = predictor
         self._design = design
         self._names = names
-        box = predictor.box[:, : predictor.n]
+        box = predictor.box[:, : predictor.measured]
         self._middle = box.mean(axis=0)
         self._far = (0.5 + _BEYOND) * np.ptp(box, axis=0)
         self._told: set[str] = set()
@@ -69,7 +69,7 @@ class Alarms:
             if self._unreachable:
                 continue
             if not self._predictor.linear:
-                far = np.abs(loop.present[: self._predictor.n] - self._middle) > self._far
+                far = np.abs(loop.present[: len(self._middle)] - self._middle) > self._far
                 for name in compress(self._names, far):
                     self.once(f"{name!r} is far outside the data that the model was fitted to.")
             if self._steps % self._design.horizon == 0:
@@ -87,7 +87,7 @@ class Alarms:
         earlier_setpoint, earlier_error = self._missed.pop(i, (setpoint, np.inf))
         if not (_misses(design, loop.present, setpoint) and _misses(design, loop.trajectory[-1], setpoint)):
             return
-        error = np.abs(loop.present[: len(setpoint)] - setpoint) @ np.sqrt(design.state_weights)
+        error = np.abs(loop.present[: len(setpoint)] - setpoint) @ np.sqrt(design.state_weights[: len(setpoint)])
         self._missed[i] = setpoint, error
         if np.array_equal(earlier_setpoint, setpoint) and error > _PROGRESS * earlier_error:
             wanted = np.r_[setpoint, loop.steady, loop.disturbances]
@@ -96,13 +96,13 @@ class Alarms:
 
 def warn_if_unreachable(predictor: Predictor, design: Design, row: Array, bias: Array | float = 0.0) -> bool:
     """Whether the model has no steady state within the limits at this row's states, under its disturbances."""
-    n = predictor.n
+    n = predictor.measured
     setpoint = row[:n]
     limits = row_limits(design.limits, row)
-    steady = predictor.nearest_steady_state(setpoint, design.state_weights, limits, bias)
+    steady = predictor.nearest_steady_state(row[: predictor.n], design.state_weights, limits, bias)
     limits[:, : design.limits.shape[1]] = [[-np.inf], [np.inf]]
     # With more states than actions, a setpoint that the plant can hold is a little off the model's steady states.
-    meant = predictor.nearest_steady_state(setpoint, design.state_weights, limits, bias)[:n]
+    meant = predictor.nearest_steady_state(row[: predictor.n], design.state_weights, limits, bias)[:n]
     if not _misses(design, steady, meant if np.abs(meant - setpoint).max() < _MODEL_ERROR else setpoint):
         return False
     wanted, nearest = (", ".join(f"{x:.5g}" for x in predictor.units.undo(each)[:n]) for each in (row, steady))
@@ -113,5 +113,6 @@ def warn_if_unreachable(predictor: Predictor, design: Design, row: Array, bias: 
 
 def _misses(design: Design, row: Array, setpoint: Array) -> bool:
     """Whether a state that counts is clearly off its setpoint."""
-    off = np.abs(row[: len(setpoint)] - setpoint) > np.maximum(_NOISES * design.noise, _NEAR)
-    return off[design.state_weights >= _HELD * design.state_weights.max()].any()
+    n = len(setpoint)
+    off = np.abs(row[:n] - setpoint) > np.maximum(_NOISES * design.noise[:n], _NEAR)
+    return off[design.state_weights[:n] >= _HELD * design.state_weights.max()].any()

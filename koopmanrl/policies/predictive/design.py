@@ -17,13 +17,13 @@ class Design:
     rest: Array  # (columns,): the operating point: the setpoint, about its steady action, and the usual disturbances
     limits: Array  # (2, n + m): soft for the states, hard for the actions
     rate: Array  # (m,)
-    noise: Array  # (n,): the sensors' standard deviations
+    noise: Array  # (n,): the sensors' standard deviations, and 0 for a latent state
     stage: Array  # (rank, n + 2·m)
     final: Array  # (n, n)
     horizon: int
     knots: Array  # the steps at which a plan is free, from 0. It is a straight line between them, and then constant.
     correction: Array  # (history + 1, n, n): the Kalman gain, of each remembered state and then of the bias
-    # (2, n): the steps after which a constant reading is a fault: by itself, and after a large change of the actions.
+    # (2, sensors): the steps after which a constant reading is a fault: by itself, and after a large change of action.
     # Either may be infinite. Without this, only readings that are not numbers are faults.
     patience: Array | None = None
     safe_action: Array | None = None  # (m,), for as long as a sensor is at fault

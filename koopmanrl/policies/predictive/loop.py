@@ -30,7 +30,7 @@ _STATUS = {
 
 class Loop:
     """`bias` is an estimated constant in the model's step. It takes up disturbances and wrong gains, which makes the
-    control offset-free. `steady` is the steady-state action for the setpoint.
+    control offset-free. `steady` holds the latent states, if any, and the actions of the setpoint's steady state.
     """
 
     def __init__(self, program: Program) -> None:
@@ -38,12 +38,15 @@ class Loop:
         predictor = self._predictor = program.predictor
         design = self._design = program.design
         n = self._n = program.n
+        measured = self._measured = predictor.measured
         actions = self._actions = program.actions
+        self._free = slice(measured, actions.stop)  # the columns of `steady`
+        self._free_limits = tuple(design.limits[:, self._free])
         self._low, self._high = design.limits[:, actions]
         self._on_bounds = np.c_[self._low + ON_BOUND, self._high - ON_BOUND].tolist()
-        self._state_limits = tuple(design.limits[:, :n])
+        self._state_limits = tuple(design.limits[:, :measured])
         self._rate_limits = np.outer([-INSIDE, INSIDE], design.rate)
-        self.setpoint, self.steady, self.disturbances = np.split(design.rest.copy(), [n, actions.stop])
+        self.setpoint, self.steady, self.disturbances = np.split(design.rest.copy(), [measured, actions.stop])
         self.bias = np.zeros(n)
         self.status = Status.OK
         self._filtered_setpoint: Array | None = None  # until the first step
@@ -57,11 +60,10 @@ class Loop:
             program.reads[:, None] + program.starts - program.width, self.trajectory.size + predictor.columns
         ]
         self._planned = slice(None) if predictor.linear else slice(1, -1)
-        self._of_actions = np.eye(program.width)[predictor.columns, actions]
-
-        self.sensors = list(
-            map(Sensor, design.noise.tolist(), [None] * n if design.patience is None else design.patience.T)
-        )
+        self._of_free = np.eye(program.width)[predictor.columns, self._free]
+        self._own = np.eye(n, program.width)[:, self._free]
+        patience = [None] * measured if design.patience is None else design.patience.T
+        self.sensors = list(map(Sensor, design.noise.tolist(), patience))
         # (m, n): from a bias to the input disturbance that would do the same, in shares of the actions' ranges
         effect = predictor.steady_jacobian(design.rest)[:, actions] * (self._high - self._low)
         self.disturbance_gain = np.linalg.pinv(effect, rcond=np.sqrt(WEAK))
@@ -104,12 +106,12 @@ class Loop:
             self.present[: self._n] = clip(forecast, -ABSURD, ABSURD)
             self._correct(measured, last)
         if self._program.weighs_actions:
-            self.steady = self._nearer_steady(setpoint, offsets, jacobians, points)
+            self.steady = self._nearer_steady(self._rows[-1], offsets, jacobians, points)
 
         bounds = clip(last + self._rate_limits, self._low, self._high)
         offsets = offsets[:, self._planned] + self.bias[:, None]
         jacobians = np.ascontiguousarray(jacobians[:, :, self._planned])
-        reference = np.concatenate([setpoint, self.steady, self.steady])
+        reference = np.concatenate([setpoint, self.steady, self.steady[-len(last) :]])
         if not self._program.solve(rows, offsets, jacobians, reference, bounds):
             self.status |= Status.SOLVER_FAILED
         if self._travel > RESTLESS or self._saturated_by_disturbance():
@@ -140,13 +142,13 @@ class Loop:
     def _begin(self, measured: Array) -> Array:
         """As if the system had been held where it is. Returns those states."""
         row = np.concatenate([self.setpoint, self.steady, self.disturbances])
-        states = row[: self._n]
+        states = row[: self._measured]
         self._take(measured, states)
         for _ in range(FIRST_ROUNDS):
             points = row[self._predictor.columns, None]
             offsets, jacobians = self._predictor.tangents(points)
-            self.steady = row[self._actions] = self._nearer_steady(states, offsets, jacobians, points)
-        self.steady = self._design.rest[self._actions]
+            self.steady = row[self._free] = self._nearer_steady(row, offsets, jacobians, points)
+        self.steady[-self._program.m :] = self._design.rest[self._actions]
         self.trajectory[:] = row
         return states
 
@@ -195,11 +197,11 @@ class Loop:
         first, final = map(self._sides, self.trajectory[[self._program.now, -1], self._actions].tolist())
         return any(a == b and a * size < -SATURATING for a, b, size in zip(first, final, disturbances, strict=True))
 
-    def _nearer_steady(self, states: Array, offsets: Array, jacobians: Array, points: Array) -> Array:
-        """One Gauss–Newton step from `steady`, the action of the last point, to the one that holds its states."""
+    def _nearer_steady(self, row: Array, offsets: Array, jacobians: Array, points: Array) -> Array:
+        """One Gauss–Newton step from this row, which is the last point and has `steady`, towards a steady state."""
         jacobian = jacobians[..., -1]
-        effect = jacobian @ self._of_actions
+        effect = jacobian @ self._of_free - self._own
         gram = effect.T @ effect
         gram.ravel()[:: len(gram) + 1] += WEAK * np.vdot(effect, effect) + 1e-30
-        move = dgesv(gram, (states - offsets[:, -1] - jacobian @ points[:, -1] - self.bias) @ effect)[2]
-        return clip(self.steady + clip(move, -LONGEST_ROUND, LONGEST_ROUND), self._low, self._high)
+        move = dgesv(gram, (row[: self._n] - offsets[:, -1] - jacobian @ points[:, -1] - self.bias) @ effect)[2]
+        return clip(self.steady + clip(move, -LONGEST_ROUND, LONGEST_ROUND), *self._free_limits)

@@ -38,10 +38,13 @@ class PredictivePolicy(Policy):
         self.program = Program(self.predictor, self.design)
         n = self.state_size
         ends = [n, n + len(self.low)]
-        centres = np.split(self.predictor.units.centre, ends)
-        scales = np.split(self.predictor.units.scale, ends)
-        self.states, self.actions, self.disturbances = map(Standardiser, centres, scales)
-        self.farthest_applied = FAR + np.abs(self.design.limits[:, n:]).max()
+        # As the user sees them, without any latent states.
+        shown = self.predictor.shown
+        self.units = Standardiser(self.predictor.units.centre[shown], self.predictor.units.scale[shown])
+        self.limits = self.design.limits[:, shown[: ends[1]]]
+        parts = (np.split(each, ends) for each in (self.units.centre, self.units.scale))
+        self.states, self.actions, self.disturbances = map(Standardiser, *parts)
+        self.farthest_applied = FAR + np.abs(self.limits[:, n:]).max()
         # For each keyword of `act`: its units, how far it may be from the data's middle, what a warning calls it, and
         # its first column.
         self._keywords = {
@@ -124,7 +127,7 @@ class PredictivePolicy(Policy):
         """The nearest that can be held, by default to the design's own. It is a row, in the predictor's units."""
         design = self.design
         if setpoint is None:
-            setpoint = design.rest[: self.state_size]
+            setpoint = design.rest[: self.predictor.n]
         return self.predictor.nearest_steady_state(
             setpoint, design.state_weights, row_limits(design.limits, design.rest)
         )

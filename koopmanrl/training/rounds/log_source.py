@@ -12,7 +12,7 @@ from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import some, stream
 from koopmanrl.core.storage import State
-from koopmanrl.data.delays import delay_rows, delay_transitions, usable_rows
+from koopmanrl.data.delays import delay_transitions, usable_rows
 from koopmanrl.data.excitation import check_excitation
 from koopmanrl.data.logs.angles import in_one_turn
 from koopmanrl.data.logs.log import Log
@@ -64,14 +64,14 @@ class LogFacts:
     action_names: list[str]
     rows_used: int | None = None
     findings: State = field(default_factory=dict)
-    whole: Model | None = None  # the model with its dead time, if it has one
+    whole: Model | None = None  # the model, if the policy needs it: for its dead time, or its latent states
     turns: Array | None = None  # as `LoggedPolicy` takes them
     steady_action: Array | None = None
     rests_at: State | None = None  # the closed loop's steady state, in the model
 
     @property
     def dead_time(self) -> int:
-        return self.whole.dead_time[0] if self.whole else 0
+        return max(self.whole.dead_time, default=0) if self.whole else 0
 
 
 @checkpointed
@@ -103,7 +103,7 @@ class LogSource(Source):
         whole = self._fit(used)
         self._model = whole.prompt or whole
         history = self._model.history
-        check_excitation(log, history)
+        check_excitation(log, self._model.delays)
         warn_if_poor(whole)
 
         rows = len(log.states)
@@ -121,11 +121,11 @@ class LogSource(Source):
             list(log.action_names),
             rows_used,
             findings(whole),
-            whole if whole.prompt else None,
+            whole if whole.prompt or whole.latent_states else None,
             whole.turns if whole.turns is None or goal.target is None else np.array([log.periods, goal.target]),
             self._steady_action(used) if settings.steady_action and self._code.cost is None else None,
         )
-        self._data = delay_transitions(used, history, some(usable_rows(used, history), _MAX_ROWS))
+        self._data = self._model.transitions(used, _MAX_ROWS)
         self.starts = self._starts(log if len(log.lengths) >= _MANY_EPISODES else used, history)
 
     def _starts(self, log: Log, history: int) -> Array:
@@ -134,7 +134,7 @@ class LogSource(Source):
             rows = rows[ages(log.first)[rows] < history - 1 + _EARLY_ROWS]
         count = self._settings.num_starts
         rows = stream(self._settings.seed, "starts").permutation(rows)
-        return delay_rows(log, np.sort(rows[: MOST_STARTS if count is None else max(1, count)]), history)
+        return self._model.encoded(log, np.sort(rows[: MOST_STARTS if count is None else max(1, count)]))
 
     def _useful_part(self, log: Log) -> Log:
         """The whole log, unless the model is clearly better without rows that are clipped or far from the starts."""
@@ -172,9 +172,9 @@ class LogSource(Source):
         m = len(log.action_names)
         dictionary = self._code.state_dictionary
         longest = max(1, (_MAX_VARIABLES + m) // (n + m))
-        if given.history is not None and given.history > longest:
+        if given.history is not None and given.history > longest and not given.latent_states:
             raise InputError(f"history is too long: the limit here is {longest} ({_MAX_VARIABLES} variables).")
-        hints = Hints(dictionary, longest_history=longest, one_dead_time=True)
+        hints = Hints(dictionary, longest_history=longest, most_variables=_MAX_VARIABLES, one_dead_time=True)
         return fit_model(log, log_model_settings(given, dictionary), hints=hints)
 
     def _steady_action(self, log: Log) -> Array:
@@ -182,18 +182,23 @@ class LogSource(Source):
         goal = self._goal
         rows = np.hstack([log.states, log.actions])
         assert goal.target is not None
-        n = len(goal.target)
         units = Standardiser.of_std(rows)
-        predictor = Predictor(self._model, np.zeros(len(goal.low), int), units, units(trusted_box(rows)))
+        predictor = Predictor.of(self._model, units, units(trusted_box(rows)))
+        n = predictor.n
+        units = predictor.units
         limits = units(np.hstack([np.full((2, n), [[-np.inf], [np.inf]]), [goal.low, goal.high]]))
-        target = (goal.target - units.centre[:n]) / units.scale[:n]
-        return units.undo(predictor.nearest_steady_state(target, goal.state_weights * units.scale[:n] ** 2, limits))[n:]
+        target, weights = np.pad([goal.target, goal.state_weights], ((0, 0), (0, n - predictor.measured)))
+        target = (target - units.centre[:n]) / units.scale[:n]
+        return units.undo(predictor.nearest_steady_state(target, weights * units.scale[:n] ** 2, limits))[n:]
 
     def task(self) -> Task:
         known = self._known
         goal = self._goal
         steady = known.steady_action
-        target = goal.delayed_target(known.history, known.idle_action if steady is None else steady)
+        action = known.idle_action if steady is None else steady
+        target = goal.delayed_target(known.history, action)
+        if known.whole and goal.target is not None:
+            target = (known.whole.prompt or known.whole).at_rest(goal.target, action)
         cost = goal.cost(self._data, target, steady)
         return Task(cost, self.starts, goal.low, goal.high, self.episode_steps, target=target, logged=True)
 
@@ -216,15 +221,17 @@ class LogSource(Source):
             known.idle_action,
             known.states,
             known.state_names,
-            known.whole.prompt if known.whole else None,
+            known.whole and (known.whole.prompt or known.whole),
             known.dead_time,
             known.turns,
         )
 
     def received(self, policy: Policy) -> Policy | None:
+        known = self._known
         if not isinstance(policy, LoggedPolicy):
             return None
-        known = self._known
+        if any(model and model.latent_states for model in (policy.model, known.whole)):  # each has a basis of its own
+            return None
         ours = (known.state_names, known.history, known.dead_time, *self._goal.low, *self._goal.high)
         theirs = (policy.names, policy.history, policy.dead_time, *policy.low, *policy.high)
         return policy.inner if ours == theirs else None
