@@ -15,8 +15,10 @@ from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.armax.ensemble import identify, most_informative
+from koopmanrl.models.armax.orders import HIGHEST_ORDER
+from koopmanrl.models.forecasts import Forecasts
 from koopmanrl.models.held_out import typical_length, windows
-from koopmanrl.models.model import Forecasts, Model
+from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor, step_responses
 from koopmanrl.models.settings import ModelSettings
 
@@ -24,7 +26,7 @@ _LAGS = 4
 _ROWS = 5000
 _FEWEST_ROWS = 100
 _MOST_COLUMNS = 16
-_WORK = 450_000  # rows, times states, times columns squared: about half a minute
+_WORK = 200_000  # rows, times states, times columns squared: half a minute at the highest order
 _CALM = (0.75, 1.0)  # shares of the rows, where an action moves least. Its jumps may be a test signal's, or a relay's.
 _OWN_LAGS = (4, 48)  # of the actions: the fewest and the most
 _ROWS_PER_LAG = 100
@@ -57,6 +59,8 @@ def less_biased(model: Model, log: Log, one_step_error: Array, settings: ModelSe
     if np.log(ensemble.innovations * units.scale[:n] / one_step_error).mean() > np.log(_AS_GOOD):
         return None
     best = ensemble.models[0 if settings.linear else -1]
+    if best.model.history >= HIGHEST_ORDER:  # the plant has more modes than this method can follow
+        return None
     first = Predictor.of(model, units, best.box)
     steps = _STEPS + int(best.dead_time.max())
     ours, *theirs = (
@@ -106,7 +110,7 @@ def with_forecasts(model: Model, log: Log, earlier: Forecasts) -> Model:
     starts = some(usable_rows(log, h, horizon), earlier.count)
     states, actions = windows(log, starts, h, horizon)
     measured = states[:, h - 1 :]
-    paths = np.concatenate([measured[:, :1], model.simulate(states[:, :h], actions)], axis=1)
+    paths = model.forecast(states[:, :h], actions)
     return replace(
         model, forecasts=Forecasts.of(paths, measured, earlier.errors["linear"], earlier.linear_history, False)
     )
