@@ -93,7 +93,7 @@ class LogTaskSettings(LogSettings):
     action_high: tuple[float, ...] = setting((), "with data: the greatest")
     history: int | None = setting(None, "with data: states that the model reads (auto: chosen from the logs)", least=1)
     dead_time: tuple[int, ...] | None = setting(None, f"with data: {DEAD_TIME}", least=0, most=1000)
-    latent_states: int | None = setting(0, f"with data: {LATENT_STATES}", least=0, most=32)
+    latent_states: int | None = setting(None, f"with data: {LATENT_STATES}", least=0, most=32)
 
     @property
     def logs(self) -> tuple[str, ...]:
