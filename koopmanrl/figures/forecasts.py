@@ -27,14 +27,13 @@ def draw_forecasts(model: Model, forecasts: Forecasts, path: Path) -> None:
             examples.plot(times, forecasts.measured[..., i].T, "k", linewidth=2, alpha=0.35, marker=dots)
             low, high = examples.get_ylim()
             # A forecast that diverges must not flatten the rest.
-            shown = forecasts.forecast[..., i].T.clip(2 * low - high, 2 * high - low)
+            limits = (2 * low - high, 2 * high - low)
+            shown = forecasts.forecast[..., i].T.clip(*limits)
             examples.plot(times, shown, color=COLOURS[0], linewidth=1, marker="o", markevery=[0])
             examples.set_ylabel(literal(name if len(name) <= 24 else name[:23] + "…"))
-            examples.relim()
-            examples.autoscale()
-            examples.set_ylim(examples.get_ylim())
             for x, y in zip(times.T, shown.T, strict=True):
-                band = examples.fill_between(x, y - widths[:, i], y + widths[:, i], color=COLOURS[0], alpha=0.2, lw=0)
+                edges = np.clip([y - widths[:, i], y + widths[:, i]], *limits)
+                band = examples.fill_between(x, *edges, color=COLOURS[0], alpha=0.2, linewidth=0)
             ceiling = 100 * forecasts.errors["no_change"][:, i].max()
             for key, (colour, style) in _LINES.items():
                 values = np.ma.masked_greater(forecasts.errors[key][:, i], ceiling)
