@@ -105,7 +105,7 @@ def test_a_linear_plant_gives_its_poles_and_its_observer_finds_the_state(poles):
     u = np.random.default_rng(0).standard_normal(2000)
     y = lfilter([0, 0.1, 0.05], np.poly(poles).real, u)
     log = Log(y[:, None] / y.std(), np.c_[np.ones(len(u)), u], np.array([len(u)]), (), ())
-    model = stabilised(Subspace(log, 10).model(2), 48)
+    model = stabilised(Subspace(log, 10, np.zeros(len(u), bool)).model(2), 48)
     assert np.sort_complex(np.linalg.eigvals(model.matrix[1:, 1:3])) == pytest.approx(np.sort_complex(poles), abs=1e-3)
     windows = Windows.spread(log, 48, 50, 1000, np.ones(len(u), bool))
     assert windows.rms(windows.residuals(training.trained(model, [windows], 10))) < 1e-3
@@ -118,6 +118,24 @@ def test_it_is_chosen_by_default_and_forecasts_near_the_noise():
 
 def test_without_training_the_fixed_features_stay(monkeypatch):
     monkeypatch.setattr(search, "trained", lambda model, *_: model)
+    assert not koopmanrl.fit(record(0), **COLUMNS).latent_states
+
+
+@pytest.mark.parametrize("rows", [40, 100])
+def test_a_short_log_gets_none(rows):
+    assert not koopmanrl.fit(record(0, rows=rows), **COLUMNS).latent_states
+    with pytest.raises(InputError, match="need 200 rows"):
+        koopmanrl.fit(record(0, rows=rows), **COLUMNS, latent_states=2)
+
+
+def test_one_that_would_run_away_is_not_taken(monkeypatch):
+    def unstable(self, model):
+        matrix = model.matrix.copy()
+        matrix[1:, 1 : 1 + model.order] = 1.001 * np.eye(model.order)
+        matrix[1:, 1 + model.order :] = 0
+        return replace(model, matrix=matrix)
+
+    monkeypatch.setattr(search.LatentSearch, "finished", unstable)
     assert not koopmanrl.fit(record(0), **COLUMNS).latent_states
 
 
@@ -180,10 +198,12 @@ def test_the_commands_take_it(cli, tmp_path):
     assert status == 0 and "latent2'" in out
 
 
-@pytest.mark.parametrize("settings", [{"linear": True}, {"regressor": "lasso"}, {"refine": False}, {"history": 2}])
+@pytest.mark.parametrize(
+    "settings", [{"linear": True}, {"regressor": "lasso"}, {"refine": False}, {"history": 2}, {"latent_states": 30}]
+)
 def test_settings_that_contradict_it_are_refused(settings):
     with pytest.raises(InputError, match="latent states"):
-        koopmanrl.fit(record(0, rows=300), **COLUMNS, latent_states=2, **settings)
+        koopmanrl.fit(record(0, rows=300), **COLUMNS, **{"latent_states": 2} | settings)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")

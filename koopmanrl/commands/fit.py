@@ -130,7 +130,8 @@ def _summary(paths: list[str], settings: FitSettings, log: Log, model: Model, fo
     tensor = model.tensor
     choice = model.choice
     assert choice is not None
-    fitted = {"regressor": tensor.regressor, "regressor_setting": tensor.chosen_setting, "refined": choice.refined}
+    regressor = None if model.latent_states else tensor.regressor
+    fitted = {"regressor": regressor, "regressor_setting": tensor.chosen_setting, "refined": choice.refined}
     last = {
         name: [error if error < np.inf else None for error in values[-1].tolist()]
         for name, values in forecasts.errors.items()

@@ -30,7 +30,7 @@ from koopmanrl.models.narx import Narx
 from koopmanrl.models.noise import fit_noise
 from koopmanrl.models.reduced import reduced_model
 from koopmanrl.models.search import Progress, Search
-from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.models.settings import Hints, ModelSettings, is_automatic, may_be_latent
 from koopmanrl.models.uncertainty import with_deviations
 
 _SAMPLED_ROWS = 6000  # for the noise, the constraints, and the rows of K beyond the state's own
@@ -41,7 +41,6 @@ _ATTEMPTS = 4  # nonlinear structures that may run away, before a linear one is 
 _WORSE = 2.0
 # Of a standard deviation: with less error at the horizon, there is nothing that feedback could carry news of.
 _UNDISTURBED = 0.03
-_OF_STRUCTURE = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
 _DEFAULTS = ModelSettings()
 _NO_HINTS = Hints()
 
@@ -90,12 +89,11 @@ def _of_a_log(data: Log, settings: ModelSettings, hints: Hints, progress: Progre
     chosen, narx = _that_stays_near(search, chosen, settings.lstsq_driver)
     model = _checked(_model(search, chosen, narx, int((log.lengths - 1).sum()), settings), chosen, narx)
     model = with_deviations(model, search.split.log)
-    given = hints.dictionary is not None or any(getattr(settings, name) is not None for name in _OF_STRUCTURE)
-    free = not (given or settings.latent_states)
     found = Hypothesis(search, chosen, dead_time)
-    if free and (unbiased := _without_feedback_bias(model, found, log, settings, hints)):
+    automatic = is_automatic(settings, hints) and not settings.latent_states
+    if automatic and (unbiased := _without_feedback_bias(model, found, log, settings, hints)):
         return unbiased.with_turns_of(log)
-    if settings.latent_states or (free and settings.latent_states is None and not settings.linear):
+    if may_be_latent(settings, hints):
         model, dead_time = latent_model(model, found, settings, hints, progress) or (model, dead_time)
     return with_dead_time(model, dead_time, log, _SAMPLED_ROWS).with_turns_of(log)
 

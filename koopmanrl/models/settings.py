@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from koopmanrl.models.base import DynamicsModel
 
 LINEAR = "allow only a model that is linear in the states and the actions"
-LATENT_STATES = "states of a learnt model, or 0 for fixed features alone (auto: if those leave a large error)"
+LATENT_STATES = "states of a learnt model, or 0 for fixed features alone (auto: if those err and nothing else is set)"
+_OF_STRUCTURE = ("history", "state_order", "action_order", "extra_features", "regressor", "regressor_setting", "refine")
 DEAD_TIME = "steps before each action begins to act (auto: found, unless a history is given)"
 
 
@@ -53,3 +54,14 @@ class Hints:
     prune_terms: bool = False  # under noise, keep only the terms that stand out
     reduced: bool = False  # a linear model of the principal components, near the centre of `states`
     model: "DynamicsModel | None" = None  # the user's, in place of any tensor
+
+
+def is_automatic(settings: ModelSettings, hints: Hints) -> bool:
+    """Whether the user has left the structure open, so that a model of another kind may be taken."""
+    return hints.dictionary is None and all(getattr(settings, name) is None for name in _OF_STRUCTURE)
+
+
+def may_be_latent(settings: ModelSettings, hints: Hints) -> bool:
+    if settings.latent_states is None:
+        return is_automatic(settings, hints) and not settings.linear
+    return settings.latent_states > 0

@@ -30,7 +30,8 @@ def forecast_errors(model: Model, log: Log, count: int, steps: int) -> tuple[Arr
     return paths, np.nan_to_num(paths - states[:, h:], nan=1e100).clip(-1e100, 1e100), actions[:, h - 1 :]
 
 
-def with_deviations(model: Model, log: Log) -> Model:
+def with_deviations(model: Model, log: Log, parameters: int = 0) -> Model:
+    """`parameters` are those of a model that was tuned on the held-out rows too, whose errors there flatter it."""
     steps = max(1, min(_LONGEST, len(log.states) // 4, typical_length(log) - model.history))
     errors = np.abs(forecast_errors(model, log, _FORECASTS, steps)[1])
     # Neighbouring steps are pooled, in bands of half an octave.
@@ -40,8 +41,10 @@ def with_deviations(model: Model, log: Log) -> Model:
     sizes /= ndtri((1 + _COVERED) / 2)
     if model.forecasts:
         held_out = model.forecasts.errors["model"][:steps]
+        share = min(parameters / log.states.size, 0.9)
+        least = np.sqrt((1 + share) / (1 - share))  # as in Akaike's final prediction error
         ratios = held_out / (root_mean_square(errors[:, : len(held_out)]) + _TINY)
-        sizes *= np.median(ratios, axis=0).clip(1, _MOST_OPTIMISM)
+        sizes *= np.median(ratios, axis=0).clip(least, _MOST_OPTIMISM)
     # Beyond the longest forecast, they go on growing as they did over its last two octaves.
     earlier = max(0, len(bands) - 5)
     power = np.log(sizes[-1] / sizes[earlier]) / np.log(leads[-1] / leads[earlier] + 1e-9)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from koopmanrl.core.errors import InputError
 from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.models.armax.ensemble import MEMBERS
@@ -9,7 +10,7 @@ from koopmanrl.models.dead_time import moved_later
 from koopmanrl.models.fitting import fit_model
 from koopmanrl.models.latent.evidence import leaves_structure
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.models.settings import Hints, ModelSettings
+from koopmanrl.models.settings import Hints, ModelSettings, may_be_latent
 from koopmanrl.models.uncertainty import with_deviations
 
 _EVIDENT = 0.05  # the share of the errors' variance that must show a structure
@@ -20,14 +21,16 @@ def latent_plants(
     log: Log, armax: Predictor, settings: ModelSettings, dictionary: Dictionary | None
 ) -> list[Predictor]:
     """The likeliest first, or none."""
-    open_to_it = settings.latent_states != 0 and not (settings.linear or settings.regressor or dictionary)
-    if log.periods is not None or not (settings.latent_states or open_to_it):
+    hints = Hints(dictionary, replicates=MEMBERS)
+    if log.periods is not None and settings.latent_states:
+        raise InputError("mpc cannot use latent states with an angle that wraps. Leave out --latent_states.")
+    if log.periods is not None or not may_be_latent(settings, hints):
         return []
     moved = moved_later(log, tuple(armax.dead_time.tolist()))
     rival = with_deviations(armax.model, moved)
     if not (settings.latent_states or leaves_structure(rival, moved, _EVIDENT)):
         return []
-    model = fit_model(log, settings, hints=Hints(dictionary, replicates=MEMBERS))
+    model = fit_model(log, settings, hints=hints)
     ratio = np.exp(np.log(model.std(settings.horizon) / rival.std(settings.horizon))[-1].mean())
     if model.replicates is None or not (settings.latent_states or ratio < _GAIN):
         return []

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import roll_out, usable_rows
 from koopmanrl.data.logs.log import Log
@@ -17,6 +17,7 @@ from koopmanrl.models.candidates import Candidate
 from koopmanrl.models.disturbances import indicators
 from koopmanrl.models.embedding import decoder_of, koopman_matrix
 from koopmanrl.models.forecasts import Forecasts
+from koopmanrl.models.free_run import FAR
 from koopmanrl.models.held_out import FLOOR, Split, bounded, windows
 from koopmanrl.models.hypotheses import Hypothesis
 from koopmanrl.models.latent.evidence import leaves_structure, may_lack_modes
@@ -35,6 +36,8 @@ _LONG_LOG = 4000  # rows that it needs
 _FEW_STATES = 8
 _CLEARLY = np.log(1.5)  # the fall of a linear model's error that calls for the long history, or shows many modes
 _SHORTEST_HISTORY = 4
+_FEWEST_ROWS = 200
+_FREE_RUN = 10_000  # steps
 _UNPREDICTABLE = 0.5  # of a state's standard deviation: forecasts with a larger error are too long to learn from
 # In logarithms of the held-out error: the lead that it needs over fixed features, which are easier to read, and the
 # lead that the best of many starts may have by chance, on a single forecast.
@@ -60,13 +63,17 @@ def latent_model(
 ) -> tuple[Model, tuple[int, ...]] | None:
     """A model and its dead times, if latent states are asked for or beat `fixed`, the model of what was `found`."""
     split = found.search.split
-    curved = settings.latent_states or leaves_structure(fixed, split.log)
+    asked = settings.latent_states
+    if (settings.history or split.longest_history) < _SHORTEST_HISTORY or len(split.log.states) < _FEWEST_ROWS:
+        if not asked:
+            return None
+        raise InputError(
+            f"latent states need {_FEWEST_ROWS} rows, a history of {_SHORTEST_HISTORY} or more, and segments thrice "
+            "as long as that."
+        )
+    curved = asked or leaves_structure(fixed, split.log)
     if not (curved or may_lack_modes(fixed, split.log)):
         return None
-    if (settings.history or split.longest_history) < _SHORTEST_HISTORY:
-        if not settings.latent_states:
-            return None
-        raise InputError(f"latent states need a history of {_SHORTEST_HISTORY} or more, and segments thrice as long.")
 
     # An action takes one step to reach the sigmoids, so it enters a step before it shows.
     sooner = np.greater(found.dead_time, 0) & (settings.dead_time is None)
@@ -81,14 +88,14 @@ def latent_model(
     search = _with_best_history(lambda history: LatentSearch(scaled, m, held_out, history, *limits), split, settings)
     if not curved and search.linear_score() > search.linear_score(_FEW_STATES) - _CLEARLY:
         return None
-    best = search.best(settings.latent_states, lambda done, total: progress and progress(done, total, "latent state"))
+    best = search.best(asked, lambda done, total: progress and progress(done, total, "latent state"))
     history = search.history
 
     def forecast(starts: Array, steps: int = split.horizon) -> Array:
         runs = Windows.at(scaled, starts, history, steps, held_out)
         return states.undo(runs.residuals(best) + runs.measured)
 
-    if not (settings.latent_states or _is_better(forecast, history, found.chosen, min(search.reach, _LONG))):
+    if not (asked or _is_better(forecast, history, found.chosen, min(search.reach, _LONG))):
         return None
     assert fixed.choice is not None
     errors = split.errors(forecast, history)
@@ -100,10 +107,15 @@ def latent_model(
         choice=Choice(structure, True, fixed.choice.steps, fixed.choice.loads),
         forecasts=Forecasts.beside(found.search.linear(history), forecast, errors),
     )
+    if _runs_away(model, log) and not _runs_away(fixed, split.log):
+        if not asked:
+            return None
+        warn("given the log's actions alone, this model runs away. Try other --latent_states, or leave them automatic.")
     if hints.replicates:
         others = search.replicates(final, hints.replicates)
         model = replace(model, replicates=np.array([_readout(other, states, psi.size(m)) for other in others]))
-    return with_deviations(model, log), tuple((found.dead_time - sooner.astype(int)).tolist())
+    dead_time = found.dead_time - sooner.astype(int)
+    return with_deviations(model, log, len(final.parameters)), tuple(dead_time.tolist())
 
 
 def _with_best_history(search: Callable[[int], LatentSearch], split: Split, settings: ModelSettings) -> LatentSearch:
@@ -129,6 +141,13 @@ def _is_better(forecast: Callable[..., Array], history: int, fixed: Candidate, s
         gains.append(theirs - ours)
     forecasts = max(_FEWEST_FORECASTS, (split.fold == 0).sum() / split.horizon)
     return bool(np.mean(gains) > _MARGIN + _LUCK / np.sqrt(forecasts))
+
+
+def _runs_away(model: Model, log: Log) -> bool:
+    """Under the log's actions, over and over, since a short log hides a slow divergence."""
+    actions = np.resize(log.actions, (1, _FREE_RUN, log.actions.shape[1]))
+    path = model.forecast(log.states[None, : model.history], actions)
+    return not (np.abs(Standardiser.of_std(log.states)(path)) < FAR).all()
 
 
 def _reach(fixed: Model, states: Standardiser) -> float:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from koopmanrl.core.arrays import Array
+from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.logs.log import Log
 from koopmanrl.models.held_out import typical_length
@@ -24,6 +25,7 @@ _SPARE = (2, 4, 1, 3)  # states beyond it. No linear model shows those of hyster
 _SPANS = (1, 1 / 2, 1 / 4)  # of the history, for the subspace estimates
 _BILINEAR = 5  # one start in so many has its features times the actions
 _MOST_COLUMNS = 1000  # of their regression
+_ROWS_PER_COLUMN = 4
 _LINEAR_ITERATIONS = 12  # over the horizon, and as many over longer windows...
 _LINEAR_WORK = 1e10  # ...as far as so many multiplications go
 _JACOBIAN = 30_000_000  # numbers, which limits the rows of a large model
@@ -79,8 +81,9 @@ class LatentSearch:
         self.history = history
         self._horizon = horizon
         self.reach = int(max(horizon, min(reach, typical_length(log) - history)))
-        longest = _MOST_COLUMNS // (log.states.shape[1] + log.actions.shape[1])
-        self._subspace = cache(lambda share: Subspace(log, max(2, int(share * min(history, longest)))))
+        columns = min(_MOST_COLUMNS, len(log.states) // _ROWS_PER_COLUMN)
+        span = min(history, typical_length(log) // 3 + 1, columns // (log.states.shape[1] + log.actions.shape[1]))
+        self._subspace = cache(lambda share: Subspace(log, max(2, int(share * span)), held_out))
         self._linear = cache(self._trained_linear)
         self._tests = self._windows(_SCORED_ROWS, _SCORED_ROWS, held_out)
         self._quick_tests = self._windows(_SCORED_ROWS // 2, _STAGES[0].steps, held_out)
@@ -129,8 +132,14 @@ class LatentSearch:
 
     def _starts(self, order: int | None) -> Iterator[StateSpace]:
         orders = [order] if order else np.add(self._linear_order(), _SPARE).tolist()
+        spans = [span for span in _SPANS if self._subspace(span).highest_order >= (order or 0)]
+        if not spans:
+            raise InputError(
+                f"this log and a history of {self.history} can show at most {self._subspace(1).highest_order} latent "
+                "states. Ask for fewer, or give more rows or a longer --history."
+            )
         for number in count():
-            model = self._linear(orders[number % len(orders)], _SPANS[number % len(_SPANS)])
+            model = self._linear(orders[number % len(orders)], spans[number % len(spans)])
             yield model.with_units(model.layer, 0 if (number + 1) % _BILINEAR else self._actions)
 
     def _widened(self, model: StateSpace, units: int, rng: np.random.Generator) -> StateSpace:

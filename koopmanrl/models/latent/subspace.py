@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
+from koopmanrl.core.arrays import Array
 from koopmanrl.core.seeds import some
 from koopmanrl.data.delays import delay_rows, usable_rows
 from koopmanrl.data.logs.log import Log
@@ -21,9 +22,10 @@ _NOISE = 1e-6  # on each state, beside a sensor's of 1
 class Subspace:
     """The state is what the last `span` rows say of the next `span`, beyond what the coming actions do."""
 
-    def __init__(self, log: Log, span: int) -> None:
-        """The log's actions are their features ψ, of which the first is 1."""
-        rows = some(usable_rows(log, span, span), _ROWS)
+    def __init__(self, log: Log, span: int, held_out: Array) -> None:
+        """The log's actions are their features ψ, of which the first is 1. The `held_out` steps are not predicted."""
+        rows = usable_rows(log, span, span)
+        rows = some(rows[~held_out[rows] & ~held_out[rows + span - 1]], _ROWS)
         past = delay_rows(log, rows, span)
         future, coming = (part.reshape(len(rows), -1) for part in windows(log, rows, 1, span))
         self._n = log.states.shape[1]
@@ -58,5 +60,8 @@ def stabilised(model: StateSpace, history: int) -> StateSpace:
     if np.abs(poles).max() > 1:
         of_state[n:] = (modes * poles / np.maximum(1, np.abs(poles)) ** 2 @ np.linalg.pinv(modes)).real
     a = np.c_[np.zeros((len(matrix), n)), of_state] / _REMEMBERED ** (1 / history)
-    covariance = scipy.linalg.solve_discrete_are(a.T, np.eye(len(a), n), _NOISE * np.eye(len(a)), np.eye(n))
+    try:
+        covariance = scipy.linalg.solve_discrete_are(a.T, np.eye(len(a), n), _NOISE * np.eye(len(a)), np.eye(n))
+    except (np.linalg.LinAlgError, ValueError):  # some states hardly show in the measurements
+        return replace(model, matrix=matrix)
     return replace(model, matrix=matrix, gain=np.linalg.solve(covariance[:n, :n] + np.eye(n), covariance[:n, n:]).T)
