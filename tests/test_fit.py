@@ -295,4 +295,4 @@ def test_the_fatigue_rig_is_forecast_better_than_by_pykoop(shared):
         replace(log, states=log.states[rows], actions=log.actions[rows], lengths=np.array([len(log.states[rows])]))
         for rows in (slice(10_637), slice(10_637, None))
     )
-    assert error(fit_model(train), test, 50) < 0.0311
+    assert error(fit_model(train, ModelSettings(latent_states=0)), test, 50) < 0.0311

@@ -167,7 +167,7 @@ def test_a_users_model_that_fails_beyond_its_log_gives_way():
 @pytest.mark.filterwarnings("error::koopmanrl.KoopmanWarning")
 def test_a_good_model_of_an_unstable_plant_is_not_called_poor(tmp_path):
     plants.write_log(plants.Maglev, tmp_path / "log.csv", rows=1000)
-    errors = koopmanrl.fit(tmp_path / "log.csv", state="gap", action="amps").forecasts.errors
+    errors = koopmanrl.fit(tmp_path / "log.csv", state="gap", action="amps", latent_states=0).forecasts.errors
     assert errors["model"][0] < errors["no_change"][0] and errors["model"][-1] > errors["no_change"][-1]
 
 

@@ -92,7 +92,7 @@ def test_a_model_does_not_run_away_from_its_own_log():
         spilt = max(0.0, (upper := upper + 0.16 * pump - 0.2 * upper**0.5) - 10)
         upper, lower = upper - spilt, min(10.0, lower + 0.2 * (upper**0.5 - lower**0.5) + 0.5 * spilt)
     y, u = np.array(rows).T[..., None]
-    model = fit_model(log_of((y, u)))
+    model = fit_model(log_of((y, u)), ModelSettings(latent_states=0))
     assert np.abs(model.simulate(y[: model.history], u[:-1]) - y[model.history :]).max() < 5
     with pytest.warns(KoopmanWarning, match="runs away"):
         fit_model(log_of((y, u)), ModelSettings(history=2, state_order=7, refine=False))
@@ -112,7 +112,7 @@ def test_a_high_degree_that_runs_away_gives_way_to_a_lower_one(monkeypatch):
 def test_counts_get_no_sines():
     pwm = np.round(60 * held(1000, hold=10))
     counts = np.round(np.cumsum(lag(pwm * np.abs(pwm) / 20, noise=0)))
-    model = fit_model(log_of((counts, pwm)))
+    model = fit_model(log_of((counts, pwm)), ModelSettings(latent_states=0))
     h = model.history
     ends = [model.simulate(np.zeros((h, 1)), np.full((h + 30, 1), each))[-1, 0] for each in range(40, 46)]
     assert np.diff(ends).min() > 0.7 * np.diff(ends).max() > 0
