@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 from test_export import compiled
+from test_onnx import assert_same_actions
 
 import koopmanrl
 from koopmanrl import InputError
@@ -232,4 +233,6 @@ def test_a_controller_holds_the_plant_and_so_does_its_c(agent, dead_time, settin
     assert np.abs(in_python[[*range(80, 100), *range(280, 300)]] - 0.6).max() < 0.02
     with compiled(result.policy, tmp_path) as act:
         np.testing.assert_allclose(outputs(lambda y: act(y, *inputs)), in_python, atol=1e-5)
+    if agent != "mpc":
+        assert_same_actions(result.policy)
     assert cli("explain", "run")[0] == cli("plot", "run", "--no_gif")[0] == 0

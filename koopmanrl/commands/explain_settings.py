@@ -8,6 +8,7 @@ from koopmanrl.core.fields import setting
 @dataclass(frozen=True)
 class ExplainSettings:
     json: bool = setting(False, "print only the control law and the linearised dynamics, as numbers for a program")
+    spectrum: bool = setting(False, "give only the eigenvalues, with residuals, and write spectrum.csv and .png")
     latex: bool = setting(False, "print each formula in LaTeX too")
     action: tuple[float, ...] | None = setting(None, "where the eigenvalues of K^u are taken (auto: zero)")
     threshold: float | None = setting(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -29,6 +30,8 @@ _EIGENVALUES = 10
 
 
 def explanation(place: str, settings: ExplainSettings) -> Iterator[str]:
+    if settings.json and settings.spectrum:
+        raise InputError("give --json or --spectrum, not both. The spectrum's numbers are in spectrum.csv.")
     subject = read_subject(place)
     tensor = subject.tensor
     value = subject.policy and subject.policy.value
@@ -50,6 +53,11 @@ def explanation(place: str, settings: ExplainSettings) -> Iterator[str]:
         if tensor:
             dt = simulator.dt if simulator else getattr(subject.model, "dt", None)
             dt = tensor.generator_dt or (tensor.stride * (dt or 1) if tensor.stride > 1 else dt)
+        if settings.spectrum:
+            from koopmanrl.commands.explain_spectrum import spectrum_section
+
+            yield spectrum_section(Path(place), subject, simulator, dt, settings)
+            return
         linear = Linearisation.of(subject, simulator, x, u)
         if settings.json:
             yield json.dumps(linear.as_json(dt))

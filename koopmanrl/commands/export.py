@@ -1,20 +1,29 @@
-"""Write a run's deterministic policy as C99 that needs no heap and no library beyond libm."""
+"""Write a run's deterministic policy as C99 that needs no heap and no library beyond libm, or as ONNX."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from koopmanrl.core.errors import InputError, warn
 from koopmanrl.core.fields import setting
-from koopmanrl.core.files import make_folder, read_bytes, write_text
+from koopmanrl.core.files import make_folder, read_bytes, write_bytes, write_text
 from koopmanrl.runs.cli import Parser, settings_from
 from koopmanrl.runs.folder import COMPLETE, MODEL, stored_summary
 
+if TYPE_CHECKING:
+    from koopmanrl.policies.base import Policy
+
 _MARK = b"/* A controller written by koopmanrl"
+_ONNX_HEAD = 16  # bytes, which hold the producer's name
 
 
 @dataclass(frozen=True)
 class ExportSettings:
-    output_dir: str | None = setting(None, "where the three files go (auto: `c` in the run's folder)")
+    output_dir: str | None = setting(None, "where the files go (auto: `c` or `onnx` in the run's folder)")
+    format: str = setting("c", "of the files", choices=("c", "onnx"))
 
 
 def main(argv: list[str]) -> None:
@@ -25,7 +34,6 @@ def main(argv: list[str]) -> None:
     place = Path(given.pop("run_dir"))
     settings = settings_from(ExportSettings, given)
 
-    from koopmanrl.export.files import c_files
     from koopmanrl.policies.base import Policy
     from koopmanrl.runs.loading import load_stored
 
@@ -37,11 +45,34 @@ def main(argv: list[str]) -> None:
             warn(f"{place} did not finish: this is its last saved policy.")
         for message in summary.get("warnings", ()):
             warn(f"from the run: {message}")
+    folder = Path(settings.output_dir or (place if place.is_dir() else place.parent) / settings.format)
+    if settings.format == "onnx":
+        _write_onnx(policy, folder)
+    else:
+        _write_c(policy, place, folder)
+
+
+def _write_onnx(policy: Policy, folder: Path) -> None:
+    if not find_spec("onnx"):
+        raise InputError("--format onnx needs the package onnx: pip install onnx")
+
+    from koopmanrl.export.onnx_policies import onnx_model
+
+    model = onnx_model(policy)
+    file = folder / "policy.onnx"
+    if file.exists() and b"koopmanrl" not in read_bytes(file)[:_ONNX_HEAD]:
+        raise InputError(f"{file} was not written by koopmanrl, and stays as it is. Choose another folder.")
+    write_bytes(make_folder(folder) / file.name, model)
+    print(f"Wrote {file}. It maps a batch of float32 rows `observation` to `action`.")
+
+
+def _write_c(policy: Policy, place: Path, folder: Path) -> None:
+    from koopmanrl.export.files import c_files
+    from koopmanrl.runs.loading import load_stored
+
     model = load_stored(place / MODEL) if (place / MODEL).exists() else None
     known = (model.action_names[: len(policy.low)], model.dt) if model else ()
     texts = c_files(policy, place.resolve().name, *known)
-
-    folder = Path(settings.output_dir or (place if place.is_dir() else place.parent) / "c")
     header = folder / "controller.h"
     ours = header.is_file() and read_bytes(header).startswith(_MARK)
     if not ours and (taken := [name for name in texts if (folder / name).exists()]):

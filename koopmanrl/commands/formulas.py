@@ -142,15 +142,20 @@ def typeset(formulas: Sequence[Formula], latex: bool) -> str:
     return "\n".join(lines)
 
 
-def eigenvalue_table(values: Array, dt: float | None, most: int | None, generator: bool = False) -> str:
+def eigenvalue_table(
+    values: Array, dt: float | None, most: int | None, generator: bool = False, residuals: Array | None = None
+) -> str:
     """The slowest to decay first, with a conjugate pair on one row."""
-    upper = values.astype(complex)[values.imag >= 0]
-    shown = sorted(upper, key=np.real if generator else np.abs, reverse=True)[:most]
+    order = np.argsort(-(values.real if generator else np.abs(values)), kind="stable")
+    rows = order[values.imag[order] >= 0][:most]
+    shown = values.astype(complex)[rows]
     columns = {"eigenvalue": list(map(_complex, shown))}
     if not generator:
         columns["modulus"] = [f"{abs(value):.6g}" for value in shown]
         if dt not in (None, 1):
             columns["rate, log(eigenvalue)/dt"] = [_complex(np.log(value) / dt) if value else "-inf" for value in shown]
+    if residuals is not None:
+        columns["residual"] = [f"{residual:.2g}" for residual in residuals[rows]]
     rest = len(values) - len(shown) - np.count_nonzero(np.imag(shown))
     return table(list(columns), zip(*columns.values(), strict=True)) + (f"\n(and {rest} more)" if rest else "")
 

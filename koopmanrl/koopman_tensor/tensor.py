@@ -9,27 +9,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from koopmanrl.core import storage
-from koopmanrl.core.arrays import Array, as_points, as_rows
+from koopmanrl.core.arrays import Array, as_floats, as_points, as_rows
 from koopmanrl.core.choices import REGRESSORS
 from koopmanrl.core.errors import InputError, unknown, warn
 from koopmanrl.core.files import PathLike
 from koopmanrl.core.storage import State
-from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, fitted_and_checked
+from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, as_dictionary, fitted_and_checked
 from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state, dictionary_state
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials, leading_order
+from koopmanrl.koopman_tensor.estimator import Estimator
 from koopmanrl.koopman_tensor.least_squares import Problem, check_driver, factorise, solve, warn_of_rank
 from koopmanrl.koopman_tensor.regressors import Regression, choose_setting, hold_out, settings_grid, training_rows
+from koopmanrl.koopman_tensor.spectrum import Spectrum, spectrum_of
 
 # The fit holds a few square matrices of this side: about 3 GB at the limit.
 MAX_UNKNOWNS = 8192
 
 
 @dataclass(eq=False, repr=False)
-class KoopmanTensor:
+class KoopmanTensor(Estimator):
     """K of shape (|φ|, |φ|, |ψ|), such that E[φ(x′) | x, u] ≈ Kᵘφ(x) with Kᵘ[i, j] = Σ_z K[i, j, z]·ψ_z(u).
 
-    `regressor` is ols, ridge, sindy, rrr, tsvd, lasso, tls, huber or a scikit-learn linear regressor. A
-    `regressor_setting` left open is chosen on the last 20% of whole paths, and kept in `chosen_setting`.
+    A dictionary may be a `torch.nn.Module`. `regressor` is ols, ridge, sindy, rrr, tsvd, lasso, tls, huber or a
+    scikit-learn linear regressor. A `regressor_setting` left open is chosen on the last 20% of whole paths, and kept
+    in `chosen_setting`.
     With `generator_dt`, the time step of the data, K is the generator: dφ/dt ≈ Kᵘφ(x).
 
     `fit` sets `K`, the `decoder` from features to states, and the fitted `state_dictionary` and `action_dictionary`.
@@ -49,8 +52,9 @@ class KoopmanTensor:
 
     def __post_init__(self) -> None:
         for name in ("state_dictionary", "action_dictionary"):
-            if not isinstance(dictionary := getattr(self, name), Dictionary):
+            if not isinstance(dictionary := as_dictionary(getattr(self, name)), Dictionary):
                 raise InputError(f"{name} must be a dictionary such as Monomials(2), not {dictionary!r}.")
+            setattr(self, name, dictionary)
         check_regressor(self.regressor, self.regressor_setting)
         check_driver(self.lstsq_driver)
         if self.generator_dt is not None and not 0 < self.generator_dt < np.inf:
@@ -62,8 +66,14 @@ class KoopmanTensor:
             raise _NotFitted(f"this tensor has no {name} yet: call fit(x, u, x_next) first.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def fit(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike) -> KoopmanTensor:
-        """Regress φ(x′) on ψ(u) ⊗ φ(x). A row is a sample: (rows, n), (rows, m) and (rows, n)."""
+    def fit(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike | None = None) -> KoopmanTensor:
+        """Regress φ(x′) on ψ(u) ⊗ φ(x). A row is a sample: (rows, n), (rows, m) and (rows, n).
+
+        As in scikit-learn, `fit(X, y)` takes the states and the actions side by side in X, and the next states as y.
+        """
+        if x_next is None:
+            x_next = as_rows("y", u)
+            x, u = _apart(as_rows("X", x, len(x_next)), x_next.shape[1])
         x = as_rows("x", x)
         u = as_rows("u", u, len(x))
         x_next = as_rows("x_next", x_next, *x.shape)
@@ -117,9 +127,30 @@ class KoopmanTensor:
             warn(f"a step of this tensor spans {self.stride} of the environment's. Train again for single steps.")
         return self.advance(self.state_dictionary(x), u)
 
-    def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
-        """The expected next state: (..., n) and (..., m) -> (..., n)."""
+    def predict(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
+        """The expected next state: (..., n) and (..., m) -> (..., n). Without u, x has the actions as last columns."""
+        if u is None:
+            x, u = _apart(as_points("X", x, len(self.decoder) + self.action_size), len(self.decoder))
         return self.predict_features(x, u) @ self.decoder.T
+
+    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+        """R² of `predict(X)` for the next states y, as the mean over the states."""
+        from sklearn.metrics import r2_score
+
+        return float(r2_score(y, self.predict(X)))
+
+    def spectrum(self, x: ArrayLike, u: ArrayLike, x_next: ArrayLike, at: ArrayLike | None = None) -> Spectrum:
+        """That of Kᵘ for the action `at`, which is zero by default. Its residuals are measured on these transitions."""
+        x = as_rows("x", x, columns=len(self.decoder))
+        u = as_rows("u", u, len(x), self.action_size)
+        at = np.zeros(self.action_size) if at is None else np.ravel(as_floats("at", at))
+        if len(at) != self.action_size:
+            raise InputError(f"at needs {self.action_size} number(s), one for each action, not {len(at)}.")
+        x_next = as_rows("x_next", x_next, *x.shape)
+        phi = self.state_dictionary
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = (phi(x_next) - self.advance(phi(x), u)) / (self.generator_dt or 1)
+            return spectrum_of(self.operator(at), phi, x, errors, generator=self.generator_dt is not None)
 
     def advance(self, features: Array, u: Array) -> Array:
         """One step in the lifted space, unchecked."""
@@ -165,6 +196,15 @@ class KoopmanTensor:
 
 class _NotFitted(InputError, AttributeError):
     pass
+
+
+def _apart(joint: Array, n: int) -> tuple[Array, Array]:
+    if joint.shape[-1] <= n:
+        raise InputError(
+            f"X must hold the {n} state(s) and then the actions, but has {joint.shape[-1]} column(s). "
+            "Give fit(X, y) or fit(x, u, x_next)."
+        )
+    return joint[..., :n], joint[..., n:]
 
 
 def check_regressor(regressor: Any, setting: float | None) -> None:

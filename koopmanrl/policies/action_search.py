@@ -10,7 +10,7 @@ from koopmanrl.koopman_tensor import Dictionary
 
 _MAX_GRID = 16_384
 _SCATTERED_ACTIONS = 4096
-_MAX_SWEEPS = 100
+MAX_SWEEPS = 100
 # Of a search along an axis.
 OFFSETS = np.linspace(-1, 1, 9)
 FINEST_REACH = 1e-7
@@ -65,7 +65,7 @@ def _by_coordinates(rows: Array, low: Array, high: Array, tolerance: float) -> A
             for j in range(i, m):
                 hessian[i, j] = hessian[j, i] = rows[row, term] * (2 if i == j else 1)
                 term += 1
-        for _ in range(_MAX_SWEEPS):
+        for _ in range(MAX_SWEEPS):
             farthest = 0.0
             for i in range(m):
                 before = action[i]

@@ -22,6 +22,7 @@ from koopmanrl.data.journal import holds_steps
 from koopmanrl.environments.inspecting import settings_that_make
 from koopmanrl.environments.making import full_id
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.koopman_tensor.dictionaries.base import as_dictionary
 from koopmanrl.models.base import DynamicsModel
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs import folder as folders
@@ -78,6 +79,7 @@ def train(
     agent: Algorithm, env: gymnasium.Env | str | None, values: Mapping[str, Any], code: UserCode, options: Options
 ) -> Result:
     _check_options(options)
+    code = replace(code, state_dictionary=as_dictionary(code.state_dictionary))
     _check_code(agent, code, values)
     run_dir = Path(options.run_dir) if options.run_dir else None
     values = dict(values)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, starmap
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from koopmanrl.core.arrays import Array, Standardiser, gradient_by_differences
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.storage import State
+from koopmanrl.koopman_tensor.dictionaries.module import FrozenModule, is_module
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, variable
 
 _TAYLOR_STEP = 1e-2  # of a transition, for its central differences
@@ -53,7 +55,7 @@ class Dictionary(ABC):
         return gradient_by_differences(lambda points: np.vecdot(self(points), cotangent), np.asarray(x))
 
     def __add__(self, other: Dictionary) -> Dictionary:
-        if not isinstance(other, Dictionary):
+        if not isinstance(other := as_dictionary(other), Dictionary):
             return NotImplemented
         return Joined([*self.joined_parts(), *other.joined_parts()])
 
@@ -86,6 +88,15 @@ class Dictionary(ABC):
     def stored_arguments(self) -> State:
         """The constructor's arguments. By default, the attributes that are not private."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+class ModuleFeatures(FrozenModule, Dictionary):
+    pass
+
+
+def as_dictionary(given: Any) -> Any:
+    """A `torch.nn.Module` is wrapped, and anything else is left as it is."""
+    return ModuleFeatures(given) if is_module(given) else given
 
 
 def fitted_and_checked(dictionary: Dictionary, x: Array) -> Dictionary:
