@@ -59,6 +59,7 @@ def lifted(dictionary: Dictionary, x: Rows, n: int) -> Rows:
     if type(dictionary) is Sigmoids:
         return sigmoid(z.affine(dictionary.weights))
     if type(dictionary) is Learnt:
+        assert dictionary.first is not None and dictionary.second is not None
         return _hardswish(_hardswish(z.affine(dictionary.first)).beside(_with_one(z, n)) @ dictionary.second.T)
     raise InputError(f"the dictionary {dictionary!r} cannot be exported.")
 

@@ -26,7 +26,7 @@ def draw_spectrum(spectrum: Spectrum, x: Array, names: Sequence[str], generator:
     leading = [i for i in ranked if values[i].imag >= 0 and functions[:, i].std() > _CONSTANT][:_FUNCTIONS]
     angles = np.linspace(0, 2 * np.pi, 2000)
     with drawing([path], 3.4) as figure:
-        left, right = figure.subfigures(1, 2)
+        left, right = figure.subfigures(1, 2, squeeze=False)[0]
         plane = left.subplots()
         if generator:
             plane.axvline(0, color=GREY, linewidth=0.6, zorder=0)
