@@ -109,6 +109,7 @@ def test_a_new_kind_needs_one_line_to_be_fitted_and_stored(monkeypatch):
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
+@pytest.mark.slow(but="skvi")
 def test_a_given_cost_is_minimised_and_reported(agent):
     result = koopmanrl.train(agent, drift(), cost=lopsided, **SMALL)
     assert resting_state(result.policy) == pytest.approx(1, abs=0.02)

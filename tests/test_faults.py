@@ -107,6 +107,7 @@ def test_signals_in_mid_episode_change_no_bit(name, changes, cli, bench):
 
 
 @pytest.mark.parametrize("env_id", ["Flaky-v0", "LongFlaky-v0"])
+@pytest.mark.slow(but="^Flaky")
 def test_the_uncounted_steps_stay_in_proportion(env_id, cli, bench):
     _, out, err = cli(*command(env_id=f"flaky:{env_id}", num_starts="auto"))
     assert bench.steps <= 4 * 700 and bench.resets <= 150 and "Evaluating: " in err

@@ -46,6 +46,7 @@ def test_the_pendulum_swings_up():
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
+@pytest.mark.slow(but="sakc")
 def test_terminations_alone_teach_it_to_stay_up(agent):
     scores = koopmanrl.train(agent, gym.make("Cliff-v0"), linear_start=False, trials=False).summary["evaluation"]
     assert scores["mean_cost"] < -190 and scores["no_control_cost"] > -50
@@ -157,6 +158,7 @@ def log_flags(name, measured=None, paths=100, steps=30, agent="skvi"):
 @pytest.mark.parametrize(
     ("agent", "name", "linear_start", "bound"), [("sakc", "TwoActions", True, 0.995), ("skvi", "Tanks", False, 1.03)]
 )
+@pytest.mark.slow(but="Tanks")
 def test_a_controller_from_logs(agent, name, linear_start, bound, cli):
     status, out, _ = cli(*log_flags(name, agent=agent), "--linear_start", linear_start)
     assert status == 0 and "predictions of the model" in out
@@ -165,6 +167,7 @@ def test_a_controller_from_logs(agent, name, linear_start, bound, cli):
 
 
 @pytest.mark.parametrize("agent", ["skvi", "sakc"])
+@pytest.mark.slow(but="skvi")
 def test_the_controller_has_the_model_that_fit_reports_on(agent, cli):
     flags = log_flags("Upright", measured=1, paths=15, steps=20, agent=agent)
     assert cli(*flags, "--num_rounds", 1, "--round_iterations", 1, "--num_starts", 20)[0] == 0
@@ -174,6 +177,7 @@ def test_the_controller_has_the_model_that_fit_reports_on(agent, cli):
 
 
 @pytest.mark.parametrize(("agent", "file"), [("skvi", "log.npz"), ("sakc", "log.parquet")])
+@pytest.mark.slow(but="npz")
 def test_array_columns_take_a_number_for_each_of_their_parts(agent, file, cli):
     data = Simulator(gym.make("TwoActions-v0")).random_paths(30, 20, np.random.default_rng(0))
     np.savez("log.npz", x=data.x, u=data.u, run=data.path)

@@ -65,6 +65,7 @@ def drawn(monkeypatch):
     return figures
 
 
+@pytest.mark.slow(but="2|100")
 def test_every_state_is_drawn_legibly(run, drawn, cli):
     folder, n = run
     assert cli("plot", folder, "--output_dir", "figures", "--paths", 2, "--no_gif")[0] == 0
