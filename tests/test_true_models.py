@@ -345,6 +345,12 @@ def test_a_smooth_test_signal_with_a_few_jumps_is_no_feedback(seed):
     assert not _states_drive_actions(read({"T": y + 0.01 * y.std() * rng.standard_normal(len(u)), "Q": u}))
 
 
+def test_that_model_is_not_taken_at_its_highest_order(monkeypatch):
+    monkeypatch.setattr("koopmanrl.models.closed_loop.HIGHEST_ORDER", 1)
+    model = koopmanrl.fit(plant_batch.record(plant_batch.draw(36)), state="y", action="u", latent_states=0)
+    assert model.forecasts.held_out
+
+
 def test_every_command_takes_that_model(cli):
     kind = plant_batch.draw(36)
     np.savez("log.npz", **plant_batch.record(kind))
