@@ -8,9 +8,9 @@ theme:
 nav:
   - Overview: README.md
   - Tutorials: [tutorial-environment.md, tutorial-logs.md]
-  - Methods: [tensor.md, method.md, online.md, mpc.md]
+  - Methods: [tensor.md, method.md, online.md, offline.md, mpc.md]
   - Your system: [your-system.md, logs.md, explain.md, export.md]
-  - Experiments: [command-line.md, python.md, own-parts.md, reference.md, runs.md, campaigns.md]
+  - Experiments: [command-line.md, python.md, recipes.md, own-parts.md, reference.md, runs.md, campaigns.md]
   - Measurements: [results.md, performance.md, studies.md]
   - Development: [architecture.md, CONTRIBUTING.md, CHANGELOG.md]
 

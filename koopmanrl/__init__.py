@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from koopmanrl.agents.base import Agent
     from koopmanrl.imagination.model_env import ModelEnv
-    from koopmanrl.koopman_tensor import Dictionary
+    from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
     from koopmanrl.models.base import DynamicsModel
     from koopmanrl.models.model import Model as ForecastModel
     from koopmanrl.policies.base import Policy
@@ -96,14 +96,14 @@ def train(
     *,
     cost: Callable[[Any, Any], Any] | None = None,
     state_dictionary: Dictionary | None = None,
-    model: DynamicsModel | None = None,
+    model: DynamicsModel | KoopmanTensor | Callable[[Any, Any], Any] | None = None,
     run_dir: str | PathLike[str] | None = None,
     resume: bool = False,
     callback: Callable[[Report], Any] | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> Result:
-    """Train an agent on an environment, or on the logs in `data=`, which are given as to `fit`.
+    """Train an agent on an environment, or on the logs in `data=`, which are given as to `fit` or are Minari's.
 
     Args:
         algorithm: One of sakc, skvi, mpc, lqr, sac_q, sac_v and reinforce, or an `Agent` of your own.
@@ -116,7 +116,8 @@ def train(
             monomials that have no centre or scale, and their value function has features of its own. With `data=`
             it reads the whole delay state, and `history` is 1 unless given. With a subclass of your own, the tensor
             and a policy of the paper preset cannot be saved, and resuming recomputes the run from its recorded steps.
-        model: A `DynamicsModel` in place of the tensor, for sakc, skvi or your own agent on an environment.
+        model: What sakc, skvi or your own agent uses in place of its tensor: a `DynamicsModel`, a fitted tensor, or a
+            function from batches of states and actions to the next states. With `data=` it needs a `reward`.
         run_dir: A new or empty folder to record the run in.
         resume: Finish the run in `run_dir`, or return it if it is finished. The rest of the call must be the same.
             Some old steps may be taken again, to check that the environment has not changed.
@@ -128,6 +129,7 @@ def train(
         **settings: The command's flags, such as `seed`, `env_kwargs`, `preset`, `config_file` and `start_from`.
     """
     from koopmanrl.agents.base import Agent
+    from koopmanrl.models.given import as_model
     from koopmanrl.registry import find_algorithm
     from koopmanrl.runs import calling
     from koopmanrl.training.user_code import UserCode
@@ -136,5 +138,5 @@ def train(
     if not isinstance(algorithm, str | Agent):
         raise InputError(f"algorithm must be a name or an instance of a koopmanrl.Agent, not {algorithm!r}.")
     name, agent = (algorithm, None) if isinstance(algorithm, str) else ("custom", algorithm)
-    code = UserCode(cost, state_dictionary, model=model, agent=agent)
+    code = UserCode(cost, state_dictionary, model=as_model(model), agent=agent)
     return calling.train(find_algorithm(name), env, settings, code, options)

@@ -34,7 +34,7 @@ def test_a_poor_model_is_on_the_terminal_and_in_the_summary(cli):
 def test_a_hidden_velocity_is_pointed_out():
     box = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
     env = gym.wrappers.TransformObservation(systems.Upright(), lambda x: x[:1], box)
-    assert "FrameStackObservation" in warnings_of(env, trials=False)
+    assert "history=2" in warnings_of(env, trials=False)
 
 
 class Deaf(systems.TwoActions):

@@ -13,7 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 @pytest.mark.parametrize(
-    "page", ["tutorial-environment.md", "tutorial-logs.md", "python.md", "own-parts.md", "tensor.md"]
+    "page", ["tutorial-environment.md", "tutorial-logs.md", "python.md", "own-parts.md", "tensor.md", "recipes.md"]
 )
 def test_the_page_runs(page, spawn, tmp_path):
     text, commands, script = (ROOT / "docs" / page).read_text(), [], ""

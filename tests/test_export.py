@@ -51,8 +51,8 @@ def assert_same_loop(policy, env_id, folder, tolerance=1e-6, inputs=()):
         env = gym.make(env_id)
         x, taken = env.reset(seed=3)[0], []
         for _ in range(60):
-            taken.append(act(x))
-            x = env.step(taken[-1].astype(env.action_space.dtype))[0]
+            taken.append(np.ravel(act(x)))
+            x = env.step(taken[-1].astype(env.action_space.dtype).reshape(env.action_space.shape))[0]
         return np.array(taken)
 
     policy.reset()

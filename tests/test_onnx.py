@@ -25,7 +25,7 @@ def assert_same_actions(policy, model=None, around=0.0):
     for x in np.float32(around + 0.3 * np.random.default_rng(0).normal(size=(12, 16, policy.state_size))):
         action, *following = session.run(None, {"observation": x} | memory)
         memory = dict(zip(memory, following, strict=True))
-        assert (np.abs(action - policy.act(x)) <= 1e-5 * (policy.high - policy.low)).all()
+        assert (np.abs(action - policy.act(x).reshape(action.shape)) <= 1e-5 * (policy.high - policy.low)).all()
         taken.append(action)
     assert np.ptp(taken) > 0
 

@@ -3,7 +3,8 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from quick import QUICK
+from quick import ONLINE, QUICK
+from test_hidden_state import random_steps
 
 import koopmanrl
 from koopmanrl import InputError
@@ -197,3 +198,13 @@ def test_steps_carry_over_and_reports_tell_agents_apart(tmp_path):
 def test_mistakes_are_named(algorithm, given, message):
     with pytest.raises(InputError, match=message):
         koopmanrl.train(algorithm, ENV, **given)
+
+
+def test_a_fitted_model_with_a_history_is_used_as_it_is():
+    data = random_steps(gym.make("Slider-v0"))[0]
+    log = {"x": data.x, "u": data.u, "episode": data.path}
+    model = koopmanrl.fit(log, state="x", action="u", history=2, state_order=1, latent_states=0, dead_time=0)
+    summary = koopmanrl.train("sakc", "Slider-v0", model=model, **ONLINE["sakc online"]).summary["model"]
+    assert summary["history"] == 2 and summary["median_error"] < 1e-3
+    with pytest.raises(InputError, match="numbers of states and actions"):
+        koopmanrl.train("sakc", "Pendulum-v1", model=model, **ONLINE["sakc online"])

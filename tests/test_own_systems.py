@@ -101,7 +101,7 @@ def changed(**attributes):
 @pytest.mark.parametrize(
     ("env", "advice"),
     [
-        (changed(action_space=gym.spaces.Discrete(3)), "continuous actions"),
+        (changed(action_space=gym.spaces.Text(3)), "TransformAction"),
         (changed(observation_space=gym.spaces.Dict(x=gym.spaces.Discrete(2))), "FlattenObservation"),
         (changed(action_space=gym.spaces.Box(0, np.inf)), "finite bounds"),
         (changed(cost=lambda x, u: np.sum(x**2)), "must be batched"),

@@ -6,11 +6,15 @@ import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
 
+import koopmanrl
 from koopmanrl import InputError
+from koopmanrl.data.simulator import Simulator
+from koopmanrl.training.evaluation import evaluate
 from koopmanrl_utils.report.ablations import find_grids
 from koopmanrl_utils.report.data_files import as_csv
 from koopmanrl_utils.report.figures import draw_all
@@ -21,6 +25,7 @@ from koopmanrl_utils.report.statistics import (
     RESAMPLES,
     _resamples,
     bootstrap_band,
+    evaluation_curve,
     interquartile_mean,
     learning_curve,
     probability_of_improvement,
@@ -205,3 +210,28 @@ def test_only_its_own_unedited_files_are_replaced_or_removed(tmp_path):
 def test_a_folder_without_runs_is_refused(cli, tmp_path, folder, message):
     status, _, err = cli("report", folder)
     assert status == 2 and message in err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
+def test_agents_are_compared_by_their_deterministic_policies_at_the_same_steps(tmp_path):
+    given = {"total_timesteps": 700, "eval_episodes": 2, "curve_episodes": 2, "max_episode_steps": 50}
+    policies = {}
+    watch = lambda report: policies.update({report.env_steps: report.policy})  # noqa: E731
+    koopmanrl.train("reinforce", "Pendulum-v1", hidden_size=8, run_dir=tmp_path / "a", callback=watch, **given)
+    given |= {"total_timesteps": 600, "num_rounds": 1, "round_iterations": 1, "trial_updates": 0.002}
+    koopmanrl.train("sakc", "Pendulum-v1", q_lr=0.1, run_dir=tmp_path / "b", **given)
+    results = Results(find_runs(tmp_path))
+    [evaluated] = results.evaluations.values()
+    sakc, reinforce = evaluated.curves.values()
+    assert (sakc.steps.tolist(), reinforce.steps.tolist()) == ([500, 700], [100, 200, 300, 500, 700])
+    named = results.named(results.variants)[0]
+    simulator = Simulator(gym.make("Pendulum-v1", max_episode_steps=50))
+    assert reinforce.centre == pytest.approx([-evaluate(policies[step], simulator, 2).cost for step in reinforce.steps])
+    assert {"q_lr", "trial_updates"} == dict(results.variants[0].changes).keys() - dict(named.changes).keys()
+
+
+def test_a_run_keeps_its_last_policy_and_a_point_needs_every_run():
+    early = {200: np.array([1.0, 3, 99]), 250: np.array([5.0, 7])}
+    late = {100: np.zeros(2), 200: np.array([2.0, 2]), 300: np.array([8.0, 8])}
+    curve = evaluation_curve([early, late], [100, 200, 300], episodes=2)
+    assert (curve.steps.tolist(), curve.centre.tolist()) == ([200, 300], [2, 7])

@@ -1,9 +1,9 @@
 """The settings of the agents that learn in rounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
-from koopmanrl.core.fields import fields_of, setting
+from koopmanrl.core.fields import COLUMN, fields_of, setting
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.models.settings import DEAD_TIME, LATENT_STATES
@@ -25,8 +25,9 @@ class TensorSettings:
 MOST_STARTS = 1000  # unless more are asked for
 ONLINE_PARTS = (
     *("koopman_backup", "residuals", "twin_critics", "normalisation", "soap"),
-    *("averaging", "action_repeat", "short_paths", "novelty"),
+    *("averaging", "action_repeat", "short_paths", "novelty", "behaviour"),
 )
+_HISTORY = "observations in a row that make up the state (auto: chosen from the steps)"
 _IMAGINED = ("critic or backup", "imagined")
 
 
@@ -80,7 +81,7 @@ class ImaginationSettings(TensorSettings):
 
 @dataclass(frozen=True)
 class RoundSettings(ImaginationSettings, AgentSettings):
-    pass
+    history: int | None = setting(None, _HISTORY, least=1)
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class LogTaskSettings(LogSettings):
     target: tuple[float, ...] = setting((), "with data: the state to hold")
     action_low: tuple[float, ...] = setting((), "with data: the least value of each action")
     action_high: tuple[float, ...] = setting((), "with data: the greatest")
-    history: int | None = setting(None, "with data: states that the model reads (auto: chosen from the logs)", least=1)
+    history: int | None = setting(None, _HISTORY, least=1)
     dead_time: tuple[int, ...] | None = setting(None, f"with data: {DEAD_TIME}", least=0, most=1000)
     latent_states: int | None = setting(None, f"with data: {LATENT_STATES}", least=0, most=32)
 
@@ -115,6 +116,28 @@ class LogControlSettings(LogTaskSettings, RoundSettings):
         False, "with data: price an action's departure from the one that holds the target, and not from zero"
     )
     episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
+    reward: str | None = setting(
+        None, "with data: the column of each step's reward, in place of a target (auto: none)", what=COLUMN
+    )
+    terminated: str | None = setting(
+        None, "with a reward: the column that marks a step which ended its episode (auto: none)", what=COLUMN
+    )
+    truncated: str | None = setting(
+        None, "with a reward: the one that marks a step after which time was up (auto: none)", what=COLUMN
+    )
+
+    @property
+    def offline(self) -> bool:
+        return self.reward is not None
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.reward, self.terminated, self.truncated) if name is not None)
+
+    @property
+    def columns(self) -> LogSettings:
+        """What came of an action is read as the action is, so that a last row may lack both."""
+        return replace(self, action=self.action + self.outcomes) if self.action else self
 
 
 LIMITS = ("state_low", "state_high", "action_rate", "safe_action")
@@ -124,6 +147,7 @@ LOG_FIELDS = (
     "state_weights",
     "action_weights",
     "episode_steps",
+    *("reward", "terminated", "truncated"),
     "jitter",
     "linear",
 )

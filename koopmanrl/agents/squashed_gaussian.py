@@ -19,6 +19,14 @@ class SquashedGaussian:
         self.mean = outputs[:m]
         self._level = np.tanh(outputs[m:] + _SHIFT)
         self.std = np.exp(_CENTRE + _REACH * self._level)
+        self.entropy_unit = m
+
+    @property
+    def mode(self) -> Array:
+        """The deterministic policy's action."""
+        return np.tanh(self.mean)
+
+    expected = mode  # nearly
 
     def noise(self, rng: np.random.Generator) -> Array:
         return rng.standard_normal(self.mean.shape, np.float32)
@@ -32,3 +40,7 @@ class SquashedGaussian:
 
     def output_gradient(self, d_mean: Array, d_log_std: Array) -> Array:
         return np.vstack([d_mean, d_log_std * _REACH * (1 - self._level**2)])
+
+    def gradient_through_expected(self, cotangent: Array) -> Array:
+        """Of cotangent·expected, at the outputs."""
+        return np.vstack([cotangent * (1 - self.expected**2), np.zeros_like(cotangent)])

@@ -2,7 +2,7 @@
 taken from their 64 fixed starts, and also shown as a ratio to the best known cost, beside no control and LQR."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from koopmanrl.commands.costs import cost_ratios, mean_cost, number
 from koopmanrl.core.errors import InputError, warn
@@ -73,7 +73,7 @@ def main(argv: list[str]) -> None:
                 warn(f"episodes has no effect on {env_id}, which is evaluated from its fixed starts.")
             simulator.screen.finds_wild = run.settings.screen_readings
             with progress("Evaluating") as update:
-                result = asdict(evaluate(run.policy, simulator, settings.episodes, progress=update))
+                result = evaluate(run.policy, simulator, settings.episodes, progress=update).described()
             if remark := simulator.screen.remark():
                 warn(remark)
         made = {name: getattr(place, name) for name in ("env_id", "env_kwargs", "max_episode_steps")}

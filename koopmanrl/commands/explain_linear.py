@@ -15,8 +15,10 @@ from koopmanrl.core.errors import DivergedError, InputError
 from koopmanrl.core.linearising import differentiate
 from koopmanrl.core.seeds import stream
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.koopman_tensor import Indicators
 from koopmanrl.koopman_tensor.dictionaries.symbols import ONE, shifted, variable
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.choices import ChoicePolicy
 from koopmanrl.policies.kinds import policy_from_state
 from koopmanrl.policies.linear import LinearPolicy, lqr_on_true_model
 from koopmanrl.policies.predictive.policy import PredictivePolicy
@@ -67,7 +69,9 @@ class Linearisation:
         feedback = a = b = None
         if isinstance(policy, ValuePolicy):  # on its grid of actions it is a staircase, which has no gradient
             policy = policy_from_state(policy.to_state() | {"refine_actions": True})
-        if policy and not isinstance(policy, PredictivePolicy):  # whose action depends on its past and its limits
+        if isinstance(policy, ChoicePolicy):  # which has no gradient
+            u = policy.action(x, None)
+        elif policy and not isinstance(policy, PredictivePolicy):  # whose action depends on its past and its limits
             act = policy.act
             if wait := max(subject.dead_time, default=0):
                 x = np.r_[x, np.tile(act(x), wait)]
@@ -83,6 +87,9 @@ class Linearisation:
                 lambda rows: step(*np.hsplit(rows, split)), np.r_[x, u], _SMALL * np.r_[std, action_std]
             )
             a, b = np.hsplit(both, split)
+            if tensor and isinstance(tensor.action_dictionary, Indicators):
+                where += f", under the action {', '.join(f'{entry:g}' for entry in u)}"
+                b = b[:, :0]
         return cls(where, states, actions, x, u, std, feedback, a, b)
 
     def as_json(self, dt: float | None) -> dict[str, Any]:
@@ -120,7 +127,9 @@ def _operating_point(subject: Subject, simulator: Simulator | None, x: Array, u:
         return "the target", policy.arguments()["target"], usual
     if policy and simulator:
         with suppress(DivergedError):
-            episode = simulator.episodes(policy.controller(), 1, stream(0, "plot", 0))
+            episode = subject.delayed(
+                simulator.episodes((subject.outer or policy).controller(), 1, stream(0, "plot", 0))
+            )
             return "the end of an episode", episode.x[-1], episode.u[-1]
     if policy and policy.value:
         point = policy.value.dictionary.input_units(n).centre
@@ -197,12 +206,12 @@ def linear_dynamics(linear: Linearisation, dt: float | None, closed_loop: bool) 
     a = linear.a
     b = linear.b
     assert a is not None and b is not None
-    parts = [f"Linearised at {linear.where}, dx[t+1] = A dx[t] + B du[t]"]
+    parts = [f"Linearised at {linear.where}, dx[t+1] = A dx[t]" + " + B du[t]" * bool(b.size)]
     if len(a) <= WIDEST:
         both = np.hstack([a, b])
         both[np.abs(both) < 1e-6 * np.abs(both).max(axis=1, keepdims=True)] = 0.0
         labels = [f"{variable(name).text}'" for name in linear.states]
-        parts.append(_matrix("A, B", labels, linear.states + linear.actions, both, digits=3))
+        parts.append(_matrix("A, B" if b.size else "A", labels, linear.states + linear.actions[: b.shape[1]], both, 3))
     else:
         parts[0] += ". --json gives A and B."
     parts += ["Eigenvalues of A, the slowest to decay first", eigenvalue_table(np.linalg.eigvals(a), dt, most=6)]

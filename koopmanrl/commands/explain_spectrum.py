@@ -4,15 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
+from koopmanrl.agents.settings import LogControlSettings
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.commands.formulas import eigenvalue_table
-from koopmanrl.commands.subject import Subject
+from koopmanrl.commands.subject import Subject, idle_action
 from koopmanrl.core import storage
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import checked, fields_of
 from koopmanrl.core.files import read_json, write_text
 from koopmanrl.core.seeds import some, stream
 from koopmanrl.data.logs.reading import read_logs
+from koopmanrl.data.logs.rewards import rewarded_transitions
 from koopmanrl.data.logs.settings import LogSettings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
@@ -34,8 +36,9 @@ def spectrum_section(
         raise InputError(f"{place} has no tensor, and so no spectrum.")
     folder = place if place.is_dir() else place.parent
     data, origin = _transitions(folder, subject, simulator)
+    data = subject.delayed(data)
     rows = some(np.arange(len(data)), _ROWS)
-    at = settings.action or (0.0,) * tensor.action_size
+    at = settings.action or idle_action(tensor)
     spectrum = tensor.spectrum(data.x[rows], data.u[rows], data.x_next[rows], at=at)
     values = spectrum.eigenvalues
     columns = np.c_[values.real, values.imag, np.abs(values), spectrum.residuals]
@@ -60,6 +63,11 @@ def _transitions(folder: Path, subject: Subject, simulator: Simulator | None) ->
         data = storage.load(folder / DATA, {"transitions": lambda columns: Transitions(**columns)})
         return data, "steps of the run"
     given = subject.settings
+    if given.get("reward"):
+        names = fields_of(LogControlSettings).keys() & given.keys()
+        settings = LogControlSettings(**checked(LogControlSettings, {name: given[name] for name in names}))
+        log = read_logs(settings.data, settings.columns)
+        return rewarded_transitions(log, subject.sizes[1], settings.terminated is not None), "steps of the logs"
     if subject.model is None or not given:
         raise InputError(
             f"residuals are measured on transitions, and {folder} names no environment or log to take them from. "

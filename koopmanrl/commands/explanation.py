@@ -12,7 +12,7 @@ from koopmanrl.commands.explain_linear import WIDEST, Linearisation, control_law
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.commands.explain_value import value_sections
 from koopmanrl.commands.formulas import Basis, Formula, eigenvalue_table, is_learnt, too_long, typeset
-from koopmanrl.commands.subject import Subject, read_subject
+from koopmanrl.commands.subject import Subject, idle_action, read_subject
 from koopmanrl.core.arrays import Array, root_mean_square
 from koopmanrl.core.errors import DivergedError, InputError, warn
 from koopmanrl.core.fields import checked, fields_of
@@ -20,7 +20,7 @@ from koopmanrl.core.seeds import stream
 from koopmanrl.core.settings import EnvironmentSettings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.environments.making import env_of
-from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
+from koopmanrl.koopman_tensor import Dictionary, Indicators, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.symbols import Symbol, variable
 
 _THRESHOLD = 1e-4
@@ -81,7 +81,7 @@ def _simulator(subject: Subject, stack: ExitStack) -> Simulator | None:
         names = fields_of(EnvironmentSettings).keys() & settings.keys()
         making = EnvironmentSettings(**checked(EnvironmentSettings, {name: settings[name] for name in names}))
         simulator = Simulator(stack.enter_context(env_of(making, settings.get("dt"))))
-        if (simulator.state_size, simulator.action_size) != subject.sizes:
+        if (simulator.state_size, simulator.action_size) != subject.observed_sizes:
             raise InputError(f"{settings['env_id']} has other numbers of states and actions than were learnt.")
     except InputError as error:
         warn(f"{error} What needs the environment is left out.")
@@ -94,7 +94,7 @@ def _typical_points(subject: Subject, simulator: Simulator | None) -> tuple[Arra
     rng = stream(0, "explain")
     if simulator is not None:
         with suppress(DivergedError):
-            data = simulator.random_paths(_PATHS, min(_STEPS, simulator.episode_steps), rng)
+            data = subject.delayed(simulator.random_paths(_PATHS, min(_STEPS, simulator.episode_steps), rng))
             return data.x, data.u, True
 
     def around(dictionary: Dictionary, size: int) -> tuple[Array, bool]:
@@ -109,6 +109,8 @@ def _typical_points(subject: Subject, simulator: Simulator | None) -> tuple[Arra
         return x, np.zeros((len(x), m)), sized
     x, states_sized = around(tensor.state_dictionary, n)
     u, actions_sized = around(tensor.action_dictionary, m)
+    if isinstance(choices := tensor.action_dictionary, Indicators):
+        u = np.floor(rng.uniform(choices.low, choices.high + 1, u.shape))
     # A state and its delayed copies move together, which points drawn coordinate by coordinate do not show.
     return x, u, states_sized and actions_sized and getattr(subject.model, "delays", 1) == 1
 
@@ -166,7 +168,7 @@ def _dynamics(
 
 
 def _spectrum(tensor: KoopmanTensor, dt: float | None, settings: ExplainSettings) -> str:
-    action = np.array(settings.action or [0.0] * tensor.action_size)
+    action = np.array(settings.action or idle_action(tensor))
     with np.errstate(over="ignore", invalid="ignore"):
         operator = tensor.operator(action)
     if not np.isfinite(operator).all():

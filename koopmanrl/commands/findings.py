@@ -12,15 +12,14 @@ def findings(summary: dict[str, Any]) -> Rows:
     if model := summary.get("model"):
         yield from _of_the_model(model)
     if model and "trust" in model:
-        repeat = f", with each action held for {model['stride']} steps" if model["stride"] > 1 else ""
-        yield "Learnt", f"online ({summary['by_trials']}){repeat}; trust in the tensor {model['trust']:.0%}"
+        yield from _of_the_actor_critic(summary, model)
     if (start := summary.get("start")) and (start["compared"] or start["kept"] == "earlier"):
         yield "Policy", _of_the_start(start)
-    if logs := summary.get("logs"):
+    if (logs := summary.get("logs")) and "steps_used" not in logs:
         yield from _of_logs(summary, logs)
     if mpc := summary.get("mpc"):
         yield from _of_predictive_control(summary, mpc)
-    if logs:
+    if logs and "steps_used" not in logs:
         yield "", "These are predictions of the model fitted to the logs. Nothing was run on the real system."
         if not mpc:
             yield "", "For a moving target, limits on states or rates, or an unknown load, use `koopmanrl mpc`."
@@ -49,6 +48,20 @@ def _of_the_model(model: dict[str, Any]) -> Rows:
     yield "Tensor", text
     if components := model.get("directions"):
         yield "", f"It works in {components} principal components." + " The policy is its LQR." * ("trust" not in model)
+
+
+def _of_the_actor_critic(summary: dict[str, Any], model: dict[str, Any]) -> Rows:
+    trust = f"trust in the tensor {model['trust']:.0%}"
+    if logs := summary.get("logs"):
+        yield "Learnt", f"offline, from {logs['steps_used']:,} of {logs['rows']:,} logged steps; {trust}"
+        if behaviour := summary.get("behaviour"):
+            yield "Behaviour", f"the states leave {behaviour['unexplained']:.0%} of the actions' variance unexplained"
+        yield "", "Nothing was run on the real system. `koopmanrl evaluate --env_id` tries the policy in a simulator."
+    else:
+        repeat = f", with each action held for {model['stride']} steps" if model["stride"] > 1 else ""
+        yield "Learnt", f"online ({summary['by_trials']}){repeat}; {trust}"
+    if "history" in model:
+        yield "History", f"{model['history']} observations; call policy.reset() before each episode"
 
 
 def _of_the_start(start: dict[str, Any]) -> str:

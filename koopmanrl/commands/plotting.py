@@ -9,7 +9,6 @@ from koopmanrl.commands.runs import StoredRun
 from koopmanrl.commands.scenes import filmed, scene_of
 from koopmanrl.core.errors import warn
 from koopmanrl.core.files import make_folder
-from koopmanrl.core.settings import imagines
 from koopmanrl.figures.films import animate
 from koopmanrl.figures.learning_curves import Curve, draw_learning_curves
 from koopmanrl.figures.paths import draw_actions, draw_trajectories
@@ -18,6 +17,7 @@ from koopmanrl.figures.sign_off import draw_margins, draw_step_responses
 from koopmanrl.figures.value_and_policy import draw_value_and_policy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.runs.folder import stored_returns, stored_summary
+from koopmanrl.runs.idle import logs_monitoring
 
 Files = Callable[[str], list[Path]]  # from a figure's name to its file in each format
 
@@ -79,9 +79,7 @@ def _curve(run: StoredRun) -> Curve:
     returns = stored_returns(run.folder)
     if not len(returns) and not settings.logs:
         warn(f"{run.folder} has no learning curve, since it finished no episode.")
-    summary = stored_summary(run.folder) or {}
-    in_rounds = run.algorithm == "mpc" or imagines(vars(settings))
     label = run.full_label
-    if in_rounds and not (summary.get("trial") or summary.get("by_trials")):
+    if logs_monitoring(run.algorithm, settings, stored_summary(run.folder) or {}):
         label += ", from one fixed start"
     return Curve(settings.place, label, returns, settings.system_seed if settings.source == "LinearSystem-v0" else None)

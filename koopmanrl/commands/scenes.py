@@ -28,6 +28,9 @@ def scene_of(run: StoredRun, settings: PlotSettings) -> Scene | None:
     n = policy.state_size
     _check_coordinates(settings, n)
     title = f"{run.label} on {run.settings.place}"
+    if run.settings.offline:
+        warn(f"{run.folder} was learnt from logged rewards, with no simulator, so it has no paths to draw.")
+        return None
     if "env" in run.settings.from_python or (run.settings.logs and not (run.folder / MODEL).exists()):
         warn(f"{run.folder} was given objects in Python that no file holds, so it has no paths to draw.")
         return None

@@ -11,7 +11,7 @@ from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
 
 _OF_MPC = (*LIMITS, "disturbance", "move_weights")
-_OF_A_TASK = ("state", "action", "target", "action_low", "action_high")
+_OF_A_TASK = ("state", "action", "target", "reward", "terminated", "truncated", "action_low", "action_high")
 
 
 def _flags_by_title(agent: Algorithm) -> dict[str, list[str]]:
@@ -22,7 +22,13 @@ def _flags_by_title(agent: Algorithm) -> dict[str, list[str]]:
         published = []
     return {
         "most runs need only these": ["env_id", "data", "seed", "total_timesteps", "preset", "start_from"],
-        "the environment": [*fields_of(EnvironmentSettings), "eval_episodes", "num_starts", "screen_readings"],
+        "the environment": [
+            *fields_of(EnvironmentSettings),
+            "eval_episodes",
+            "curve_episodes",
+            "num_starts",
+            "screen_readings",
+        ],
         "with --data": [*_OF_A_TASK, *LOG_FIELDS, "steady_action"],
         "limits": list(LIMITS),
         "the model": list(fields_of(TensorSettings)),

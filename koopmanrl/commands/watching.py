@@ -67,8 +67,9 @@ def _close(outcome: Outcome) -> int:
     print("\nNext:")
     tensorboard = Path(sys.executable).with_name("tensorboard")
     driving = "" if logs or summary["evaluation"] else "    # takes steps of the environment"
+    offline = logs and "trust" in summary["model"]
     for line in (
-        command_line("plot", folder) + driving,
+        command_line("evaluate", folder, "--env_id", "ID") if offline else command_line("plot", folder) + driving,
         command_line("explain" if logs else "evaluate", folder) + driving,
         command_line("export", folder, "--output_dir", folder / "c"),
         shlex.join([str(tensorboard) if tensorboard.exists() else "tensorboard", "--logdir", str(folder)]),

@@ -49,6 +49,12 @@ class AgentSettings(EnvironmentSettings):
         least=0,
         most=10**6,
     )
+    curve_episodes: int | None = setting(
+        None,
+        "episodes for each point of the learning curve that `report` draws (auto: 3, at the latest points)",
+        least=0,
+        most=10**4,
+    )
     screen_readings: bool = setting(True, "leave out an isolated observation that is far beyond all others")
     exp_name: str | None = setting(None, "part of the run folder's name (auto: the algorithm)")
     threads: int = setting(1, "size of every numerical thread pool", least=1, most=256)
@@ -67,6 +73,11 @@ class AgentSettings(EnvironmentSettings):
     def logs(self) -> tuple[str, ...]:
         """The logs that stand in for an environment, if any."""
         return ()
+
+    @property
+    def offline(self) -> bool:
+        """Whether the logs have rewards."""
+        return False
 
     @property
     def source(self) -> str:

@@ -1,13 +1,14 @@
 """Delay coordinates z = (x_t, x_{t−1} ... x_{t−h+1}, u_{t−1} ... u_{t−h+1}) for a history of h states."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.logs.log import Log
-from koopmanrl.data.segments import ranges
+from koopmanrl.data.segments import ages, ranges
 from koopmanrl.data.transitions import Transitions
 
 Step = Callable[[Array, Array], Array]  # z (batch, d) and u (batch, m) -> z′, or only its first part x′
@@ -24,6 +25,24 @@ def delay_state(states: Array, actions: Array) -> Array:
     """z from the last states (..., h, n) and the actions between them (..., h − 1, m), both oldest first."""
     parts = (part[..., ::-1, :] for part in (states, actions))
     return np.concatenate([part.reshape(*part.shape[:-2], part.shape[-2] * part.shape[-1]) for part in parts], axis=-1)
+
+
+def delay_size(n: int, m: int, history: int) -> int:
+    return history * (n + m) - m
+
+
+def with_past(data: Transitions, history: int, idle_action: Array) -> Transitions:
+    """The same rows, from z to z′. Before a path begins, its first state is taken to have stood under `idle_action`."""
+    if history == 1:
+        return data
+    lags = np.arange(history)[::-1]
+    age = ages(data.first)[:, None]
+    window = np.arange(len(data))[:, None] - np.minimum(lags, age)
+    states = np.concatenate([data.x[window], data.x_next[:, None]], axis=1)
+    actions = np.where((lags > age)[..., None], idle_action, data.u[window])
+    return replace(
+        data, x=delay_state(states[:, :-1], actions[:, :-1]), x_next=delay_state(states[:, 1:], actions[:, 1:])
+    )
 
 
 def roll_out(step: Step, states: Array, actions: Array) -> Array:

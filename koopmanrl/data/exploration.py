@@ -21,11 +21,11 @@ def coloured(steps: int, m: int, memory: float, rng: np.random.Generator, hold: 
     return np.repeat(_WHITE * fresh + np.sqrt(1 - _WHITE**2) * slow, hold, axis=0)[:steps]
 
 
-def random_excitation(steps: int, m: int, rng: np.random.Generator) -> Array:
-    """(steps, m) within ±1, of many amplitudes and time scales, since nothing is known yet of which ones matter."""
+def random_excitation(steps: int, m: int, rng: np.random.Generator, limit: float = 1) -> Array:
+    """(steps, m) within ±limit, of many amplitudes and time scales, since it is not known yet which ones matter."""
     pieces = []
     for _ in range(0, steps, _PIECE):
         amplitude = np.exp(rng.uniform(*np.log(_AMPLITUDES)))
         memory = _LONGEST_MEMORY ** rng.random()
         pieces.append(amplitude * coloured(min(steps, _PIECE), m, memory, rng, hold=math.ceil(memory**0.5)))
-    return np.vstack(pieces)[:steps].clip(-1, 1)
+    return np.vstack(pieces)[:steps].clip(-limit, limit)

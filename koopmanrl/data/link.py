@@ -227,7 +227,8 @@ class Link:
 
     def _step(self, row: Array) -> Any:
         self.steps += 1
-        answer = self._env.step(row[self._action].astype(self._actions.dtype).reshape(self._actions.shape))
+        action = row[self._action].astype(self._actions.dtype).reshape(self._actions.shape)
+        answer = self._env.step(action[()] if action.dtype.kind in "iu" else action)  # a lone choice may index a dict
         if len(answer) != 5:
             raise InputError("the environment's step must return (observation, reward, terminated, truncated, info).")
         observation, reward, terminated, truncated, _ = answer

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with Boxes for spaces, as flat float64 arrays and whole paths."""
+"""A Gymnasium environment, as flat float64 arrays and whole paths."""
 
 import itertools
 import math
@@ -12,6 +12,7 @@ from koopmanrl.core.arrays import Array, as_floats, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import draw_seed, stream
+from koopmanrl.data.actions import OneHot, as_box, coding_of
 from koopmanrl.data.exploration import random_excitation
 from koopmanrl.data.link import Answer, Link
 from koopmanrl.data.observations import boxes, layout_of
@@ -43,12 +44,7 @@ class Simulator:
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"env must be one gymnasium.Env or an id, not a {type(env).__name__}.")
         self.env = env
-        actions = env.action_space
-        if not (isinstance(actions, gymnasium.spaces.Box) and np.issubdtype(actions.dtype, np.floating)):
-            raise InputError(
-                f"the action space must be a continuous Box, not {actions}. "
-                "Give it continuous actions, as with gymnasium.wrappers.TransformAction and a Box of floats."
-            )
+        actions = as_box(env.action_space)
         self.layout = layout_of(env.observation_space)
         limits = [[box.low.ravel(), box.high.ravel()] for _, box in boxes(env.observation_space)]
         self.state_limits = np.hstack(limits, dtype=np.float64)
@@ -57,10 +53,12 @@ class Simulator:
         self.high = actions.high.astype(float).ravel()
         if not (actions.is_bounded() and (self.low < self.high).all()):
             raise InputError(
-                f"every action needs finite bounds with low < high, but the action space is {actions}. "
+                f"every action needs finite bounds with low < high, but the action space is {env.action_space}. "
                 "Set action_space = gymnasium.spaces.Box(low, high) to the limits of your actuators."
             )
         self.action_size = len(self.low)
+        self.discrete = bool(np.issubdtype(actions.dtype, np.integer))
+        self.coding = coding_of(self.low, self.high, self.discrete)
         self.dt = self._time_step()
         # A wrapper may change units or rewards, and then what the inner environment says of itself no longer holds.
         self.wrapped = any(map(may_alter, wrappers(env)))
@@ -89,7 +87,7 @@ class Simulator:
     def _probed_limit(self) -> int:
         rng = stream(0, "probe")
         steps = min(self.longest_probe, _LONGEST_PROBE)
-        walk = self._unbroken(self.following(random_excitation(steps, self.action_size, rng)), steps, rng, count=True)
+        walk = self._unbroken(self.exciting(steps, rng), steps, rng, count=True)
         if not walk.ended:
             raise InputError(
                 f"the environment has no time limit, and its episode did not end within {steps:,} steps. "
@@ -98,6 +96,13 @@ class Simulator:
         self.probe = self.keep(walk)
         # A termination says nothing of how long a better controller may go on.
         return max(len(walk.steps), _USUAL_LIMIT) if walk.steps.terminated[-1] else len(walk.steps)
+
+    def exciting(self, steps: int, rng: np.random.Generator) -> Controller:
+        """Random actions for a path of so many steps."""
+        if isinstance(self.coding, OneHot):
+            choices = self.coding.undo(random_excitation(steps, self.coding.size, rng, limit=np.inf))
+            return lambda x, step: choices[None, step]
+        return self.following(random_excitation(steps, self.action_size, rng))
 
     def following(self, actions: Array, policy: Controller | None = None) -> Controller:
         """The actions (steps, m) in turn, in units of the half range, about the middle or about a policy's own."""
@@ -143,9 +148,14 @@ class Simulator:
 
     def random_paths(self, paths: int, steps: int, rng: np.random.Generator) -> Transitions:
         """`paths` × `steps` transitions under uniformly random actions."""
-        return self.collect(
-            lambda x, _: rng.uniform(self.low, self.high, (len(x), self.action_size)), paths, steps, rng
-        )
+
+        def controller(x: Array, step: int) -> Array:
+            shape = (len(x), self.action_size)
+            if self.discrete:
+                return np.floor(rng.uniform(self.low, self.high + 1, shape))
+            return rng.uniform(self.low, self.high, shape)
+
+        return self.collect(controller, paths, steps, rng)
 
     def collect(self, controller: Controller, paths: int, steps: int, rng: np.random.Generator) -> Transitions:
         """The sound rows of exactly `paths` × `steps` steps, in paths of at most `steps`: more, if some end early."""

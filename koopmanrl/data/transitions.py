@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser, root_mean_square
+from koopmanrl.data.actions import Coding
 from koopmanrl.data.segments import segments
 
 _WIDEST_RANGE = 10  # of a scaled state
@@ -53,14 +54,14 @@ class Transitions:
 
 @dataclass(frozen=True)
 class ScaledTransitions:
-    """The same rows as networks read them: float32, with the actions within ±1."""
+    """The same rows as networks read them: float32, with the actions within ±1, or one-hot."""
 
     original: Transitions
     states: Standardiser
-    actions: Standardiser
+    actions: Coding
 
     @classmethod
-    def of(cls, data: Transitions, actions: Standardiser) -> "ScaledTransitions":
+    def of(cls, data: Transitions, actions: Coding) -> "ScaledTransitions":
         """A state that is nearly always still, such as a contact force, gets a unit that suits its range."""
         usual = Standardiser.of_std(data.x_next)
         scale = np.maximum(usual.scale, np.ptp(data.x_next, axis=0) / _WIDEST_RANGE)

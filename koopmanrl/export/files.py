@@ -70,8 +70,9 @@ def _signals(policy: Policy, action_names: Sequence[str]) -> list[str]:
     states = coordinate_names(policy.observation_layout) or names[:n] or [f"x{i}" for i in range(n)]
     actions = action_names or names[n : n + m] or [f"u{i}" for i in range(m)]
     inputs = [f"observation[{i}]: {quoted(name)}" for i, name in enumerate(states)]
+    kind = "a whole number " * policy.discrete
     outputs = [
-        f"action[{i}]: {quoted(name)}, from {policy.low[i]:.6g} to {policy.high[i]:.6g}"
+        f"action[{i}]: {quoted(name)}, {kind}from {policy.low[i]:.6g} to {policy.high[i]:.6g}"
         for i, name in enumerate(actions)
     ]
     if not isinstance(policy, PredictivePolicy):

@@ -14,6 +14,7 @@ from koopmanrl.export.graph import Graph, Rows
 from koopmanrl.export.onnx_dictionaries import lifted, model_step, scaled, sigmoid, unscaled
 from koopmanrl.policies.action_search import FINEST_REACH, MAX_SWEEPS, OFFSETS, narrowing
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.choices import ChoicePolicy
 from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.policies.linear import LinearPolicy
@@ -30,7 +31,8 @@ def onnx_model(policy: Policy) -> bytes:
     graph = Graph()
     x = graph("Cast", Rows(graph, "observation"), to=TensorProto.DOUBLE)
     inputs = [_port("observation", policy.state_size)]
-    outputs = [_port("action", len(policy.low))]
+    kind = TensorProto.INT64 if policy.discrete else TensorProto.FLOAT
+    outputs = [_port("action", len(policy.low), kind)]
     acting = policy
     if isinstance(policy, LoggedPolicy):
         acting = policy.inner
@@ -44,7 +46,7 @@ def onnx_model(policy: Policy) -> bytes:
         outputs.append(_port("next_memory", size, TensorProto.DOUBLE))
     else:
         action = _action(acting, x)
-    graph.nodes.append(helper.make_node("Cast", [action.name], ["action"], to=TensorProto.FLOAT))
+    graph.nodes.append(helper.make_node("Cast", [action.name], ["action"], to=kind))
     model = helper.make_model(
         graph.finished("policy", inputs, outputs),
         producer_name="koopmanrl",
@@ -101,6 +103,15 @@ def _linear(policy: LinearPolicy, x: Rows) -> Rows:
 def _features(policy: FeaturePolicy, x: Rows) -> Rows:
     y = lifted(policy.dictionary, x, policy.state_size) @ policy.weights.T
     return unscaled(y.apply("Tanh"), Standardiser.of_box(policy.low, policy.high))
+
+
+def _choices(policy: ChoicePolicy, x: Rows) -> Rows:
+    costs = lifted(policy.dictionary, x, policy.state_size) @ -policy.weights.T
+    choices = (
+        x.graph("Gather", np.arange(low, high + 1)[:, None], costs[range(group.start, group.stop)].least())
+        for group, low, high in zip(policy.coding.groups, policy.low, policy.high, strict=True)
+    )
+    return Rows.beside(*choices)
 
 
 def _gaussian(policy: GaussianPolicy, x: Rows) -> Rows:
@@ -161,6 +172,7 @@ def _least_of_quadratic(policy: ValuePolicy, q: Rows) -> Rows:
 _RAW_ACTIONS: dict[str, Callable[[Any, Rows], Rows]] = {
     LinearPolicy.kind: _linear,
     FeaturePolicy.kind: _features,
+    ChoicePolicy.kind: _choices,
     GaussianPolicy.kind: _gaussian,
     ResidualPolicy.kind: _residual,
     ValuePolicy.kind: _value,

@@ -10,6 +10,7 @@ from koopmanrl.export.dictionaries import write_dictionary, write_model
 from koopmanrl.export.source import Source, each
 from koopmanrl.policies.action_search import FINEST_REACH, OFFSETS, narrowing
 from koopmanrl.policies.base import Policy
+from koopmanrl.policies.choices import ChoicePolicy
 from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.policies.linear import LinearPolicy
@@ -74,6 +75,17 @@ def _linear(source: Source, policy: LinearPolicy) -> list[str]:
 def _features(source: Source, policy: FeaturePolicy) -> list[str]:
     lines = _linear_in_features(source, policy, policy.dictionary, policy.weights, "u")
     return [*lines, _unscaled(source, Standardiser.of_box(policy.low, policy.high), "tanh(u[i])")]
+
+
+def _choices(source: Source, policy: ChoicePolicy) -> list[str]:
+    scores = source.field("scores", len(policy.weights))
+    return [
+        *_linear_in_features(source, policy, policy.dictionary, policy.weights, scores),
+        *(
+            f"u[{i}] = action_low[{i}] + greatest({group.stop - group.start}, {scores} + {group.start});"
+            for i, group in enumerate(policy.coding.groups)
+        ),
+    ]
 
 
 def _gaussian(source: Source, policy: GaussianPolicy) -> list[str]:
@@ -142,6 +154,7 @@ def _value(source: Source, policy: ValuePolicy) -> list[str]:
 _STATEMENTS: dict[str, Callable[[Source, Any], list[str]]] = {
     LinearPolicy.kind: _linear,
     FeaturePolicy.kind: _features,
+    ChoicePolicy.kind: _choices,
     GaussianPolicy.kind: _gaussian,
     ResidualPolicy.kind: _residual,
     ValuePolicy.kind: _value,

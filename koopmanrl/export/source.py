@@ -16,6 +16,7 @@ _HELPERS = (
     *("dot", "add_times", "clip", "nearest_turn", "shift", "affine", "affine_back"),
     *("monomials", "monomials_back", "fourier", "fourier_back"),
     *("gaussians", "gaussians_back", "hardswish", "hardswish_back", "minimise_quadratic", "cholesky"),
+    "greatest",
 )
 
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from koopmanrl.core.arrays import Array
-from koopmanrl.figures.style import COLOURS, drawing, literal, wrapped
+from koopmanrl.figures.style import COLOURS, drawing, label_with_scales, literal, wrapped
 
 _MOST_POINTS = 30
 _DASHES = ("-", "--", ":", "-.")
@@ -43,7 +43,8 @@ def draw_learning_curves(curves: list[Curve], files: list[Path]) -> None:
             _scale(axes, own)
             systems = len({curve.system_seed for curve in own})
             title = literal(place) + (f" ({systems} different systems)" if systems > 1 else "")
-            axes.set(title=wrapped(title, 3), xlabel="steps", ylabel="episodic return")
+            axes.set_title(wrapped(title, 3))
+            label_with_scales(axes, "steps", "episodic return")
         figure.legend([lines[label] for label in labels], map(literal, texts), loc="outside lower left")
 
 

@@ -111,3 +111,9 @@ def literal(text: str) -> str:
 
 def wrapped(title: str, inches: float = PAGE_WIDTH) -> str:
     return "\n".join(textwrap.fill(line, int(_LETTERS_PER_INCH * inches)) for line in title.splitlines())
+
+
+def label_with_scales(axes: Axes, x: str, y: str = "") -> None:
+    """Each label says so if its axis is not linear."""
+    for axis, text in ((axes.xaxis, x), (axes.yaxis, y)):
+        axis.set_label_text(text + " (log scale)" * (axis.get_scale() != "linear"))

@@ -1,18 +1,50 @@
 """A user's model as the agents meet it: checked, with its held-out error, and with its residuals as noise."""
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 
 from koopmanrl.core.arrays import Array, as_floats, as_unit, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.transitions import Transitions
+from koopmanrl.koopman_tensor import KoopmanTensor
 from koopmanrl.models.base import DynamicsModel, Noise
 from koopmanrl.models.model import Model
 from koopmanrl.models.noise import is_noisy
 
 _BLOCKS = 25  # of the data, of which...
 _FOLDS = 5  # ...one in so many is held out
+
+
+class StepFunction(DynamicsModel):
+    def __init__(self, step: Callable[[Array, Array], Array]) -> None:
+        self._step = step
+
+    def step(self, x: Array, u: Array) -> Array:
+        return self._step(x, u)
+
+    @property
+    def description(self) -> str:
+        return str(getattr(self._step, "__qualname__", type(self._step).__name__))
+
+
+def as_model(given: object) -> DynamicsModel | None:
+    """From a model, a fitted tensor, or a function (x, u) -> x′."""
+    if isinstance(given, Model) and (given.latent_states or given.prompt):
+        raise InputError(
+            "model has latent states or a dead time, which an agent cannot read from an environment. "
+            "Fit it with latent_states=0 and dead_time=0."
+        )
+    if given is None or isinstance(given, DynamicsModel):
+        return given
+    if isinstance(given, KoopmanTensor):
+        return StepFunction(given.predict)
+    if callable(given) and not isinstance(given, type):
+        return StepFunction(given)
+    raise InputError(
+        f"model must be an instance of a koopmanrl.DynamicsModel, a fitted tensor or a function f(x, u), not {given!r}."
+    )
 
 
 class GivenModel(DynamicsModel):
@@ -38,8 +70,11 @@ class GivenModel(DynamicsModel):
         self._model = model.fit(copy.deepcopy(data))
         if not isinstance(self._model, DynamicsModel):
             raise InputError(f"{self._name}.fit must return the fitted model, not {self._model!r}.")
-        if isinstance(model, Model) and (model.history, *model.sizes) != (1, data.x.shape[1], data.u.shape[1]):
-            raise InputError(f"model must have a history of 1 and the environment's sizes, unlike {model!r}.")
+        if isinstance(model, Model) and (len(model.tensor.decoder), model.sizes[1]) != (
+            data.x.shape[1],
+            data.u.shape[1],
+        ):
+            raise InputError(f"model must have the task's numbers of states and actions, unlike {model!r}.")
 
     def _residuals(self, data: Transitions) -> Array:
         return data.x_next - as_floats(f"the result of {self._name}.step", self.step(data.x, data.u))

@@ -11,8 +11,9 @@ import numpy as np
 from koopmanrl.core.arrays import Array, Standardiser, as_unit, require_finite
 from koopmanrl.core.checkpoint import checkpointed
 from koopmanrl.core.seeds import some
+from koopmanrl.data.actions import Coding, OneHot
 from koopmanrl.data.transitions import ScaledTransitions
-from koopmanrl.koopman_tensor import KoopmanTensor, Monomials
+from koopmanrl.koopman_tensor import Dictionary, Indicators, KoopmanTensor, Monomials
 from koopmanrl.koopman_tensor.dictionaries.learnt import SMOOTH, features_of, step_examples
 from koopmanrl.koopman_tensor.least_squares import ridge_solve
 from koopmanrl.koopman_tensor.tensor import as_tensor
@@ -50,11 +51,14 @@ class LearntDynamics(OnlineModel):
     _network: Network
     _step_size: Array
 
-    description = f"Monomials(1) + Learnt({_HIDDEN[1]}) times Monomials(1) of the action"
-
-    def __init__(self, n: int, m: int, rng: np.random.Generator) -> None:
+    def __init__(self, n: int, m: int, rng: np.random.Generator, one_hot: bool = False) -> None:
+        self._of_actions = "Indicators" if one_hot else "Monomials(1)"
         self._network = Network((n, *_HIDDEN, (1 + m) * n), SMOOTH, rng)
         self._step_size = np.zeros(n, np.float32)
+
+    @property
+    def description(self) -> str:
+        return f"Monomials(1) + Learnt({_HIDDEN[1]}) times {self._of_actions} of the action"
 
     def update(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
         examples, self._step_size = step_examples(data.x, data.u, data.x_next, new)
@@ -76,9 +80,18 @@ class LearntDynamics(OnlineModel):
         n = data.x.shape[1]
         dictionary, last = features_of(self._network.weights, SMOOTH, data.states)
         phi, phi_next = (dictionary(data.states.undo(z)).astype(np.float32) for z in (rows.x, rows.x_next))
-        psi = np.c_[np.ones(len(rows), np.float32), rows.u]
+        blocks = last.reshape(-1, n, phi.shape[1]).mT * self._step_size
+        of_actions: Dictionary
+        if isinstance(data.actions, OneHot):  # the first choice's indicators add up to the constant
+            of_actions = Indicators(data.actions.low, data.actions.high)
+            constant = np.arange(data.actions.size) < data.actions.groups[0].stop
+            blocks = blocks[1:] + constant[:, None, None] * blocks[0]
+        else:
+            of_actions = Monomials(1, **vars(data.actions))
+            constant = np.arange(len(blocks)) == 0
+        psi = of_actions(rows.original.u).astype(np.float32)
         design = (psi[:, :, None] * phi[:, None]).reshape(len(rows), -1)
-        own = last.reshape(psi.shape[1], n, -1).mT.reshape(-1, n) * self._step_size
+        own = blocks.reshape(-1, n)
         changes = phi_next - phi
         changes[:, 1 : 1 + n] -= design @ own.astype(np.float32)
         errors = changes[:, 1 : 1 + n] / as_unit(self._step_size)
@@ -86,21 +99,23 @@ class LearntDynamics(OnlineModel):
         design *= weights
         gram, moments = ((design.T @ part).astype(np.float64) for part in (design, changes * weights))
         require_finite("the learnt features", gram, moments)
-        solution = ridge_solve(gram, moments, 0.0, _PENALTY * gram.diagonal().mean()) + np.eye(*moments.shape)
+        solution = ridge_solve(gram, moments, 0.0, _PENALTY * gram.diagonal().mean())
+        solution += np.kron(constant[:, None], np.eye(phi.shape[1]))
         solution[:, 1 : 1 + n] += own
-        tensor = KoopmanTensor(dictionary, Monomials(1, **vars(data.actions)), "ridge")
-        return tensor.filled(as_tensor(solution), decoder_of(dictionary, n), rows.u.shape[1], _PENALTY)
+        tensor = KoopmanTensor(dictionary, of_actions, "ridge")
+        return tensor.filled(as_tensor(solution), decoder_of(dictionary, n), rows.original.u.shape[1], _PENALTY)
 
 
 @checkpointed
 class FixedDynamics(OnlineModel):
     """A user's own model, or the one that their orders, regressor or dictionary give."""
 
-    _units: list[Standardiser]  # of the states and of the actions
+    _states: Standardiser
     _model: StoredModel
     _rows: int = 0
 
-    def __init__(self, settings: ModelSettings, hints: Hints) -> None:
+    def __init__(self, settings: ModelSettings, hints: Hints, actions: Coding) -> None:
+        self._actions = actions
         self._settings = settings
         self._hints = hints
 
@@ -109,17 +124,18 @@ class FixedDynamics(OnlineModel):
         return self._model.description
 
     def update(self, data: ScaledTransitions, new: int, rates: Array, rng: np.random.Generator) -> None:
-        self._units = [data.states, data.actions]
+        self._states = data.states
         if len(data) >= _GROWTH * self._rows:
-            hints = replace(self._hints, states=data.states, actions=data.actions)
+            actions = self._actions
+            units = Standardiser.of_box(actions.low, actions.high) if isinstance(actions, OneHot) else actions
+            hints = replace(self._hints, states=data.states, actions=units)
             rows = data.original[some(np.arange(len(data)), _ROWS)]
             rows = replace(rows, first=np.ones(len(rows), bool)) if len(rows) < len(data) else rows
             self._model = fit_model(rows, self._settings, self._model if self._rows else None, hints)
             self._rows = len(data)
 
     def step(self, z: Array, a: Array) -> Array:
-        states, actions = self._units
-        return states(self._model.step(states.undo(z), actions.undo(a))).astype(np.float32)
+        return self._states(self._model.step(self._states.undo(z), self._actions.undo(a))).astype(np.float32)
 
     def tensor(self, data: ScaledTransitions) -> KoopmanTensor | None:
         return self._model.tensor if isinstance(self._model, Model) else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.data.delays import delay_size
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.projected import Projected
@@ -34,6 +35,20 @@ class PrincipalComponents:
         count = max(1, int((np.cumsum(variances) > lost * variances.sum()).sum()))
         basis = np.ascontiguousarray(vectors.T[::-1][: min(count, most or count)])
         return cls(units.centre, basis / units.scale, basis * units.scale)
+
+    @classmethod
+    def differences(cls, n: int, m: int, history: int) -> PrincipalComponents:
+        """Of a delay state: the newest observation, the steps that led to it, and the actions.
+
+        Successive observations are so alike that a network would be slow to find what tells them apart.
+        """
+        if history == 1:
+            return cls()
+        matrix = np.eye(delay_size(n, m, history))
+        older = np.arange(n, history * n)
+        matrix[older, older] = -1
+        matrix[older, older - n] = 1
+        return cls(np.zeros(len(matrix)), matrix, np.linalg.inv(matrix).T)
 
     def __call__(self, x: Array) -> Array:
         return x if self.matrix is None else (x - self.centre) @ self.matrix.T

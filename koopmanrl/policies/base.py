@@ -77,6 +77,7 @@ class Policy(ABC):
     ) -> Array:
         """The action for an observation, in float64 and within the bounds: (n,) -> (m,), or (batch, n) -> (batch, m).
 
+        A discrete action comes as integers in the shape of its space, so one of `Discrete` is a single number.
         With `deterministic=False` the action is sampled, from `rng` or else from the policy's own seeded stream.
         Dict, Tuple and multidimensional observations are taken as the environment gives them, or flat.
 
@@ -94,7 +95,14 @@ class Policy(ABC):
         if np.count_nonzero(np.isnan(action)):
             row = int(np.isnan(action.reshape(-1, len(self.low))).any(axis=1).argmax())
             raise InputError(f"observations is so large in row {row} that the policy overflows.")
-        return action
+        return self._shaped(action.astype(self.action_dtype))[()] if self.discrete else action
+
+    @property
+    def discrete(self) -> bool:
+        return np.dtype(self.action_dtype).kind in "iu"
+
+    def _shaped(self, action: Array) -> Array:
+        return action if self.action_shape is None else action.reshape((*action.shape[:-1], *self.action_shape))
 
     def predict(
         self,
@@ -114,11 +122,13 @@ class Policy(ABC):
             else:
                 self.restart(np.ravel(episode_start).astype(bool))
         exact = self.act(observation, deterministic)
+        if self.discrete:
+            return exact, None
         action = exact.astype(self.action_dtype)
         # Rounding must not carry an action over a bound.
         action = np.where(action > self.high, np.nextafter(action, -np.inf, dtype=action.dtype), action)
         action = np.where(action < self.low, np.nextafter(action, np.inf, dtype=action.dtype), action)
-        return action if self.action_shape is None else action.reshape((*exact.shape[:-1], *self.action_shape)), None
+        return self._shaped(action), None
 
     def _flat(self, observations: Any) -> Any:
         if self.observation_layout and isinstance(observations, Mapping | tuple):

@@ -7,6 +7,7 @@ from koopmanrl.koopman_tensor.dictionaries.kinds import dictionary_from_state
 from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.policies.base import Policy, Value
+from koopmanrl.policies.choices import ChoicePolicy
 from koopmanrl.policies.features import FeaturePolicy
 from koopmanrl.policies.gaussian import GaussianPolicy
 from koopmanrl.policies.linear import LinearPolicy
@@ -20,6 +21,7 @@ from koopmanrl.tasks.kinds import cost_from_state
 KINDS: dict[str, type[Policy]] = {
     kind.kind: kind
     for kind in (
+        ChoicePolicy,
         FeaturePolicy,
         GaussianPolicy,
         LinearPolicy,

@@ -1,6 +1,7 @@
-"""A policy learnt from logs, as its user meets it: raw states in, with a memory of its own."""
+"""A policy from logs, or for a hidden state, as its user meets it: raw observations in, with a memory of its own."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from koopmanrl.policies.base import Policy
 
 @dataclass(eq=False, repr=False)
 class LoggedPolicy(Policy):
-    """Feeds `inner` the `model`'s state z of the last `history` rows, and warns once outside the box `covered` (2, n).
+    """Feeds `inner` the `model`'s state z of the last `history` rows, and warns once outside any box `covered` (2, n).
 
     Each batch row has its own history. It starts as the first state repeated, under `idle_action`.
     Under a `dead_time`, `inner` is fed the state that the `model` expects by the time that the action arrives.
@@ -29,15 +30,20 @@ class LoggedPolicy(Policy):
     inner: Policy
     history: int
     idle_action: Array
-    covered: Array
+    covered: Array | None
     names: list[str]
     model: Model | None = None
     dead_time: int = 0
     turns: Array | None = None
 
     def __post_init__(self) -> None:
-        self.reach = trusted_box(self.covered)  # of what is expected
         self.reset()
+
+    @cached_property
+    def reach(self) -> Array:
+        """(2, n): of the states that a model expects."""
+        assert self.covered is not None
+        return trusted_box(self.covered)
 
     def reset(self) -> None:
         self._past: tuple[Array, Array] | None = None  # states and actions, oldest first
@@ -50,13 +56,8 @@ class LoggedPolicy(Policy):
     def raw_action(self, x: Array, rng: np.random.Generator | None) -> Array:
         if self.turns is not None:
             x = nearest_turn(x, self.turns[1], self.turns[0])
-        if not self._warned and (outside := (x < self.covered[0]) | (x > self.covered[1])).any():
-            self._warned = True
-            column = int(np.argwhere(outside)[0][-1])
-            warn(
-                f"{self.names[column]!r} has left the region that the logs cover ({self.covered[0, column]:.4g} to "
-                f"{self.covered[1, column]:.4g}): the controller is extrapolating."
-            )
+        if not self._warned and self.covered is not None:
+            self._warn_if_outside(x, *self.covered)
         if self.history == 1 and not self.dead_time:
             return self.inner.raw_action(x, rng)
         states, actions = self._past or self._standing_still(x)
@@ -75,6 +76,15 @@ class LoggedPolicy(Policy):
         u = self.inner.action(self._expected(states, actions), rng)
         self._past = states[..., 1:, :], np.concatenate([actions, u[..., None, :]], axis=-2)[..., 1:, :]
         return u
+
+    def _warn_if_outside(self, x: Array, low: Array, high: Array) -> None:
+        if (outside := (x < low) | (x > high)).any():
+            self._warned = True
+            column = int(np.argwhere(outside)[0][-1])
+            warn(
+                f"{self.names[column]!r} has left the region that the logs cover ({low[column]:.4g} to "
+                f"{high[column]:.4g}): the controller is extrapolating."
+            )
 
     def _standing_still(self, x: Array) -> tuple[Array, Array]:
         idle = np.tile(self.idle_action, (*x.shape[:-1], self.history - 1 + self.dead_time, 1))
@@ -105,6 +115,7 @@ def predicted_paths(
 ) -> list[tuple[Array, Array]]:
     """States and actions of paths in the model, from within the logs. Each ends where it leaves them far behind."""
     model = model.prompt or model  # a dead time only shifts the paths
+    assert policy.covered is not None
     box = Standardiser.of_box(*policy.covered)
     n = len(box.scale)
     z = model.at_rest(box.undo(stream(0, "plot").uniform(-0.5, 0.5, (count, n))), policy.idle_action)

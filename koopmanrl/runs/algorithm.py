@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from koopmanrl.core.settings import AgentSettings
+from koopmanrl.core.errors import InputError
+from koopmanrl.core.settings import AgentSettings, imagines
 from koopmanrl.training.user_code import UserCode
 
 if TYPE_CHECKING:
@@ -22,4 +23,9 @@ class Algorithm:
     builder: Callable[[Any, Any, UserCode], Learner]
 
     def build(self, settings: AgentSettings, simulator: Any, code: UserCode | None = None) -> Learner:
+        if simulator and simulator.discrete and not imagines(vars(settings)):
+            raise InputError(
+                f"this agent needs continuous actions, not {simulator.env.action_space}. "
+                "sakc and skvi take discrete ones, under the default preset."
+            )
         return self.builder(settings, simulator, code or UserCode())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from koopmanrl.data.simulator import Simulator
     from koopmanrl.training.learner import Learner
 
+_OF_A_TARGET = ("target", "state_weights", "action_weights", "dead_time", "latent_states")
+
 
 def default_learner(
     settings: LogControlSettings,
@@ -27,15 +30,23 @@ def default_learner(
     gradient: PolicyGradient,
 ) -> Learner:
     from koopmanrl.training.choosing import loop_on_logs, loop_on_simulator
+    from koopmanrl.training.loop import TrainingLoop
+    from koopmanrl.training.offline import Offline
     from koopmanrl.training.online.method import Online
 
     if simulator is not None:
+        refuse_log_settings(replace(settings, history=None))
         online = partial(Online, settings, code, hyper, gradient)
-        return loop_on_simulator(settings, required_simulator(settings, simulator), code, agent, online)
+        return loop_on_simulator(settings, simulator, code, agent, online)
     require_no_environment(settings)
     if settings.trials:
         raise InputError("trials are real episodes, so they need an environment, and not data.")
-    return loop_on_logs(settings, code, agent)
+    if not settings.offline:
+        return loop_on_logs(settings, code, agent)
+    given = [name for name in _OF_A_TARGET if getattr(settings, name) != getattr(LogControlSettings, name)]
+    if code.cost or given:
+        raise InputError(f"give reward or {(given or ['cost'])[0]}, not both.")
+    return TrainingLoop(Offline(settings, code, hyper, gradient), None)
 
 
 def required_simulator(settings: LogControlSettings, simulator: Simulator | None) -> Simulator:

@@ -19,11 +19,11 @@ from koopmanrl.core.fields import checked
 from koopmanrl.core.files import PathLike, read_bytes, read_json
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.data.journal import holds_steps
+from koopmanrl.data.logs.minari import with_datasets_read
 from koopmanrl.environments.inspecting import settings_that_make
 from koopmanrl.environments.making import full_id
 from koopmanrl.koopman_tensor import Dictionary, KoopmanTensor
 from koopmanrl.koopman_tensor.dictionaries.base import as_dictionary
-from koopmanrl.models.base import DynamicsModel
 from koopmanrl.policies.base import Policy
 from koopmanrl.runs import folder as folders
 from koopmanrl.runs.algorithm import Algorithm
@@ -80,9 +80,9 @@ def train(
 ) -> Result:
     _check_options(options)
     code = replace(code, state_dictionary=as_dictionary(code.state_dictionary))
+    values = with_datasets_read(dict(values))
     _check_code(agent, code, values)
     run_dir = Path(options.run_dir) if options.run_dir else None
-    values = dict(values)
     if isinstance(env, str):
         values["env_id"] = env
         env = None
@@ -178,10 +178,12 @@ def _check_code(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> N
 
 
 def _check_model(agent: Algorithm, code: UserCode, given: Mapping[str, Any]) -> None:
-    if not isinstance(code.model, DynamicsModel):
-        raise InputError(f"model must be an instance of a koopmanrl.DynamicsModel, not {code.model!r}.")
-    if agent.name not in ("sakc", "skvi", "custom") or given.get("preset") == "paper" or "data" in given:
-        raise InputError("a model of your own is for the default sakc and skvi, or your own agent, on an environment.")
+    to_a_target = "data" in given and not given.get("reward")
+    if agent.name not in ("sakc", "skvi", "custom") or given.get("preset") == "paper" or to_a_target:
+        raise InputError(
+            "a model of your own is for the default sakc and skvi, or your own agent, on an environment or on a log "
+            "with a reward."
+        )
     for name in ("state_dictionary", "state_order", "action_order", "regressor", "regressor_setting"):
         if (vars(code) | dict(given)).get(name) is not None:
             raise InputError(f"give model or {name}, not both.")

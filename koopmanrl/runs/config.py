@@ -15,7 +15,7 @@ from koopmanrl.core.storage import FORMAT_VERSION, check_version
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.environments.making import full_id
 from koopmanrl.runs.algorithm import Algorithm
-from koopmanrl.runs.idle import ONLINE, ROUNDS, idle_settings
+from koopmanrl.runs.idle import OFFLINE, ONLINE, ROUNDS, idle_settings, switched_off_by
 from koopmanrl.runs.inheriting import with_inherited
 from koopmanrl.runs.migration import migrated
 
@@ -106,7 +106,7 @@ def departures(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:
 
 def algorithm_changes(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:
     """The departures, without those that describe logs, their task, and where a run came from."""
-    others = LOG_FIELDS + LIMITS + _ORIGINS
+    others = {*LOG_FIELDS, *LIMITS, *_ORIGINS} - (set() if settings.logs else {"history"})
     return {name: value for name, value in departures(agent, settings).items() if name not in others}
 
 
@@ -115,7 +115,7 @@ def _refuse_idle_settings(agent: Algorithm, settings: AgentSettings, given: Coll
     trials = False if settings.logs else getattr(settings, "trials", None)
     if trials is None:
         return
-    method = ONLINE if trials else ROUNDS
+    method = OFFLINE if settings.offline else ONLINE if trials else ROUNDS
     changed = [name for name in algorithm_changes(agent, settings) if name in given]
     if idle := idle_settings(changed, settings, method):
         raise InputError(f"{', '.join(idle)} can have no effect on {method}. Leave that out.")
@@ -124,12 +124,10 @@ def _refuse_idle_settings(agent: Algorithm, settings: AgentSettings, given: Coll
 def _warn_of_idle_settings(agent: Algorithm, settings: AgentSettings) -> None:
     """Of those that belong to the other preset's algorithm."""
     for name in departures(agent, settings):
-        if only := fields_of(agent.settings)[name].only:
-            switches, needed = only
-            for switch in switches.split(" or "):
-                if (actual := getattr(settings, switch, needed)) != needed:
-                    preset = "paper" if needed == getattr(agent.settings, switch) else "default"
-                    warn(f"{name} has no effect while {switch} is {actual}. It is a setting of --preset {preset}.")
+        if switch := switched_off_by(settings, name):
+            actual = getattr(settings, switch)
+            preset = "default" if actual == getattr(agent.settings, switch) else "paper"
+            warn(f"{name} has no effect while {switch} is {actual}. It is a setting of --preset {preset}.")
 
 
 def as_config(agent: Algorithm, settings: AgentSettings) -> dict[str, Any]:

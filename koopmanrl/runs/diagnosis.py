@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from koopmanrl.core.arrays import Standardiser, as_unit, root_mean_square
-from koopmanrl.data.delays import as_log, delay_rows, usable_rows
+from koopmanrl.core.arrays import Standardiser
 from koopmanrl.data.transitions import Transitions
-from koopmanrl.koopman_tensor import Monomials
-from koopmanrl.koopman_tensor.least_squares import ridge_fit
-from koopmanrl.models.held_out import FLOOR
+from koopmanrl.models.hidden_state import needed_history
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
@@ -19,8 +16,6 @@ _CONSTANT = 1e-3  # of the actions' range
 _POOR = 0.2  # of a step, for a model that chose the policy by itself
 _POOR_ONLINE = 0.5  # likewise, but its median, where real steps correct it
 _POOR_IN_NOISE = 1.2  # likewise, where noise may be the whole of a step
-_HISTORY = 3  # observations
-_MUCH_BETTER = 0.3  # a ratio of errors
 _FAR = 0.5  # of the greater of two costs, and at least...
 _FAR_OF_GAIN = 0.2  # ...this share of what control gains
 _FAR_IN_TRAINING = 0.35  # in place of _FAR, for the cost of episodes during training
@@ -42,8 +37,8 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
         if (error := model["relative_error"]) > (_POOR_IN_NOISE if model["noisy"] else _POOR):
             yield f"your model's error is {error:.0%} of a step. Check that its step returns the next state."
     # A regulator of many states is linear on purpose, and need hold only near its target.
-    elif model and (summary.get("by_trials") or "directions" not in model):
-        yield from _of_the_model(model, data, online=bool(summary.get("by_trials")))
+    elif model and ("trust" in model or "directions" not in model):
+        yield from _of_the_model(model, data, online="trust" in model)
     evaluation = summary["evaluation"]
     if data is not None and limit is not None and not isinstance(policy, PredictivePolicy):  # that plans row by row
         steps = evaluation and not evaluation["cut_at"] and evaluation["mean_steps"]
@@ -58,15 +53,17 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
 
 def _of_the_model(model: dict[str, Any], data: Transitions | None, online: bool) -> Iterator[str]:
     error = model.get("median_error", model["relative_error"]) or 0.0
-    if error <= (_POOR_ONLINE if online else _POOR):
+    if error <= (_POOR_ONLINE if online else _POOR) or (data is None and online):
         return
-    delayed = np.inf if data is None else _fit_error(data, _HISTORY, 1)
-    # Delays help on any smooth system. They point to a hidden state where nonlinear features do not help.
-    if data is not None and delayed + FLOOR < _MUCH_BETTER * min(error, _fit_error(data, 1, 1), _fit_error(data, 1, 2)):
+    if (
+        data is not None
+        and "history" not in model
+        and (history := needed_history(data, Standardiser.of_std(data.u))) > 1
+    ):
         yield (
-            f"the model's error is {error:.0%} of a step, but with the last {_HISTORY} observations even a linear one "
-            f"has {delayed:.0%}. The observation may hide part of the state, such as a velocity: add that, or wrap the "
-            f"environment in gymnasium.wrappers.FrameStackObservation(env, {_HISTORY})."
+            f"the model's error is {error:.0%} of a step, and the last {history} observations predict it far better. "
+            "The observation may hide part of the state, such as a velocity: add that, or use sakc or skvi with "
+            f"history={history}."
         )
     elif not model["noisy"]:
         advice = _MORE if online else "Leave the orders and the regressor automatic, or try trials=true."
@@ -76,23 +73,10 @@ def _of_the_model(model: dict[str, Any], data: Transitions | None, online: bool)
         )
 
 
-def _fit_error(data: Transitions, history: int, degree: int) -> float:
-    """The median error, relative to a step, of a polynomial model that reads so many observations."""
-    log = as_log(data[-_ROWS:])
-    features = Monomials(degree)
-    rows = usable_rows(log, history)
-    if len(rows) < 4 * features.size(history * (data.x.shape[1] + data.u.shape[1])):
-        return np.inf
-    inputs = np.hstack([delay_rows(log, rows, history), log.actions[rows]])
-    design = features(Standardiser.of_std(inputs)(inputs))
-    steps = np.diff(log.states, axis=0)[rows]
-    size = root_mean_square(steps)
-    residuals = design @ ridge_fit(design, steps, 1e-10) - steps
-    return float(np.median(root_mean_square((residuals / as_unit(size)).T)))
-
-
 def _of_the_policy(policy: Policy, data: Transitions, steps: float, limit: int) -> Iterator[str]:
+    policy.reset()
     actions = policy.action(data.thinned(_ROWS).x, None)
+    policy.reset()
     if (np.ptp(actions, axis=0) <= _CONSTANT * (policy.high - policy.low)).all():
         yield (
             f"the policy is a constant, {actions[0].round(4).tolist()}, at every state that was seen. Either the "

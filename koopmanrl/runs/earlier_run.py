@@ -27,10 +27,10 @@ _GOAL = (
 )
 # What was learnt under other values of these has another shape or meaning.
 _SHAPE = (
-    *("hidden_size", "dtype", "scale_states", "without"),
+    *("hidden_size", "dtype", "scale_states", "without", "history"),
     *("state_order", "action_order", "regressor", "regressor_setting"),
 )
-_BULK = ("source", "tensor", "facts")
+_BULK = ("source", "log", "tensor", "facts")
 
 
 def warm_start_of(agent: Algorithm, settings: AgentSettings) -> WarmStart:

@@ -13,7 +13,14 @@ from koopmanrl.runs import folder as folders
 from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.migration import migrated
 
-_OF_THE_TASK = (*fields_of(EnvironmentSettings), "screen_readings", "eval_episodes", "seed", "threads")
+_OF_THE_TASK = (
+    *fields_of(EnvironmentSettings),
+    "screen_readings",
+    "eval_episodes",
+    "curve_episodes",
+    "seed",
+    "threads",
+)
 _OF_LOGS = (*LOG_FIELDS, "steady_action")
 _ITS_OWN = ("format_version", "algorithm", "preset", "exp_name", "start_from", "from_python")
 

@@ -116,7 +116,7 @@ def require_same_environment(env: gymnasium.Env, code: UserCode, folder: Path) -
 def spoilt_results(settings: AgentSettings, folder: Path, saved: storage.State | None) -> str | None:
     """What is wrong with the files of a finished run."""
     names = [folders.POLICY]
-    if settings.logs and (saved or "state_dictionary" not in settings.from_python):
+    if settings.logs and not settings.offline and (saved or "state_dictionary" not in settings.from_python):
         names.append(folders.MODEL)
     if saved and isinstance(settings, TensorSettings):
         names.append(folders.TENSOR)

@@ -39,6 +39,7 @@ from koopmanrl.runs.diagnosis import diagnose
 from koopmanrl.runs.folder import WORSE
 from koopmanrl.runs.idle import ONLINE, idle_settings, method_of
 from koopmanrl.training.continuation import Continuation
+from koopmanrl.training.curve import LearningCurve
 from koopmanrl.training.evaluation import Evaluation, default_size, evaluate
 from koopmanrl.training.learner import Episode, Learner, Report
 from koopmanrl.training.user_code import UserCode
@@ -55,6 +56,7 @@ class Training:
     learner: Learner
     episodes: list[Episode]
     warnings: list[str]
+    curve: LearningCurve
     _episode_steps: int | None
     policy: StoredPolicy | None = None
     fallback: dict[str, Any] | None = None  # if a runner-up took the place of the learner's choice
@@ -73,6 +75,7 @@ class Training:
             # Finding it may take an episode, and every sitting must ask the journal for that first.
             self._episode_steps = simulator.episode_steps if simulator else None
         self.episodes = []
+        self.curve = LearningCurve(0 if settings.eval_episodes == 0 else settings.curve_episodes)
         self.losses: dict[str, float] = {}
         self.failure: str | None = None
         self._of_the_environment = False
@@ -94,6 +97,7 @@ class Training:
         """Advance until the learner is done or diverges. It can be saved, or left, after each report."""
         learner = self.learner
         while learner.done < learner.total:
+            steps = learner.env_steps
             try:
                 with noting(self.warnings):
                     report = learner.advance()
@@ -103,6 +107,8 @@ class Training:
                 self._of_the_environment = isinstance(error, ReadingsFailed)
                 return
             self.episodes += report.episodes
+            if self.policy:
+                self.curve.note(self.policy, steps, learner.env_steps)
             self.policy = copy.copy(learner.policy())
             self.losses = report.losses
             if self.simulator is not None:
@@ -164,10 +170,14 @@ class Training:
         """Evaluates the policy, if the run went well, and warns of any sign that it has failed."""
         simulator = self.simulator
         evaluation = None
+        curve = []
         with noting(self.warnings):
             if self.policy and simulator and self.status == "finished" and self.settings.eval_episodes != 0:
+                steps = self.learner.env_steps
+                monitored = simulator.link.asked - steps
                 try:
                     evaluation = self._evaluation(self.policy, simulator, progress)
+                    curve = self.curve.measured(simulator, self.policy, evaluation, steps, monitored)
                 except BadReadings as error:
                     warn(f"the policy could not be evaluated: {error}.")
             if simulator and (remark := simulator.screen.remark()):
@@ -190,7 +200,8 @@ class Training:
             "episodes": len(self.episodes),
             **(self.learner.facts() if self.policy else {}),
             **({"fallback": self.fallback, "predicted_cost": None, "trial": None} if self.fallback else {}),
-            "evaluation": evaluation and dataclasses.asdict(evaluation),
+            "evaluation": evaluation and evaluation.described(),
+            "curve": curve,
             "seconds": round(self.seconds, 3),
             "versions": {"koopmanrl": VERSION, "python": platform.python_version(), **libraries},
         }

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from koopmanrl.agents.actor_critic import Distribution
+from koopmanrl.agents.categorical import Categorical
 from koopmanrl.agents.critic import Critic
-from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Array
 
 
-def pathwise_gradient(
-    policy: SquashedGaussian, critic: Critic, z: Array, alpha: float, rng: np.random.Generator
-) -> Array:
-    """Of α·log π(a|z) − Q(z, a), at the policy's outputs."""
+def pathwise_gradient(policy: Distribution, critic: Critic, z: Array, alpha: float, rng: np.random.Generator) -> Array:
+    """Of α·log π(a|z) − Q(z, a), at the policy's outputs. Over discrete actions the mean is taken exactly."""
+    if isinstance(policy, Categorical):
+        return policy.gradient_through_expected(alpha * policy.log_probabilities - policy.option_values(critic, z, rng))
     noise = policy.noise(rng)
     a = policy.action(noise)
     d_mean = 2 * alpha * a - critic.action_gradient(z, a) * (1 - a * a)

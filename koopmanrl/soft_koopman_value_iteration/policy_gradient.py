@@ -2,17 +2,21 @@
 
 import numpy as np
 
+from koopmanrl.agents.actor_critic import Distribution
+from koopmanrl.agents.categorical import Categorical
 from koopmanrl.agents.critic import Critic
-from koopmanrl.agents.squashed_gaussian import SquashedGaussian
 from koopmanrl.core.arrays import Array
 
 PAIRS = 4  # of antithetic actions, for each state
 
 
-def boltzmann_gradient(
-    policy: SquashedGaussian, critic: Critic, z: Array, alpha: float, rng: np.random.Generator
-) -> Array:
-    """At the policy's outputs, of its cross-entropy with the Boltzmann one, by self-normalised importance sampling."""
+def boltzmann_gradient(policy: Distribution, critic: Critic, z: Array, alpha: float, rng: np.random.Generator) -> Array:
+    """At the policy's outputs, of its cross-entropy with the Boltzmann one.
+
+    Over discrete actions that is exact. Over continuous ones it is found by self-normalised importance sampling.
+    """
+    if isinstance(policy, Categorical):
+        return policy.expected - np.exp(policy.normalised(policy.option_values(critic, z, rng) / alpha))
     noise = np.array([policy.noise(rng) for _ in range(PAIRS)])
     noise = np.concatenate([noise, -noise])
     actions = policy.action(noise)

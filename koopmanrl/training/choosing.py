@@ -8,9 +8,12 @@ from koopmanrl.agents.base import Agent
 from koopmanrl.agents.regulator import KoopmanLqr
 from koopmanrl.agents.settings import LogControlSettings, RoundSettings
 from koopmanrl.core.errors import InputError
+from koopmanrl.data.actions import coded_size
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.models.model import Model
 from koopmanrl.training.identification import check_identification, is_small
 from koopmanrl.training.loop import Method, TrainingLoop
+from koopmanrl.training.online.state import MOST_ACTIONS, MOST_STATES
 from koopmanrl.training.replay import Replay
 from koopmanrl.training.rounds.log_source import LogSource
 from koopmanrl.training.rounds.many_states import ROWS_PER_VARIABLE, ManyStateSource
@@ -18,11 +21,12 @@ from koopmanrl.training.rounds.method import FixedFeatures
 from koopmanrl.training.rounds.simulator_source import SimulatorSource, first_paths
 from koopmanrl.training.user_code import UserCode
 
-MOST_STATES = 512
-MOST_ACTIONS = 32
-
 
 def loop_on_logs(settings: LogControlSettings, code: UserCode, agent: Agent) -> TrainingLoop:
+    if settings.offline:
+        raise InputError("only sakc and skvi learn from a reward column. Give your agent a target or a cost.")
+    if settings.outcomes:
+        raise InputError("terminated and truncated go with a reward: name its column with --reward.")
     return TrainingLoop(FixedFeatures(settings, LogSource(settings, code), agent), None)
 
 
@@ -37,7 +41,10 @@ def loop_on_simulator(
     earlier = code.warm_start
     replay = Replay(simulator, settings.total_timesteps, earlier.data if earlier else None)
     fallback = online and partial(online, replay)
-    reason = "as asked" if settings.trials else earlier and earlier.by_trials
+    reason = _needs_online(settings, simulator, code)
+    if reason and (settings.trials is False or not online):
+        raise InputError(f"a task with {reason} needs the online learning of sakc or skvi, and trials must allow it.")
+    reason = "as asked" if settings.trials else reason or (earlier.by_trials if earlier else None)
     if settings.trials is False or (is_small(simulator.state_size, simulator.action_size) and not reason):
         if code.model is None:
             _check_first_paths(settings, simulator, code)
@@ -49,6 +56,14 @@ def loop_on_simulator(
     return TrainingLoop(
         FixedFeatures(settings, ManyStateSource(settings, replay, code), KoopmanLqr()), replay, fallback
     )
+
+
+def _needs_online(settings: RoundSettings, simulator: Simulator, code: UserCode) -> str | None:
+    if simulator.discrete:
+        return "discrete actions"
+    if (settings.history or 1) > 1 or (isinstance(code.model, Model) and code.model.history > 1):
+        return "a history"
+    return None
 
 
 def _check_first_paths(settings: RoundSettings, simulator: Simulator, code: UserCode) -> None:
@@ -63,7 +78,7 @@ def _check_first_paths(settings: RoundSettings, simulator: Simulator, code: User
 
 def _check_size(settings: RoundSettings, simulator: Simulator) -> None:
     n = simulator.state_size
-    m = simulator.action_size
+    m = coded_size(simulator.coding)
     if n > MOST_STATES or m > MOST_ACTIONS:
         raise InputError(
             f"the limit is {MOST_STATES} states and {MOST_ACTIONS} actions, and this environment has {n:,} and {m:,}. "

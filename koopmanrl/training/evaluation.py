@@ -1,6 +1,7 @@
 """The cost of a deterministic policy, beside the references that exist for its system."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ _FAR_WORSE = 0.2
 class Evaluation:
     """Mean undiscounted episode costs. None is a cost that is not finite, or a reference that does not exist."""
 
-    episodes: int
+    costs: list[float]  # of each episode, or infinite
     mean_cost: float | None
     interval: tuple[float, float] | None  # 95%, Student's t over the starts
     no_control_cost: float | None
@@ -41,6 +42,9 @@ class Evaluation:
     cost_ratio: float | None = None
     mean_steps: float | None = None  # of an episode, where there is no reference
     cut_at: int | None = None  # steps, where whole episodes would have been out of proportion
+
+    def described(self) -> dict[str, Any]:
+        return {"episodes": len(self.costs)} | {name: value for name, value in vars(self).items() if name != "costs"}
 
     @property
     def cost(self) -> float:
@@ -141,10 +145,10 @@ def evaluate(
         interval = (mean - half, mean + half) if np.isfinite(half) else None
     if known := known_costs(simulator):
         references = (known["no_control"], known["lqr"], "best known", known["best_known"])
-        return Evaluation(len(costs), mean, interval, *references, mean and mean / known["best_known"])
+        return Evaluation(costs.tolist(), mean, interval, *references, mean and mean / known["best_known"])
     idle = shown(no_control(simulator.low, simulator.high), "steps, without control")
     uncontrolled = _mean(episode_costs(idle, simulator, episodes, steps=cut_at))
     if not isinstance(simulator.system, LinearSystem):
-        return Evaluation(len(costs), mean, interval, uncontrolled, mean_steps=steps, cut_at=cut_at or None)
+        return Evaluation(costs.tolist(), mean, interval, uncontrolled, mean_steps=steps, cut_at=cut_at or None)
     lqr = float(episode_costs(lqr_on_true_model(simulator).controller(), simulator, episodes).mean())
-    return Evaluation(len(costs), mean, interval, uncontrolled, lqr, "LQR", lqr, mean and mean / lqr)
+    return Evaluation(costs.tolist(), mean, interval, uncontrolled, lqr, "LQR", lqr, mean and mean / lqr)

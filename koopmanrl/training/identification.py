@@ -30,6 +30,11 @@ def names_the_model(settings: TensorSettings, code: UserCode) -> bool:
     return any(each is not None for each in given)
 
 
+def has_fixed_features(settings: TensorSettings, code: UserCode) -> bool:
+    """Whether online learning must do without its learnt dictionary."""
+    return names_the_model(settings, code) or settings.regressor != "ridge"
+
+
 def model_settings(settings: TensorSettings, **others: Any) -> ModelSettings:
     shared = ("state_order", "action_order", "regressor", "regressor_setting", "lstsq_driver")
     return ModelSettings(**{name: getattr(settings, name) for name in shared}, **others)

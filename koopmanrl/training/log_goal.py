@@ -26,10 +26,12 @@ def per_column(settings: object, name: str, columns: Sequence[str], default: flo
     return np.full(len(columns), values, np.float64)
 
 
-def action_bounds(settings: LogTaskSettings, actions: Sequence[str]) -> Array:
-    """(2, m)."""
-    low = per_column(settings, "action_low", actions)
-    high = per_column(settings, "action_high", actions)
+def action_bounds(settings: LogTaskSettings, actions: Sequence[str], logged: Array | None = None) -> Array:
+    """(2, m). The `logged` range stands in for a bound that is not given."""
+    low, high = (
+        per_column(settings, name, actions) if logged is None or getattr(settings, name) else logged[side]
+        for side, name in enumerate(("action_low", "action_high"))
+    )
     if not (low < high).all():
         raise InputError(f"action_low must be below action_high, not {low.tolist()} and {high.tolist()}.")
     return np.array([low, high])

@@ -6,7 +6,6 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.checkpoint import checkpointed
-from koopmanrl.data.exploration import random_excitation
 from koopmanrl.data.simulator import Controller, Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.tasks.environment_cost import offered_costs
@@ -71,8 +70,7 @@ class Replay:
             self.add(self._priced(simulator.probe))
         while (left := min(until - self.rows, self.left)) > 0:
             steps = min(left, path_steps, simulator.episode_steps)
-            controller = simulator.following(random_excitation(steps, simulator.action_size, rng))
-            if episode := self.collect(controller, steps, rng):
+            if episode := self.collect(simulator.exciting(steps, rng), steps, rng):
                 episodes.append(episode)
         return episodes
 

@@ -18,6 +18,7 @@ _RUNS = "folder,state,reason,variant,environment,seed,system_seed,mean_cost,cost
 _COMPARISONS = (
     "first,second,environment,probability,lower_confidence_bound,upper_confidence_bound,first_seeds,second_seeds"
 )
+_EVALUATION = "variant,environment,seeds,episodes,steps,return,lower_confidence_bound,upper_confidence_bound"
 _CURVE = "timesteps,episodic_returns,lower_confidence_bound,upper_confidence_bound"
 
 
@@ -44,7 +45,7 @@ def data_files(results: Results) -> dict[str, str]:
             name = ""
             if pool.curve:
                 name = f"report_curves/{file_name(f'{env_id}__{variant}', taken)}.csv"
-                files[name] = _curve(pool.curve)
+                files[name] = as_csv(_CURVE.split(","), _points(pool.curve))
             costs = pool.median("cost"), min(pool.costs, default=None), max(pool.costs, default=None)
             named = str(variant), variant.algorithm, variant.preset, variant.departures, env_id, pool.measure
             effort = pool.median("env_steps"), pool.median("seconds")
@@ -53,13 +54,21 @@ def data_files(results: Results) -> dict[str, str]:
         "report_results.csv": as_csv(_RESULTS.split(","), rows),
         "report_runs.csv": as_csv(_RUNS.split(","), _runs(results)),
         "report_comparisons.csv": as_csv(_COMPARISONS.split(","), _comparisons(results)),
+        "report_evaluation.csv": as_csv(_EVALUATION.split(","), _evaluations(results)),
         **files,
     }
 
 
-def _curve(curve: Curve) -> str:
+def _points(curve: Curve) -> Iterator[Sequence[Any]]:
     band = [[None] * len(curve.steps)] * 2 if curve.band is None else curve.band.tolist()
-    return as_csv(_CURVE.split(","), zip(curve.steps.tolist(), curve.centre.tolist(), *band, strict=True))
+    return zip(curve.steps.tolist(), curve.centre.tolist(), *band, strict=True)
+
+
+def _evaluations(results: Results) -> Iterator[Sequence[Any]]:
+    for env_id, evaluated in results.evaluations.items():
+        for variant, curve in evaluated.curves.items():
+            for point in _points(curve):
+                yield str(variant), env_id, curve.runs, evaluated.episodes, *point
 
 
 def _runs(results: Results) -> Iterator[Sequence[Any]]:

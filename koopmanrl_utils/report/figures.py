@@ -1,5 +1,6 @@
 """Which figures a report holds, and what is said of each."""
 
+import itertools
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from koopmanrl_utils.report import heat_maps, plots
 from koopmanrl_utils.report.ablations import find_grids
 from koopmanrl_utils.report.results import Results
 from koopmanrl_utils.report.runs import Variant
-from koopmanrl_utils.report.tables import span
+from koopmanrl_utils.report.statistics import learning_curve
+from koopmanrl_utils.report.tables import counted, span
 from koopmanrl_utils.sweep.plan import file_name
 
 # The tables hold everything; the figures stay few and small enough to look at.
@@ -53,13 +55,22 @@ def draw_all(results: Results) -> list[Drawing]:
     if environments:
         caption = f"Final costs: a dot for each run and a bar at the median; {seeds}{chosen}"
         add("costs", "costs", caption, plots.costs, results, featured, environments)
+    if contents := _evaluation_panels(results):
+        caption = (
+            "Every agent's deterministic policy, after the same numbers of steps and from the same starts. Steps "
+            "include identification, and a run that has stopped keeps its last policy. The curves are interquartile "
+            f"means over runs, with 95% bootstrap bands.{chosen}"
+            + _cut(len(contents), _MOST_ENVIRONMENTS, "environments")
+        )
+        add("curves", "evaluation", caption, plots.curves, results, featured, contents[:_MOST_ENVIRONMENTS])
     environments, seeds = shown(featured, lambda pool: pool.curve)
     if environments:
         caption = (
-            f"The interquartile mean of the episodic return with its 95% bootstrap band; {seeds} One seed has no band. "
-            f"Steps are those of returns.csv: under the preset paper they leave out identification.{chosen}"
+            f"The episodes in returns.csv, as interquartile means with 95% bootstrap bands; {seeds} One seed has no "
+            "band. Episodes of training, with their exploration, and those of monitoring have panels of their own. "
+            f"Under the preset paper, steps leave out identification.{chosen}"
         )
-        add("curves", "curves", caption, plots.curves, results, featured, environments)
+        add("curves", "curves", caption, plots.curves, results, featured, _logged_panels(results, environments))
     pairs = [found for found in results.comparisons if found.first in featured]
     if pairs:
         caption = (
@@ -88,6 +99,29 @@ def draw_all(results: Results) -> list[Drawing]:
             name = f"variants_{first.algorithm}_{first.preset}"
             add("ablations", name, caption, heat_maps.variants, results, variants[:_MOST_ROWS], environments)
     return drawings
+
+
+def _evaluation_panels(results: Results) -> list[plots.CurvePanel]:
+    contents = []
+    for env_id, evaluated in results.evaluations.items():
+        if curves := {variant: curve for variant, curve in evaluated.curves.items() if variant in results.featured}:
+            measure = f"deterministic return,\nmean of {counted(evaluated.episodes, 'episode')}"
+            contents.append(plots.CurvePanel(env_id, measure, curves, spaced_by_ratios=True))
+    return contents
+
+
+def _logged_panels(results: Results, environments: list[str]) -> list[plots.CurvePanel]:
+    contents = []
+    for env_id, monitored in itertools.product(environments, (False, True)):
+        curves = {}
+        for variant in results.featured:
+            pool = results.finished(variant, env_id)
+            if pool and (curve := learning_curve([run.returns for run in pool.runs if run.monitored == monitored])):
+                curves[variant] = curve
+        if curves:
+            measure = "deterministic return,\none episode" if monitored else "return in training"
+            contents.append(plots.CurvePanel(env_id, measure, curves))
+    return contents
 
 
 def _cut(count: int, most: int, what: str) -> str:

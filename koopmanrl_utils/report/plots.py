@@ -3,7 +3,7 @@
 import math
 import re
 import textwrap
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator, SymmetricalLogLocator
 
-from koopmanrl.figures.style import COLOURS, GREY, literal
+from koopmanrl.figures.style import COLOURS, GREY, label_with_scales, literal
 from koopmanrl_utils.report.results import Results
 from koopmanrl_utils.report.runs import Variant
+from koopmanrl_utils.report.statistics import Curve
 from koopmanrl_utils.report.tables import number, one_line, span
 
 _WIDE = 10  # a ratio of largest to smallest, from which an axis is logarithmic
@@ -54,17 +55,25 @@ def _colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def curves(figure: Figure, results: Results, variants: list[Variant], environments: list[str]) -> None:
+@dataclass(frozen=True)
+class CurvePanel:
+    env_id: str
+    measure: str  # what is on its vertical axis
+    curves: dict[Variant, Curve]
+    spaced_by_ratios: bool = False  # its steps
+
+
+def curves(figure: Figure, results: Results, variants: list[Variant], contents: list[CurvePanel]) -> None:
     seeds: dict[int, list[int]] = {}
-    names = labels(variants, 28)
+    names = labels(results.named(variants), 28)
     styles: list[dict[str, Any]] = [
         {"color": _colour(i), "linestyle": "-" if i < len(COLOURS) else "--"} for i in range(len(variants))
     ]
-    axes = panels(figure, environments, 2, 2.2, 0.3 * math.ceil(len(variants) / 3))
-    for panel, env_id in zip(axes, environments, strict=True):
-        drawn = {i: pool.curve for i, v in enumerate(variants) if (pool := results.finished(v, env_id)) and pool.curve}
+    axes = panels(figure, [content.env_id for content in contents], 2, 2.2, 0.3 * math.ceil(len(variants) / 3))
+    for panel, content in zip(axes, contents, strict=True):
+        drawn = {variants.index(variant): curve for variant, curve in content.curves.items()}
         for index, curve in drawn.items():
-            few = len(curve.steps) <= 12
+            few = len(curve.steps) <= 20
             panel.plot(
                 curve.steps, curve.centre, marker="o" if few else "", markersize=2, zorder=2 + few, **styles[index]
             )
@@ -81,11 +90,12 @@ def curves(figure: Figure, results: Results, variants: list[Variant], environmen
             ticks = (1, 3) if values.min() > 1000 * values.max() else (1,)
             panel.yaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=threshold, subs=ticks))
         ends = [curve.steps[-1] for curve in drawn.values()]
-        if max(ends) > _WIDE / 2 * min(ends) and all(curve.steps[0] > 0 for curve in drawn.values()):
+        starts = [curve.steps[0] for curve in drawn.values()]
+        if min(starts) > 0 and (max(ends) > _WIDE / 2 * min(ends) or content.spaced_by_ratios):
             panel.set_xscale("log")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value).replace("-", "−")))
-        panel.set(xlabel="steps", ylabel="episodic return")
+        label_with_scales(panel, "simulator steps", content.measure)
     figure.legend(
         [Line2D([], [], **styles[index]) for index in sorted(seeds)],
         [f"{names[index]} ({span(seeds[index])})" for index in sorted(seeds)],
@@ -95,7 +105,7 @@ def curves(figure: Figure, results: Results, variants: list[Variant], environmen
 
 
 def costs(figure: Figure, results: Results, variants: list[Variant], environments: list[str]) -> None:
-    names = labels(variants, 28)
+    names = labels(results.named(variants), 28)
     lines = max(name.count("\n") for name in names)
     axes = panels(figure, environments, 4, 0.75 + (0.22 + 0.1 * lines) * len(variants))
     for place, (panel, env_id) in enumerate(zip(axes, environments, strict=True)):
@@ -124,4 +134,5 @@ def costs(figure: Figure, results: Results, variants: list[Variant], environment
             panel.xaxis.set_minor_locator(NullLocator())
         panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.6g}"))
         panel.set_yticks(range(len(variants)), [""] * len(names) if place % 4 else names)
-        panel.set(xlabel="cost ratio" if rated else "mean cost", ylim=(len(variants) - 0.5, -0.5))
+        panel.set_ylim(len(variants) - 0.5, -0.5)
+        label_with_scales(panel, "cost ratio" if rated else "mean cost")

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,15 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.core.settings import AgentSettings
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.registry import AGENTS
+from koopmanrl.training.curve import marks
 from koopmanrl_utils.report.runs import Run, Variant
-from koopmanrl_utils.report.statistics import Curve, interquartile_mean, learning_curve, probability_of_improvement
+from koopmanrl_utils.report.statistics import (
+    Curve,
+    evaluation_curve,
+    interquartile_mean,
+    learning_curve,
+    probability_of_improvement,
+)
 
 MOST_FEATURED = 9  # as many as there are colours
 
@@ -56,6 +63,14 @@ class Comparison:
     interval: tuple[float, float] | None
 
 
+@dataclass(frozen=True)
+class Evaluated:
+    """The deterministic policies on one environment, at the same steps and from the same starts."""
+
+    episodes: int  # of each run, for a point
+    curves: dict[Variant, Curve]
+
+
 def _place(settings: AgentSettings) -> str:
     return f"{settings.place}, as predicted" if settings.logs else settings.place
 
@@ -82,6 +97,29 @@ class Results:
     def finished(self, variant: Variant, env_id: str) -> Pooled | None:
         pool = self.pools.get((variant, env_id))
         return pool if pool and pool.runs else None
+
+    @cached_property
+    def evaluations(self) -> dict[str, Evaluated]:
+        """By environment."""
+        found = {}
+        for env_id in self.environments:
+            pools = {variant: pool for variant in self.variants if (pool := self.finished(variant, env_id))}
+            measured = {v: [run.evaluations for run in pool.runs if run.evaluations] for v, pool in pools.items()}
+            if runs := [run for each in measured.values() for run in each]:
+                last = max(map(max, runs)) or marks(1000)[-1]
+                episodes = min(len(returns) for run in runs for returns in run.values())
+                curves = {v: evaluation_curve(own, [*marks(last), last], episodes) for v, own in measured.items()}
+                found[env_id] = Evaluated(episodes, {variant: curve for variant, curve in curves.items() if curve})
+        return found
+
+    def named(self, variants: list[Variant]) -> list[Variant]:
+        """Without the settings that had no effect in any of their runs, unless only those tell two apart."""
+        short = []
+        for variant in variants:
+            runs = [run for run in self.runs if run.variant == variant and run.state == "finished"]
+            changes = tuple(change for change in variant.changes if not all(change[0] in run.idle for run in runs))
+            short.append(replace(variant, changes=changes))
+        return [name if short.count(name) == 1 else variant for name, variant in zip(short, variants, strict=True)]
 
     @cached_property
     def families(self) -> list[list[Variant]]:

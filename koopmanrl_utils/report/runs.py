@@ -11,10 +11,12 @@ import numpy as np
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.settings import AgentSettings
+from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.algorithm import Algorithm
 from koopmanrl.runs.cli import spelled_settings
-from koopmanrl.runs.config import departures
+from koopmanrl.runs.config import algorithm_changes, departures
 from koopmanrl.runs.folder import CONFIG, RETURNS, stored_config, stored_returns, stored_summary
+from koopmanrl.runs.idle import idle_settings, logs_monitoring, method_of, switched_off_by
 from koopmanrl_utils.sweep.plan import PLAN, read_plan, seeded, settings_of
 from koopmanrl_utils.sweep.state import state_of
 
@@ -53,6 +55,9 @@ class Run:
     reference: str = ""
     env_steps: float = math.nan
     seconds: float = math.nan
+    evaluations: dict[int, Array] = field(default_factory=dict)  # by the steps learnt from: each episode's return
+    monitored: bool = False  # whether `returns` are of the deterministic policy from one start, and not of training
+    idle: frozenset[str] = frozenset()  # those of the variant's changes that had no effect on the policy
 
 
 def find_runs(root: Path) -> list[Run]:
@@ -122,6 +127,11 @@ def _read_results(run: Run, folder: Path) -> None:
         changes["from_python"] = tuple(classes.get(part, part) for part in changes["from_python"])
         run.variant = replace(run.variant, changes=tuple(changes.items()))
     run.env_steps, run.seconds = float(summary["env_steps"]), float(summary["seconds"])
+    for point in summary.get("curve", ()):
+        run.evaluations[int(point["steps"])] = np.nan_to_num(np.array(point["returns"], float), nan=-np.inf)
+    if run.variant and run.settings:
+        run.monitored = logs_monitoring(run.variant.algorithm, run.settings, summary)
+        run.idle = _idle(run.variant, run.settings, summary)
     if evaluation := summary["evaluation"]:
         cost, ratio = (
             math.inf if evaluation[name] is None else evaluation[name] for name in ("mean_cost", "cost_ratio")
@@ -130,6 +140,15 @@ def _read_results(run: Run, folder: Path) -> None:
         run.cost_ratio = float(ratio) if run.reference else math.nan
     elif run.settings and run.settings.logs:
         run.mean_cost = float(summary.get("predicted_cost", math.nan))
+
+
+def _idle(variant: Variant, settings: AgentSettings, summary: dict[str, Any]) -> frozenset[str]:
+    names = [name for name, _ in variant.changes]
+    idle = idle_settings(algorithm_changes(find_algorithm(variant.algorithm), settings), settings, method_of(summary))
+    idle += [name for name in names if switched_off_by(settings, name)]
+    if variant.algorithm == "lqr" or vars(settings).get("backup") == "one_step":  # they only log so many steps
+        idle.append("total_timesteps")
+    return frozenset(idle)
 
 
 def _mark_repeats(runs: list[Run]) -> None:

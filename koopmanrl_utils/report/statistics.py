@@ -1,6 +1,6 @@
 """Interquartile means and the probability of improvement, with seeded percentile bootstraps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -67,6 +67,21 @@ def learning_curve(returns: Sequence[Array]) -> Curve | None:
         steps = steps[np.linspace(0, len(steps) - 1, most).round().astype(int)]
     values = np.array([rows[np.searchsorted(rows[:, 0], steps, side="right") - 1, 1] for rows in returns])
     return Curve(steps, interquartile_mean(values), bootstrap_band(values) if len(values) > 1 else None, len(values))
+
+
+def evaluation_curve(runs: Sequence[Mapping[int, Array]], steps: Sequence[int], episodes: int) -> Curve | None:
+    """At those of the steps at which every run was measured, by its first `episodes`. A run keeps its last policy."""
+    shared = [step for step in steps if all(step in run or step > max(run) for run in runs)]
+    if not runs or not shared:
+        return None
+    values = np.array([[run[min(step, max(run))][:episodes].mean() for step in shared] for run in runs])
+    # A policy that diverged counts as the worst, which the interquartile mean may leave out.
+    lost = ~np.isfinite(interquartile_mean(values))
+    if lost.all():
+        return None
+    values = values[:, ~lost].clip(values[np.isfinite(values)].min())
+    band = bootstrap_band(values) if len(values) > 1 else None
+    return Curve(np.array(shared)[~lost], interquartile_mean(values), band, len(values))
 
 
 def probability_of_improvement(pairs: Sequence[tuple[Array, Array]]) -> tuple[float, tuple[float, float] | None]:

@@ -87,7 +87,7 @@ def require_runnable(runs: Iterable[tuple[Algorithm, AgentSettings]], here: bool
             assert isinstance(settings, LogTaskSettings)
             if here and (files := (settings.logs, *column_names(settings))) not in seen:
                 seen.add(files)
-                log = read_logs(settings.logs, settings)
+                log = read_logs(settings.logs, settings.columns)
                 per_column(settings, "target", log.state_names)
                 action_bounds(settings, log.action_names)
             continue

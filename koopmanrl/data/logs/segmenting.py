@@ -32,6 +32,8 @@ def segments_of(table: Table) -> Log:
     else:
         rows.cut_at_blank_rows()
     settle_switches(rows.values)
+    if settings.outcomes:
+        rows.cut_at_ends()
     if settings.bad_rows == "drop":
         rows.drop_copies()
     rows.skip_starts()
@@ -41,7 +43,7 @@ def segments_of(table: Table) -> Log:
     if settings.time:
         rows.cut_at_gaps()
     rows.cut_at_missing_cells()
-    periods = rows.unwrap() if settings.unwrap else None
+    periods = rows.unwrap() if settings.unwrap and not settings.outcomes else None  # learnt features need none
     if settings.bad_rows == "drop":
         rows.cut_out_frozen_readings()
         rows.cut_out_wild_values()
@@ -77,6 +79,11 @@ class _Rows:
     def values(self) -> Array:
         """The states, and then the actions."""
         return self.cells[:, : self.width]
+
+    @property
+    def signals(self) -> Array:
+        """The values without a reward and its flags, which may jump as they like."""
+        return self.cells[:, : self.width - len(self.settings.outcomes)]
 
     @property
     def time(self) -> Array:
@@ -124,6 +131,21 @@ class _Rows:
             )
             self.first[after] = True
 
+    def cut_at_ends(self) -> None:
+        """After a flagged step, or after the row that follows it with the episode's final state."""
+        outcomes = self.settings.outcomes
+        if self.settings.action[-len(outcomes) :] != outcomes:
+            raise InputError(f"{self.table.source}: {' and '.join(map(repr, outcomes))} must have one value a step.")
+        first_flag = self.width - len(outcomes) + 1
+        flags = self.values[:, first_flag:]
+        if len(others := np.argwhere(~(np.isin(flags, (0, 1)) | np.isnan(flags)))):
+            raise self._fault(others[0, 0], first_flag + others[0, 1], "a flag: 1 or 0, true or false.")
+        flags[np.isnan(flags)] = 0
+        flagged = flags.sum(axis=1) > 0
+        idle = np.isnan(self.signals[:, self.n :]).all(axis=1)
+        final_state = np.r_[False, flagged[:-1] & ~idle[:-1] & self.linked] & (idle | np.roll(self.first, -1))
+        self.first[1:] |= (flagged | final_state)[:-1] & ~final_state[1:]
+
     def drop_copies(self) -> None:
         doubled = doubled_rows(self.values, self.n, self.time if self.settings.time else None, self.linked)
         if doubled.any():
@@ -157,6 +179,8 @@ class _Rows:
         present = self.table.present
         read = ~np.isnan(self.values) if present is None else present[self.order]
         self._take_words_as_gaps()
+        if self.settings.outcomes:  # each reward belongs to its own step
+            return
         time = self.time if self.settings.time else np.arange(len(read))
         if not (slower := resampled(self.values, read, present is not None, self.n, time, self.first)):
             return
@@ -226,7 +250,7 @@ class _Rows:
         return np.array(periods) if any(periods) else None
 
     def cut_out_frozen_readings(self) -> None:
-        if runs := frozen_runs(self.values, self.n, self.linked):
+        if runs := frozen_runs(self.signals, self.n, self.linked):
             places = (f"{self._cell(start, column)} for {stop - start:,} rows" for start, stop, column in runs[:_NAMED])
             warn(
                 f"{'; '.join(places)}, as if its sensor had frozen. {len(runs):,} such run(s) are left out. "
@@ -236,7 +260,13 @@ class _Rows:
             self.first[start : stop + 1] = True
 
     def cut_out_wild_values(self) -> None:
-        if cells := wild_cells(self.values, self.n, self.linked):
+        cells = wild_cells(self.signals, self.n, self.linked)
+        if cells and self.settings.outcomes:  # an impact looks wild too, and a learnt model can bear what stays in range
+            others = np.delete(self.signals, [row for row, _ in cells], axis=0)
+            low, high = np.nanmin(others, axis=0), np.nanmax(others, axis=0)
+            far = np.abs(self.signals - (low + high) / 2) > high - low
+            cells = [cell for cell in cells if far[cell]]
+        if cells:
             warn(
                 f"{'; '.join(self._cell(*cell) for cell in cells[:_NAMED])}, which does not fit the rows around it. "
                 f"{len(cells):,} such wild row(s) are left out. If they are real, pass --bad_rows keep."

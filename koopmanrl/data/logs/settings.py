@@ -40,6 +40,11 @@ class LogSettings:
         None, "the decimal mark of a text log (auto: from its numbers)", choices=("point", "comma")
     )
 
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        """The last columns of `action`, if they are a reward and then flags that end an episode."""
+        return ()
+
 
 def column_names(settings: LogSettings) -> list[str]:
     """Every column that is read: states, actions, then the time and the episode where they are given."""

@@ -7,6 +7,7 @@ from koopmanrl.core.storage import State
 from koopmanrl.koopman_tensor.dictionaries.base import Dictionary, Joined
 from koopmanrl.koopman_tensor.dictionaries.fourier import Fourier
 from koopmanrl.koopman_tensor.dictionaries.gaussians import Gaussians
+from koopmanrl.koopman_tensor.dictionaries.indicators import Indicators
 from koopmanrl.koopman_tensor.dictionaries.learnt import Learnt
 from koopmanrl.koopman_tensor.dictionaries.monomials import Monomials
 from koopmanrl.koopman_tensor.dictionaries.products import Products
@@ -19,6 +20,7 @@ KINDS: dict[str, type[Dictionary]] = {
     "SparseMonomials": SparseMonomials,
     "Gaussians": Gaussians,
     "Fourier": Fourier,
+    "Indicators": Indicators,
     "Learnt": Learnt,
     "Sigmoids": Sigmoids,
     "Joined": Joined,

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from koopmanrl.agents.squashed_gaussian import SquashedGaussian
-from koopmanrl.core.arrays import Array, Standardiser
+from koopmanrl.agents.actor_critic import Distribution
+from koopmanrl.core.arrays import Array
+from koopmanrl.data.actions import Coding, coded_size
+from koopmanrl.data.delays import delay_state
 from koopmanrl.data.simulator import Controller
 from koopmanrl.training.learner import Episode
 from koopmanrl.training.online.schedule import SCHEDULE
@@ -13,11 +15,11 @@ from koopmanrl.training.replay import Replay
 
 
 def exploring(
-    policy: Callable[[Array], SquashedGaussian], actions: Standardiser, repeat: int, rng: np.random.Generator
+    policy: Callable[[Array], Distribution], actions: Coding, repeat: int, rng: np.random.Generator
 ) -> Controller:
     """It samples from the policy at the state (1, n), with noise that is correlated in time, and repeats the action."""
     memory = SCHEDULE.noise_memory
-    noise = rng.standard_normal((len(actions.scale), 1))
+    noise = rng.standard_normal((coded_size(actions), 1))
     u = np.empty(0)
 
     def controller(x: Array, step: int) -> Array:
@@ -28,6 +30,23 @@ def exploring(
         return u
 
     return controller
+
+
+def remembering(controller: Controller, history: int, idle_action: Array) -> Controller:
+    """It hands the controller the delay state, which begins as `with_past` has it."""
+    states = actions = np.empty(0)
+
+    def of_observations(x: Array, step: int) -> Array:
+        nonlocal states, actions
+        if step == 0:
+            states = np.tile(x, (history, 1))
+            actions = np.tile(idle_action, (history - 1, 1))
+        states = np.vstack([states[1:], x])
+        u = controller(delay_state(states, actions)[None], step)
+        actions = np.vstack([actions[1:], u])
+        return u
+
+    return controller if history == 1 else of_observations
 
 
 def collect_round(replay: Replay, controller: Controller, may_cut: bool, rng: np.random.Generator) -> list[Episode]:

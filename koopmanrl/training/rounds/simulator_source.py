@@ -17,6 +17,7 @@ from koopmanrl.imagination.dynamics import Act
 from koopmanrl.imagination.model_env import ModelEnv
 from koopmanrl.models.base import DynamicsModel
 from koopmanrl.models.fitting import fit_model
+from koopmanrl.models.hidden_state import needed_history
 from koopmanrl.models.region import FEWEST_ROWS, saturation_limits, unsaturated, within_reach
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
@@ -137,9 +138,12 @@ class SimulatorSource(Source):
         cost = env.task.cost
         # The first random paths are few, so a known cost gets the benefit of the doubt until there are more.
         doubtful = (env.model.error or 0.0) > _FAILED and (number > 0 or not cost.exact)
-        explained = names_the_model(self.settings, self._code) or (self.describe(env.model)["noisy"] and cost.exact)
-        failed = self._may_go_online and doubtful and not explained
-        return "fixed features do not predict the steps" if failed else None
+        if not (self._may_go_online and doubtful) or names_the_model(self.settings, self._code):
+            return None
+        if not (self.describe(env.model)["noisy"] and cost.exact):
+            return "fixed features do not predict the steps"
+        hidden = self.settings.history is None and needed_history(self.data, self.simulator.coding) > 1
+        return "the observation hides part of the state" if hidden else None
 
     def policy_shortfall(self, env: ModelEnv, act: Act) -> Shortfall:
         return "the goal lies beyond the data" if self._may_go_online and stays_far_from_the_goal(env, act) else None
