@@ -42,9 +42,7 @@ class Hyperparameters:
     first_temperature: float = 0.01
     temperature_lr: float = 0.005  # of its logarithm
     entropy: float = -0.5  # that the temperature aims at, for each continuous action
-    choice_entropy: float = float(
-        __import__("os").environ.get("CE", 0.3)
-    )  # likewise for discrete ones, as a share of the greatest
+    choice_entropy: float = 0.3  # likewise for discrete ones, as a share of the greatest
     imagined_share: float = 0.9  # of a batch, with a perfect model
     longest_rollout: int = 25  # in decisions
     rollout_error: float = 0.1  # to which a rollout's errors may add up as a random walk, relative to a step

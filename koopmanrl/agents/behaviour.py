@@ -1,7 +1,5 @@
 """The policy that made a log, and how far a new one may depart from it where no simulator can correct the critic."""
 
-import os
-
 import numpy as np
 
 from koopmanrl.core.arrays import Array
@@ -11,7 +9,7 @@ from koopmanrl.networks.fitting import Examples, fit_network
 from koopmanrl.networks.network import Network
 from koopmanrl.networks.passes import Activation
 
-_FREEDOM = float(os.environ.get("FREEDOM", 0.07))
+_FREEDOM = 0.07  # of the actions' variance, with a perfect model and a deterministic behaviour
 _LEAST_TRUST = 0.4
 _HIDDEN = (128, 64)
 _RATE = 0.005
@@ -26,8 +24,7 @@ class Behaviour:
     """The mean logged action μ(z), and a Lagrange multiplier that holds the mean of ‖π(z) − μ(z)‖² to `allowed`.
 
     Only the part of the actions that the state does not explain shows what other actions would do. So the allowance
-    is that part's variance, times its ratio to the explained part's: none after a deterministic policy, and no limit
-    after random actions.
+    grows with that part, without limit after random actions, and with the trust in the model.
     """
 
     _network: Network
