@@ -17,6 +17,7 @@ _ROUGH = 0.04  # likewise, where costs are low: a larger error blurs the goal, a
 _COVERED = 0.5  # the starts' costs must spread over this share of the data's
 _PATHS = 32
 _STEPS = 1000
+_NO_GAIN = 0.9
 _FAR = 0.5  # of the starts' excess over the least cost
 
 
@@ -53,6 +54,12 @@ def beyond_a_fitted_cost(cost: Cost, data: Transitions, starts: Array) -> str | 
     if data.terminated.any() or np.ptp(first) < _COVERED * np.ptp(seen):
         return "the rewards are not quadratic, and the starts do not cover the task"
     return None
+
+
+def gains_nothing(own: Transitions, data: Transitions) -> bool:
+    """Whether a policy's `own` steps cost about as much as the first steps of paths, or more."""
+    least = data.cost.min()
+    return bool(own.cost.mean() - least > _NO_GAIN * (data.cost[data.first].mean() - least))
 
 
 def stays_far_from_the_goal(env: ModelEnv, act: Act) -> bool:

@@ -263,7 +263,7 @@ class _Rows:
         cells = wild_cells(self.signals, self.n, self.linked)
         if (
             cells and self.settings.outcomes
-        ):  # an impact looks wild too, and a learnt model can bear what stays in range
+        ):  # an impact looks wild too, and a learnt model bears what is in range
             others = np.delete(self.signals, [row for row, _ in cells], axis=0)
             low, high = np.nanmin(others, axis=0), np.nanmax(others, axis=0)
             far = np.abs(self.signals - (low + high) / 2) > high - low

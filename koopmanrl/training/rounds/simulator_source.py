@@ -30,7 +30,7 @@ from koopmanrl.training.learner import Episode
 from koopmanrl.training.loop import Shortfall
 from koopmanrl.training.replay import Replay
 from koopmanrl.training.rounds.sources import Source
-from koopmanrl.training.shortfalls import beyond_a_fitted_cost, stays_far_from_the_goal
+from koopmanrl.training.shortfalls import beyond_a_fitted_cost, gains_nothing, stays_far_from_the_goal
 from koopmanrl.training.user_code import UserCode
 
 PROBE_STEPS = 100  # a round's steps while the model is accurate
@@ -62,6 +62,7 @@ class SimulatorSource(Source):
         self.replay = replay
         self.simulator = replay.simulator
         self._code = code
+        self._own: Transitions | None = None  # this round's steps under the policy
 
     @property
     def data(self) -> Transitions:
@@ -118,7 +119,10 @@ class SimulatorSource(Source):
                 amplitude = rng.uniform(*_EXPLORATION, (len(x), 1)) * (simulator.high - simulator.low)
             return controller(x, step) + amplitude * rng.uniform(-1, 1, amplitude.shape)
 
-        self.replay.add(simulator.collect(exploring, paths, budget // paths, rng))
+        own = simulator.collect(exploring, paths, budget // paths, rng)
+        self.replay.add(own)
+        # The first policy knew only the random paths, and a few steps are no test of one.
+        self._own = own if number > 1 and not accurate and len(own) else None
 
     def task(self) -> Task:
         simulator = self.simulator
@@ -132,7 +136,11 @@ class SimulatorSource(Source):
         return self.settings.trials is None and self.replay.left >= _WORTH_TRIALS
 
     def task_shortfall(self, task: Task) -> Shortfall:
-        return beyond_a_fitted_cost(task.cost, self.data, self.starts) if self._may_go_online else None
+        if not self._may_go_online:
+            return None
+        if not task.cost.exact and self._own and gains_nothing(self._own, self.data):
+            return "the policy gains nothing on real steps"
+        return beyond_a_fitted_cost(task.cost, self.data, self.starts)
 
     def model_shortfall(self, env: ModelEnv, number: int) -> Shortfall:
         cost = env.task.cost
