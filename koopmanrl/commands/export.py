@@ -24,6 +24,12 @@ _ONNX_HEAD = 16  # bytes, which hold the producer's name
 class ExportSettings:
     output_dir: str | None = setting(None, "where the files go (auto: `c` or `onnx` in the run's folder)")
     format: str = setting("c", "of the files", choices=("c", "onnx"))
+    precision: str = setting(
+        "double", "of the C. Most microcontrollers are far quicker in single", choices=("double", "single")
+    )
+    name: str = setting(
+        "controller", "of the C's files and type, and the start of its functions and macros", what="NAME"
+    )
 
 
 def main(argv: list[str]) -> None:
@@ -47,9 +53,11 @@ def main(argv: list[str]) -> None:
             warn(f"from the run: {message}")
     folder = Path(settings.output_dir or (place if place.is_dir() else place.parent) / settings.format)
     if settings.format == "onnx":
+        if of_c := [name for name in ("precision", "name") if name in given]:
+            raise InputError(f"{' and '.join(of_c)} can have no effect on ONNX. Leave that out.")
         _write_onnx(policy, folder)
     else:
-        _write_c(policy, place, folder)
+        _write_c(policy, place, folder, settings)
 
 
 def _write_onnx(policy: Policy, folder: Path) -> None:
@@ -66,24 +74,24 @@ def _write_onnx(policy: Policy, folder: Path) -> None:
     print(f"Wrote {file}. It maps a batch of float32 rows `observation` to `action`.")
 
 
-def _write_c(policy: Policy, place: Path, folder: Path) -> None:
-    from koopmanrl.export.files import c_files
+def _write_c(policy: Policy, place: Path, folder: Path, settings: ExportSettings) -> None:
+    from koopmanrl.export.dialect import Dialect
+    from koopmanrl.export.files import c_files, is_unedited
     from koopmanrl.runs.loading import load_stored
 
     model = load_stored(place / MODEL) if (place / MODEL).exists() else None
-    known = (model.action_names[: len(policy.low)], model.dt) if model else ()
-    texts = c_files(policy, place.resolve().name, *known)
-    header = folder / "controller.h"
+    known = (model.action_names[: len(policy.low)], model.dt) if model else ((), None)
+    texts = c_files(policy, place.resolve().name, *known, Dialect(settings.name, settings.precision))
+    header, code, example = (folder / name for name in texts)
     ours = header.is_file() and read_bytes(header).startswith(_MARK)
-    if not ours and (taken := [name for name in texts if (folder / name).exists()]):
+    if not ours and (taken := [file.name for file in (header, code) if file.exists()]):
         raise InputError(
             f"{folder / taken[0]} was not written by koopmanrl, and stays as it is. Choose another folder."
         )
-    example = folder / "example.c"
-    if example.is_file() and read_bytes(example) != texts["example.c"].encode():
-        warn(f"{example} differs from the one that would be written, and is kept. Delete it to get a new one.")
+    if example.exists() and not is_unedited(read_bytes(example)):
+        warn(f"{example} may hold your own work, and is kept. Delete it to get a new one.")
         del texts["example.c"]
     for name, text in texts.items():
         write_text(make_folder(folder) / name, text)
     print(f"Wrote {', '.join(texts)} in {folder}. The header names the inputs and outputs. To build the example there:")
-    print("  cc -std=c99 -O2 *.c -lm")
+    print(f"  cc -std=c99 -O2 {code.name} {example.name} -lm")

@@ -112,12 +112,12 @@ def _of_predictive_control(summary: dict[str, Any], mpc: dict[str, Any]) -> Rows
         noise = listed(mpc["sensor_noise"])
         yield "Noise", f"{noise} on the sensors moves an action by {mpc['jitter']:.2%} of its range in a step"
         name = response["state"]
-        step = response["step"]
-        stepped = f"{name} from {step['from']:.4g} to {step['to']:.4g} {settling(step)}"
-        yield "Target step", f"{stepped}, with an overshoot of {step['overshoot']:.2g}"
+        if step := response["step"]:
+            stepped = f"{name} from {step['from']:.4g} to {step['to']:.4g} {settling(step)}"
+            yield "Target step", f"{stepped}, with an overshoot of {step['overshoot']:.2g}"
         load = response["load"]
         loaded = f"{listed(load['size'])} on the action moves {name} by {load['largest_error']:.2g}"
-        yield "Load step", f"{loaded}, which {settling(load)}"
+        yield "Load step", f"{loaded}{'' if step else ' beyond its zone'}, which {settling(load)}"
     for index, response in enumerate(summary.get("step_responses", ())):
         yield "" if index else "Plant", _of_step_response(response)
     if margins := summary.get("margins"):

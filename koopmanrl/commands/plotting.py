@@ -69,6 +69,8 @@ def _draw_predictive(policy: PredictivePolicy, title: str, files: Files) -> None
     )
     sign_off = SignOff(policy)
     draw_step_responses(sign_off.responses, sign_off.steady_gains, policy.names, title, files("step_responses"))
+    if not sign_off.has_feedback:
+        return
     actions = policy.names[policy.state_size :][: len(policy.low)]
     title = "\n".join([title, *margins_in_words(sign_off.facts()["margins"], len(actions))])
     draw_margins(sign_off.frequencies, sign_off.loop_gains, actions, title, files("margins"))

@@ -1,5 +1,6 @@
 """The three files of an exported policy."""
 
+import zlib
 from collections.abc import Sequence
 from string import Template
 
@@ -7,13 +8,18 @@ import numpy as np
 
 from koopmanrl.core.version import VERSION
 from koopmanrl.data.observations import coordinate_names
+from koopmanrl.export.dialect import Dialect
 from koopmanrl.export.policies import write_policy
 from koopmanrl.export.predictive import write_predictive
 from koopmanrl.export.source import Source, piece, quoted
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 
+_USUAL = Dialect()
+_WORK = """
+ * A step takes at most about {:,} multiplications, which is if the solver uses up all its passes."""
 _PLAIN = {
+    "work": "",
     "fallback": "an observation was not finite, so the last action was repeated",
     "step": """/* Call it once in each time step. */
 int controller_step(controller *c, const double *observation, double *action);""",
@@ -26,22 +32,31 @@ _PREDICTIVE = {
     "step": """/* Call it once in each time step. Each of `target`, `disturbance` and `applied` may be NULL.
  * The first two then stay as they were. `applied` is the action that the system really got in the last step. */
 int controller_step(controller *c, const double *observation, const double *target, const double *disturbance,
-                    const double *applied, double *action);""",
+                    const double *applied, double *action);
+
+/* The same with previews, each a row of targets or of disturbances for each of the next steps, or NULL. The last row
+ * holds. A preview is followed until another is given, or a `target` or a `disturbance` departs from it. */
+int controller_step_ahead(controller *c, const double *observation, const double *target, const double *disturbance,
+                          const double *applied, const double *target_preview, int target_steps,
+                          const double *disturbance_preview, int disturbance_steps, double *action);""",
     "line": "the observation, the target, and then any disturbances",
     "inputs": "2 * CONTROLLER_STATES + CONTROLLER_DISTURBANCES",
     "arguments": "input, input + CONTROLLER_STATES, input + 2 * CONTROLLER_STATES, NULL",
 }
 
 
-def c_files(policy: Policy, origin: str, action_names: Sequence[str] = (), dt: float | None = None) -> dict[str, str]:
+def c_files(
+    policy: Policy, origin: str, action_names: Sequence[str] = (), dt: float | None = None, dialect: Dialect = _USUAL
+) -> dict[str, str]:
     """The text of each, by its name. The actions are those of the deterministic policy."""
-    source = Source()
+    source = Source(dialect.dtype)
     source.constants(action_low=policy.low.astype(float), action_high=policy.high.astype(float))
     sizes = {"STATES": policy.state_size, "ACTIONS": len(policy.low)}
     if isinstance(policy, PredictivePolicy):
-        write_predictive(source, policy)
+        work = write_predictive(source, policy)
+        sizes["HORIZON"] = policy.design.horizon
         sizes["DISTURBANCES"] = len(policy.disturbances.scale)
-        words = _PREDICTIVE
+        words = _PREDICTIVE | {"work": _WORK.format(work)}
     else:
         write_policy(source, policy)
         words = _PLAIN
@@ -59,7 +74,18 @@ def c_files(policy: Policy, origin: str, action_names: Sequence[str] = (), dt: f
         fields=source.declarations,
     )
     example = Template(piece("example.c")).substitute(words)
-    return {"controller.h": header, "controller.c": source.text(), "example.c": example}
+    dialect.require_free_name(header + source.text() + example)
+    header, code, example = map(dialect.translated, (header, source.text(), example))
+    return {f"{dialect.name}.h": header, f"{dialect.name}.c": code, "example.c": _seal(example.encode()) + example}
+
+
+def _seal(text: bytes) -> str:
+    return f"/* An export replaces this file unless it has been edited ({zlib.crc32(text):08x}). */\n"
+
+
+def is_unedited(example: bytes) -> bool:
+    first, _, rest = example.replace(b"\r\n", b"\n").partition(b"\n")
+    return first + b"\n" == _seal(rest).encode()
 
 
 def _signals(policy: Policy, action_names: Sequence[str]) -> list[str]:
@@ -80,7 +106,8 @@ def _signals(policy: Policy, action_names: Sequence[str]) -> list[str]:
     target = policy.predictor.units.undo(policy.design.rest)
     for i, (low, high) in enumerate(policy.states.undo(policy.limits[:, :n]).T):
         kept = f"; kept from {low:.6g} to {high:.6g} where possible" if np.isfinite([low, high]).any() else ""
-        inputs.append(f"target[{i}]: for {quoted(states[i])}, at first {target[i]:.6g}{kept}")
+        first = f"at first {target[i]:.6g}" if policy.design.state_weights[i] else "not read"
+        inputs.append(f"target[{i}]: for {quoted(states[i])}, {first}{kept}")
     inputs += [f"disturbance[{i}]: {quoted(name)}" for i, name in enumerate(names[n + m :])]
     for i, rate in enumerate(policy.design.rate * policy.actions.scale):
         if rate < np.inf:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from koopmanrl.core.arrays import Array
 
-_BYTES = {"double": 8, "int": 4}
 # The pieces that are plain functions, each after those that it calls.
 _HELPERS = (
     *("dot", "add_times", "clip", "nearest_turn", "shift", "affine", "affine_back"),
@@ -41,7 +40,10 @@ class Source:
     has fixed names, which `define`, `constants` and `fields` provide.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype  # of what is written as a double
+        self._bytes = {"double": dtype.itemsize, "int": 4}
+        self.numbers = 0  # of the constants
         self._parts: list[str] = []
         self._fields: dict[str, list[str]] = {"double": [], "int": []}  # in this order, nothing is padded
         self._names: Counter[str] = Counter()
@@ -66,7 +68,8 @@ class Source:
         numbers = array.tolist() or [0]
         body = textwrap.fill(", ".join(map(_number, numbers)), 116, break_on_hyphens=False)
         self._parts.append(f"static const {kind} {name}[] = {{\n{textwrap.indent(body, '    ')}\n}};")
-        self.constant_bytes += _BYTES[kind] * len(numbers)
+        self.constant_bytes += self._bytes[kind] * len(numbers)
+        self.numbers += len(numbers)
         return name
 
     def constants(self, **arrays: ArrayLike) -> None:
@@ -76,7 +79,7 @@ class Source:
     def field(self, name: str, size: int, kind: str = "double") -> str:
         name = self._unique(name)
         self._fields[kind].append(f"    {kind} {name}[{size}];")
-        self._field_bytes += _BYTES[kind] * size
+        self._field_bytes += self._bytes[kind] * size
         return f"c->{name}"
 
     def fields(self, kind: str, /, **sizes: int) -> None:
@@ -105,7 +108,7 @@ class Source:
 
     @property
     def state_bytes(self) -> int:
-        return self._field_bytes + -self._field_bytes % _BYTES["double"]
+        return self._field_bytes + -self._field_bytes % self._bytes["double"]
 
     def text(self) -> str:
         """With just the helpers that are called, since an unused one is a warning."""

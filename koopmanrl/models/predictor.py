@@ -134,7 +134,7 @@ class Predictor:
         low, high = limits
         row = np.zeros(self.width).clip(*limits)
         free = low < high
-        nearness = np.sqrt(weights / weights.max())[:, None] * np.eye(self.n, self.width)
+        nearness = np.sqrt(weights / (weights.max() or 1))[:, None] * np.eye(self.n, self.width)
         for _ in range(_ROUNDS):  # of Gauss–Newton
             change = self.step(row[self.columns, None])[:, 0] + bias - row[: self.n]
             slopes = self.steady_jacobian(row)

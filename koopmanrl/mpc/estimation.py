@@ -50,8 +50,10 @@ def steps_to_answer(predictor: Predictor, design: Design) -> Array:
     return np.where(clear.any(axis=(0, 2)), clear.argmax(axis=0).max(axis=1), design.horizon) + _GRACE
 
 
-def kalman_gain(predictor: Predictor, row: Array, m: int, noise: Array, drift: float, process_noise: float) -> Array:
-    """The steady-state gain about a row, for the remembered states and a bias that walks at random.
+def kalman_filter(
+    predictor: Predictor, row: Array, m: int, noise: Array, drift: float, process_noise: float
+) -> tuple[Array, Array, Array]:
+    """A design's `correction`, `filter` and `variances` about a row, with a bias that walks at random.
 
     The variances of a step of that walk (`drift`) and of the `process_noise` are relative to that of the sensors.
     """
@@ -66,7 +68,11 @@ def kalman_gain(predictor: Predictor, row: Array, m: int, noise: Array, drift: f
     q[-measured:, -measured:] = drift * r
     covariance = scipy.linalg.solve_discrete_are(a.T, np.eye(len(a), measured), q, r)
     gain = np.linalg.solve(covariance[:measured, :measured] + r, covariance[:measured]).T
-    return (np.vstack([gain[:-measured], entry @ gain[-measured:]]) @ np.eye(measured, n)).reshape(-1, n, n)
+    whole = scipy.linalg.block_diag(np.eye(len(a) - measured), entry)  # with a bias for each state
+    transition = scipy.linalg.block_diag(a[:-measured, :-measured], np.eye(n))
+    transition[:n, -n:] = np.eye(n)
+    matrices = np.array([transition, whole @ q @ whole.T, whole @ covariance @ whole.T])
+    return (whole @ gain @ np.eye(measured, n)).reshape(-1, n, n), matrices, r.diagonal().copy()
 
 
 def _bias_directions(predictor: Predictor, row: Array, m: int) -> Array:

@@ -32,6 +32,7 @@ from koopmanrl.mpc.selection import Candidate, select
 from koopmanrl.mpc.settings import MpcSettings
 from koopmanrl.mpc.sign_off import SignOff
 from koopmanrl.mpc.spec import MpcSpec, OperatingRange, default_weights
+from koopmanrl.mpc.zones import floating, setpoints, zones_of
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.kinds import StoredPolicy
 from koopmanrl.policies.predictive.alarms import warn_if_unreachable
@@ -41,7 +42,7 @@ from koopmanrl.training.learner import Learner, Report
 from koopmanrl.training.log_goal import action_bounds, per_column, state_weights
 from koopmanrl.training.user_code import UserCode
 
-_CLEARLY = 0.01  # the share of the error by which a nonlinear model must beat the linear one...
+_CLEARLY = 0.03  # the share of the error by which a nonlinear model must beat the linear one...
 _BY_FAR = 0.3  # ...and the linear one a user's own
 _FAR_REACH = 8.0  # standard deviations. Nothing keeps a user's own model tame, so it is tried far beyond the log.
 _TOO_NOISY = 1.5  # times the jitter that is allowed
@@ -70,13 +71,13 @@ class LogMpc(Learner):
     def advance(self) -> Report:
         settings = self._settings
         whole = read_logs(self._logs, settings.columns, skip_copies=bool(settings.start_from))
-        whole = in_one_turn(whole, per_column(settings, "target", whole.state_names))
+        whole = in_one_turn(whole, target := setpoints(settings, whole))
         log = most_informative(in_standard_order(whole))
         n = len(log.state_names)
         actions = _action_names(settings, log)
         units = Standardiser.of_std(np.hstack([log.states, log.actions]))
         bounds = action_bounds(settings, actions)
-        spec = _spec(settings, log, actions, units, bounds)
+        spec = _spec(settings, log, actions, units, bounds, target)
         safe = safe_action(settings, actions, bounds)
         model_settings = self._model_settings(log, spec.m)
 
@@ -87,6 +88,9 @@ class LogMpc(Learner):
         spec.noise = noise / units.scale[:n]
         if settings.state_weights is None:
             spec.state_weights = default_weights(ensemble.plants[0], spec)
+        if (zones := zones_of(settings, log.state_names)).any():
+            held = (spec.state_weights.max() or 1.0) * default_weights(ensemble.plants[0], spec)
+            spec.state_weights = np.where(zones, held, spec.state_weights)
         chosen = None
         if plants := latent_plants(whole, ensemble.models[-1], model_settings, self._dictionary):
             chosen = _of_latent_plants(plants, spec)
@@ -102,7 +106,7 @@ class LogMpc(Learner):
         steady = spec.with_latent_states(predictor.n - n).steady_state(plants[0], chosen.design.rest)
         of_actions = slice(n, n + spec.m)
         design = replace(
-            chosen.design,
+            floating(chosen.design, zones),
             patience=np.array(
                 [list(map(most_repeats, log.states.T, noise)), steps_to_answer(predictor, chosen.design)]
             ),
@@ -190,17 +194,24 @@ def _action_names(settings: MpcSettings, log: Log) -> Sequence[str]:
     return inputs[: inputs.index(first if first in inputs else f"{first}_0")]
 
 
-def _spec(settings: MpcSettings, log: Log, actions: Sequence[str], units: Standardiser, bounds: Array) -> MpcSpec:
+def _spec(
+    settings: MpcSettings, log: Log, actions: Sequence[str], units: Standardiser, bounds: Array, target: Array
+) -> MpcSpec:
     """All that the settings say, checked before the fit."""
     states = log.state_names
     n = len(states)
     of_states = units.scale[:n] ** 2
     of_actions = units.scale[n : n + len(actions)] ** 2
+    weights = np.ones(n)
+    if zones_of(settings, states).any():
+        weights = per_column(settings, "state_weights", states) * of_states
+    elif settings.state_weights:
+        weights = state_weights(settings, states) * of_states
     return MpcSpec(
-        units(np.r_[per_column(settings, "target", states), units.centre[n:]]),
+        units(np.r_[target, units.centre[n:]]),
         *scaled_limits(settings, states, actions, bounds, units),
         noise=np.zeros(n),
-        state_weights=state_weights(settings, states) * of_states if settings.state_weights else np.ones(n),
+        state_weights=weights,
         action_weights=per_column(settings, "action_weights", actions, 0.0) * of_actions,
         move_weights=per_column(settings, "move_weights", actions) * of_actions if settings.move_weights else None,
         horizon=settings.horizon,

@@ -20,7 +20,7 @@ from koopmanrl.mpc.estimation import steps_to_answer
 from koopmanrl.mpc.limits import safe_action, scaled_limits
 from koopmanrl.mpc.settings import MpcSettings
 from koopmanrl.policies.base import Policy
-from koopmanrl.policies.predictive.design import Design, spread_knots
+from koopmanrl.policies.predictive.design import USUAL_MOVES, Design, spread_knots
 from koopmanrl.policies.predictive.loop import Loop
 from koopmanrl.policies.predictive.policy import PredictivePolicy
 from koopmanrl.tasks.cost import joint_units
@@ -114,7 +114,7 @@ class Planner(Agent):
             stage=stage[stage.any(axis=1)],
             final=_root(regulator.curvature if regulator else curvature[:n, :n]),
             horizon=horizon,
-            knots=spread_knots(self._settings.moves, horizon - 1),
+            knots=spread_knots(self._settings.moves or USUAL_MOVES, horizon - 1),
             correction=np.array([np.eye(n), bias * np.eye(n)]),
             safe_action=None if self._safe_action is None else env.actions(self._safe_action),
         )

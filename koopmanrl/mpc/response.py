@@ -29,7 +29,7 @@ class Response:
     disturbance: Array  # (m,): added to the actions...
     disturbed: int  # ...from this row on
     state: int  # the one that the figures are of
-    errors: Array  # (2, steps): of that state, after the step and after the disturbance
+    errors: Array  # (2, steps): of that state, after the step and after the disturbance. In a zone it has none.
 
 
 def predicted_response(policy: PredictivePolicy) -> Response:
@@ -38,6 +38,10 @@ def predicted_response(policy: PredictivePolicy) -> Response:
     end = policy.steady_state()
     start = policy.steady_state(end[:n] - np.where(end[:n] > 0, _STEP, -_STEP))
     state = np.argmax(np.abs(end - start)[:n] * np.sqrt(design.state_weights)).item()
+    wanted = (end[state], end[state])
+    if design.floats:
+        state = np.isfinite(design.limits[:, :n]).any(axis=0).argmax().item()
+        wanted = design.limits[:, state] + [-_PASSED, _PASSED]
     # The disturbance is one that the actions have room to reject.
     low, high = design.limits[:, n:] - end[policy.program.actions]
     disturbance = (np.where(high > -low, -high, -low) / 2).clip(-DISTURBANCE, DISTURBANCE)
@@ -46,7 +50,8 @@ def predicted_response(policy: PredictivePolicy) -> Response:
         setpoints = np.repeat([start[:n], end[:n]], [_BEFORE, 2 * steps], axis=0)
         disturbances = np.outer(np.repeat([0, 1], [_BEFORE + steps, steps]), disturbance)
         rows = simulate(policy.program, policy.predictor, start, setpoints, disturbances)
-        errors = (rows[_BEFORE:, state] - end[state]).reshape(2, steps)
+        values = rows[_BEFORE:, state].reshape(2, steps)
+        errors = values - values.clip(*wanted)
         if None not in map(_settling_steps, errors):
             break
     shown = policy.predictor.shown[: policy.limits.shape[1]]
@@ -81,7 +86,9 @@ def describe(policy: PredictivePolicy, response: Response) -> dict[str, Any]:
         "rests_at": dict(zip(policy.names[: n + len(policy.low)], steady.tolist(), strict=False)),
         "response": {
             "state": policy.names[response.state],
-            "step": {
+            "step": None
+            if design.floats
+            else {
                 "from": start,
                 "to": end,
                 "settling_steps": _settling_steps(after_step),

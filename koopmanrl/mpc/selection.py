@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.mpc.simulation import simulate
 from koopmanrl.mpc.spec import MpcSpec, OperatingRange, growth_time
-from koopmanrl.mpc.tuning import EXTRA_DELAY, Tuning
+from koopmanrl.mpc.tuning import EXTRA_DELAY, Parameters, Size, Tuning
 from koopmanrl.policies.predictive.design import Design
 from koopmanrl.policies.predictive.program import Program
 
@@ -28,11 +29,14 @@ _DIVERGED = 5.0  # a mean error, in standard deviations of the logged states
 _SWINGS = 2  # so many from bound to bound, in the second half of the time at a setpoint, are a limit cycle
 _OF_A_CYCLE = 1e9  # its error
 _UNSTABLE = 0.07  # the share of the plausible plants with which a design may be unstable
+_SMALLER = (7, 3)  # of the first so many smaller plans, every third is simulated...
+_AS_GOOD = 0.015  # ...until one has no more than this share more error
 
 
 @dataclass(frozen=True)
 class Candidate:
     model: Predictor
+    parameters: Parameters
     design: Design
     jitter: float
     unstable: float  # the share of the plausible plants
@@ -62,45 +66,69 @@ class Candidate:
 def select(
     models: list[Predictor], plants: list[Predictor], spec: MpcSpec, region: OperatingRange, margin: float
 ) -> Candidate | None:
-    """The first of the models that no later one beats by the margin. None if none can be made stable."""
+    """The first of the models that no later one beats by the margin, with the smallest plan that is about as good.
+
+    None if none can be made stable.
+    """
     chosen = None
     for model in models:
-        candidate = min(_candidates(model, plants, spec, region), key=lambda each: each.risk, default=None)
-        if candidate and (chosen is None or candidate.beats(chosen, margin)):
-            chosen = candidate
-    return chosen
+        trials = _Trials(model, plants, spec, region)
+        candidate = min(trials.ever_more_cautious(), key=lambda each: each.risk, default=None)
+        if candidate and (chosen is None or candidate.beats(chosen[0], margin)):
+            chosen = candidate, trials
+    return chosen and chosen[1].cheapest(chosen[0])
 
 
-def _candidates(
-    model: Predictor, plants: list[Predictor], spec: MpcSpec, region: OperatingRange
-) -> Iterator[Candidate]:
-    """Ever more cautious designs, up to the first that is not fragile."""
-    tuning = Tuning(model, plants, spec, region)
-    stronger_plants = plants[:1]
-    lags: tuple[float, ...] = (0.0,)
-    # An unstable plant is lost for good by one move that is too large, and its curves may well go on beyond the log.
-    if growth_time(plants[0], region.middle) and not plants[0].linear:
-        stronger_plants.append(plants[0].with_curves_continued(_CONTINUED))
-        lags = _LAGS
-    steps = 2 * tuning.dead_time + np.clip(tuning.response_time, *_WINDOW)
-    parameters = None
-    for _ in range(_TRIES if spec.move_weights is None else 1):
-        parameters = tuning.best(parameters.move_weight + _DETUNING) if parameters else tuning.best()
-        if parameters is None:
-            return
-        loops = tuning.loops(parameters)
-        unstable = 1 - np.concatenate([loop.stable(slice(1, None)) for loop in loops]).mean()
-        for lag in lags:
-            design = replace(tuning.design(parameters), setpoint_lag=lag)
-            error = partial(_simulated_error, Program(model, design), spec, region, steps)
-            errors = np.array([error(plant) for plant in plants[1 : 1 + _PLANTS]])
-            stronger, *continued = (error(plant, _STRONGER, EXTRA_DELAY) for plant in stronger_plants)
-            fragility = max([stronger / errors.min() / _OF_STRONGER, *np.divide(continued, stronger) / _OF_CONTINUED])
-            candidate = Candidate(model, design, tuning.jitter(loops), unstable, errors, fragility)
-            yield candidate
-            if fragility <= 1 and not candidate.diverges:
+class _Trials:
+    """Of designs with one model."""
+
+    def __init__(self, model: Predictor, plants: list[Predictor], spec: MpcSpec, region: OperatingRange) -> None:
+        self._model = model
+        self._plants = plants
+        self._spec = spec
+        self._region = region
+        self._tuning = Tuning(model, plants, spec, region)
+        self._stronger_plants = plants[:1]
+        self._lags: tuple[float, ...] = (0.0,)
+        # An unstable plant is lost for good by one move that is too large, and its curves may go on beyond the log.
+        if growth_time(plants[0], region.middle) and not plants[0].linear:
+            self._stronger_plants.append(plants[0].with_curves_continued(_CONTINUED))
+            self._lags = _LAGS
+
+    def ever_more_cautious(self) -> Iterator[Candidate]:
+        """Up to the first that is not fragile."""
+        tuning = self._tuning
+        lags = self._lags
+        parameters = None
+        for _ in range(_TRIES if self._spec.move_weights is None else 1):
+            parameters = tuning.best(parameters.move_weight + _DETUNING) if parameters else tuning.best()
+            if parameters is None:
                 return
-        lags = lags[-2:]  # a plant that has proved fragile keeps a lag, since its curves are only a guess
+            for lag in lags:
+                yield (candidate := self._tried(parameters, lag))
+                if candidate.fragility <= 1 and not candidate.diverges:
+                    return
+            lags = lags[-2:]  # a plant that has proved fragile keeps a lag, since its curves are only a guess
+
+    def cheapest(self, best: Candidate) -> Candidate:
+        """The linear loop suggests smaller plans. They are tried, since limits may need a longer look ahead."""
+        for size in islice(self._tuning.smaller(best.parameters), 0, _SMALLER[0], _SMALLER[1]):
+            candidate = self._tried(best.parameters, best.design.setpoint_lag, size)
+            if candidate.risk <= best.risk and candidate.errors.sum() < (1 + _AS_GOOD) * best.errors.sum():
+                return candidate
+        return best
+
+    def _tried(self, parameters: Parameters, lag: float, size: Size | None = None) -> Candidate:
+        tuning = self._tuning
+        loops = tuning.loops(parameters, size)
+        unstable = 1 - np.concatenate([loop.stable(slice(1, None)) for loop in loops]).mean()
+        design = replace(tuning.design(parameters, size), setpoint_lag=lag)
+        steps = 2 * tuning.dead_time + np.clip(tuning.response_time, *_WINDOW)
+        error = partial(_simulated_error, Program(self._model, design), self._spec, self._region, steps)
+        errors = np.array([error(plant) for plant in self._plants[1 : 1 + _PLANTS]])
+        stronger, *continued = (error(plant, _STRONGER, EXTRA_DELAY) for plant in self._stronger_plants)
+        fragility = max([stronger / errors.min() / _OF_STRONGER, *np.divide(continued, stronger) / _OF_CONTINUED])
+        return Candidate(self._model, parameters, design, tuning.jitter(loops), unstable, errors, fragility)
 
 
 def _simulated_error(

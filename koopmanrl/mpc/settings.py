@@ -19,7 +19,10 @@ class MpcSettings(LogTaskSettings, TensorSettings, AgentSettings):
     action_rate: tuple[float, ...] = setting((), "the largest change of each action in a step", above=0, unbounded=True)
     safe_action: tuple[float, ...] = setting((), "the actions to give while a sensor is dead, unplugged or frozen")
     state_weights: tuple[float, ...] | None = setting(
-        None, "with data: the price of each squared error (auto: one over the state's variance in the logs)", least=0
+        None,
+        "with data: the price of each squared error; at 0 a state floats within its limits "
+        "(auto: one over the state's variance in the logs)",
+        least=0,
     )
     action_weights: tuple[float, ...] | None = setting(
         None, "with data: the price of each action's squared departure from the steady one (auto: none)", least=0
@@ -30,7 +33,9 @@ class MpcSettings(LogTaskSettings, TensorSettings, AgentSettings):
     horizon: int | None = setting(
         None, "steps that a plan looks beyond the dead time (auto: tuned)", least=1, most=1000
     )
-    moves: int = setting(12, "steps at which a plan is free", least=1, most=50)
+    moves: int | None = setting(
+        12, "steps at which a plan is free (auto: from logs, as few as will do)", least=1, most=50
+    )
     linear: bool = setting(False, f"with data: {LINEAR}")
     jitter: float = setting(
         0.0035, "with data: the share of its range by which noise may move an action in a step", above=0, most=1

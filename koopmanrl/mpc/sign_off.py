@@ -37,6 +37,9 @@ class SignOff:
         gains = self.steady_gains = _steady_gains(plants)[:, :n] * units
         gains[:, np.ptp(gains, axis=0) > 2 * np.abs(self.responses).max(axis=(0, 1)) + 1e-9 * units] = np.nan
 
+        self.has_feedback = not policy.design.floats  # within its limits
+        if not self.has_feedback:
+            return
         controller = controller_taps(taps, feedback_gain(policy.program, row), policy.design.correction)
         loop = LinearLoop(controller, Plants(plants, m))
         self.frequencies = loop.frequencies
@@ -60,11 +63,15 @@ class SignOff:
                 "change": _banded(responses[:, -1]),
             }
             entries.append(entry)
+        if not self.has_feedback:
+            return {"step_responses": entries, "margins": None}
         lowest, highest, delay = self._margins.T
         worst = _named(lowest.max(), highest.min(), delay.min())
         return {"step_responses": entries, "margins": _named(*self._margins[0]) | {"worst": worst}}
 
     def warn_if_thin(self) -> None:
+        if not self.has_feedback:
+            return
         lowest, highest, _ = self._margins[0]
         if highest < _THIN or lowest > 1 / _THIN:
             warn(

@@ -24,15 +24,15 @@ def simulate(
     """
     loop = Loop(program)
     n = program.n
+    measured = plant.measured
     lags = plant.lags.max()
     rows = np.tile(start, (lags + len(setpoints) + 1, 1))
     record = np.empty((len(setpoints), n + program.m))
     steady = last = start[program.actions]
     for t, setpoint in enumerate(setpoints):
-        loop.setpoint = setpoint[: plant.measured]
         now = lags + t
         state = record[t, :n] = rows[now, :n]
-        action = record[t, n:] = loop.step(state[: plant.measured], applied=None if t else steady)
+        action = record[t, n:] = loop.step(state[:measured], setpoint[:measured], applied=None if t else steady)
         if np.abs(state).max() > ABSURD:
             record[t:] = record[t]
             break

@@ -33,7 +33,7 @@ class MpcSpec:
     action_weights: Array
     move_weights: Array | None
     horizon: int | None
-    moves: int
+    moves: int | None
     jitter: float
 
     def steady_state(self, plant: Predictor, near: Array) -> Array:

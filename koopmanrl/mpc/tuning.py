@@ -4,6 +4,7 @@ The best design leaves the least absolute error after a step in the setpoint and
 over those plants, while it keeps its margins and noise moves its actions by no more than is allowed.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -11,11 +12,11 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 from koopmanrl.models.predictor import Predictor
-from koopmanrl.mpc.estimation import kalman_gain
+from koopmanrl.mpc.estimation import kalman_filter
 from koopmanrl.mpc.linear_loop import LinearLoop, Plants, controller_taps, feedback_gain
 from koopmanrl.mpc.margins import classical_margins, disk_peaks
 from koopmanrl.mpc.spec import LONGEST_HORIZON, SHORTEST_HORIZON, MpcSpec, OperatingRange, response_time
-from koopmanrl.policies.predictive.design import Design, spread_knots
+from koopmanrl.policies.predictive.design import USUAL_MOVES, Design, spread_knots
 from koopmanrl.policies.predictive.program import Program
 
 # What a log cannot show is added to the plausible plants in turn:
@@ -47,8 +48,19 @@ class Parameters(NamedTuple):
     horizon: int = 0  # over the plant's response time
 
 
+class Size(NamedTuple):
+    """Of a plan. A step's work grows with both."""
+
+    horizon: int  # beyond the dead time
+    moves: int
+
+
 _LOWEST = Parameters(-48, -96, 12, -8)
 _HIGHEST = Parameters(40, 24, 32, 4)
+# The smaller plans that are tried, and by how much their score may be worse.
+_SHORTER = (1.0, 0.7, 0.5, 0.35)
+_FEWER = (6, 8, USUAL_MOVES)  # with fewer still, a plan could not follow a preview
+_AS_GOOD = 0.005
 # A coarse grid, then a pattern search.
 _MOVE_WEIGHTS = range(-28, 21, 8)
 _DRIFTS = range(-72, 1, 12)
@@ -74,12 +86,12 @@ class Tuning:
         self.dead_time = int(model.dead_time[: spec.m].max())
         self.response_time = response_time(model, region.middle, spec.m)
         self._steps = 3 * self.dead_time + np.clip(2 * self.response_time, *_WINDOW)
-        self._gains: dict[tuple[int, int], list[Array]] = {}
+        self._gains: dict[tuple[int, int, int], list[Array]] = {}
         self._filter = cache(
-            lambda drift, ratio: kalman_gain(model, region.middle, spec.m, spec.noise, drift, drift * ratio)
+            lambda drift, ratio: kalman_filter(model, region.middle, spec.m, spec.noise, drift, drift * ratio)
         )
         self._score = cache(self._uncached_score)
-        self._stable = cache(lambda parameters: all(loop.stable(slice(1))[0] for loop in self.loops(parameters)))
+        self._stable = cache(lambda *design: all(loop.stable(slice(1))[0] for loop in self.loops(*design)))
 
     def best(self, least_move_weight: int = _LOWEST.move_weight) -> Parameters | None:
         """None if no design is stable with the likeliest plant."""
@@ -118,15 +130,29 @@ class Tuning:
             seen += [*tried, Parameters(weight, slower, _HIGHEST.process_noise)]
         return sorted((each for each in seen if self._score(each) < np.inf), key=self._score)
 
-    def design(self, parameters: Parameters) -> Design:
+    def smaller(self, parameters: Parameters) -> Iterator[Size]:
+        """The plans that are smaller and about as good, the least work first."""
+        usual = self._size(parameters)
+        horizons = {self._spec.horizon or max(SHORTEST_HORIZON, round(share * usual.horizon)) for share in _SHORTER}
+        sizes = {Size(horizon, self._spec.moves or moves) for horizon in horizons for moves in _FEWER} - {usual}
+        for size in sorted(sizes, key=lambda size: (size.horizon * (size.moves + _FEWER[-2]), size)):
+            if self._score(parameters, size) < self._score(parameters) + _AS_GOOD and self._stable(parameters, size):
+                yield size
+
+    def _size(self, parameters: Parameters) -> Size:
+        horizon = np.clip(round(self.response_time * 10 ** (parameters.horizon / 8)), SHORTEST_HORIZON, LONGEST_HORIZON)
+        return Size(self._spec.horizon or int(horizon), self._spec.moves or USUAL_MOVES)
+
+    def design(self, parameters: Parameters, size: Size | None = None) -> Design:
         spec = self._spec
-        move_weight, drift, process_noise, stretch = 10 ** np.divide(parameters, 8)
-        horizon = spec.horizon or int(np.clip(round(self.response_time * stretch), SHORTEST_HORIZON, LONGEST_HORIZON))
+        move_weight, drift, process_noise, _ = 10 ** np.divide(parameters, 8)
+        horizon, moves = size or self._size(parameters)
         move_weights = spec.move_weights
         if move_weights is None:
             move_weights = np.full(spec.m, move_weight * spec.state_weights.max())
         stage = np.diag(np.sqrt(np.r_[spec.state_weights, spec.action_weights, move_weights]))
         stage[-spec.m :, -2 * spec.m :] = np.kron([1, -1], stage[-spec.m :, -spec.m :])  # a move is u − u₋₁
+        correction, matrices, variances = self._filter(drift, process_noise)
         return Design(
             spec.operating_point,
             spec.limits,
@@ -135,14 +161,16 @@ class Tuning:
             stage=stage[stage.any(axis=1)],
             final=np.diag(np.sqrt(spec.state_weights)),
             horizon=self.dead_time + horizon,
-            knots=spread_knots(spec.moves, min(horizon - 1, max(round(_CONTROL_HORIZON * horizon), spec.moves))),
-            correction=self._filter(drift, process_noise),
+            knots=spread_knots(moves, min(horizon - 1, max(round(_CONTROL_HORIZON * horizon), moves))),
+            correction=correction,
+            filter=matrices,
+            variances=variances,
         )
 
-    def loops(self, parameters: Parameters) -> list[LinearLoop]:
+    def loops(self, parameters: Parameters, size: Size | None = None) -> list[LinearLoop]:
         """One for each operating point."""
-        design = self.design(parameters)
-        key = parameters.move_weight, design.horizon
+        design = self.design(parameters, size)
+        key = parameters.move_weight, design.horizon, len(design.knots)
         if key not in self._gains:
             program = Program(self._model, design)
             self._gains[key] = [feedback_gain(program, row) for row in self._points]
@@ -155,9 +183,9 @@ class Tuning:
         """The standard deviation of an action's moves at steady state, over its range."""
         return float(np.max([loop.jitter(self._spec.noise) for loop in loops] / self._spec.action_ranges))
 
-    def _uncached_score(self, parameters: Parameters) -> float:
+    def _uncached_score(self, parameters: Parameters, size: Size | None = None) -> float:
         try:
-            loops = self.loops(parameters)
+            loops = self.loops(parameters, size)
         except (np.linalg.LinAlgError, ValueError):  # the Riccati equation, at the ends of the ranges
             return np.inf
         # The inverse of each plant's gain margin, down or up.

@@ -82,7 +82,8 @@ class Policy(ABC):
         Dict, Tuple and multidimensional observations are taken as the environment gives them, or flat.
 
         A policy with a memory must be called once in each time step, and each row of a batch is a loop of its own.
-        A policy of `mpc` also takes the keywords `target`, `disturbance` and `applied`.
+        A policy of `mpc` also takes the keywords `target`, `disturbance`, `applied`, `target_preview` and
+        `disturbance_preview`.
         """
         x = as_points("observations", self._flat(observations), self.state_size)
         if deterministic:

@@ -39,7 +39,9 @@ def action_bounds(settings: LogTaskSettings, actions: Sequence[str], logged: Arr
 
 def state_weights(settings: LogTaskSettings, states: Sequence[str]) -> Array:
     if not (weights := per_column(settings, "state_weights", states)).any():
-        raise InputError("state_weights are all zero, so there is nothing to control.")
+        raise InputError(
+            "state_weights are all zero, so there is nothing to control. For mpc, limits make a state a zone."
+        )
     return weights
 
 

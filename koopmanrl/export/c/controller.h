@@ -2,7 +2,7 @@
  *
 $signals
  *
- * It needs $memory bytes for its state, which the caller owns, and $constants bytes of constants.
+ * It needs $memory bytes for its state, which the caller owns, and $constants bytes of constants.$work
  * It uses no heap, little stack, and no library beyond libm and memcpy's kin. Do not compile it with -ffast-math.
  */
 #ifndef CONTROLLER_H

@@ -30,7 +30,7 @@ int main(void)
             return 2;
         }
         status = controller_step(&c, $arguments, action);
-        if (status != CONTROLLER_OK) fprintf(stderr, "line %ld: status %d, whose bits are in controller.h\n", number, status);
+        if (status != CONTROLLER_OK) fprintf(stderr, "line %ld: status %d, whose bits are in the header\n", number, status);
         for (int i = 0; i < CONTROLLER_ACTIONS; i++) printf("%.17g%c", action[i], i + 1 < CONTROLLER_ACTIONS ? ' ' : '\n');
         fflush(stdout);
     }

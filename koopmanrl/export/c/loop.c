@@ -34,11 +34,17 @@ static void nearer_steady(controller *c, double *states)
 /* As if the system had been held where it is. */
 static void begin(controller *c, const double *measured)
 {
-    for (int i = 0; i < STATES; i++) c->line[i] = isnan(measured[i]) ? c->target[i] : measured[i];
-    for (int round = 0; round < FIRST_ROUNDS; round++) nearer_steady(c, c->line);
-    memcpy(c->reference, c->line, sizeof c->target);
-    memcpy(c->line + STATES, c->inputs, sizeof c->inputs);
-    for (int j = WIDTH; j < ROWS * WIDTH; j++) c->line[j] = c->line[j - WIDTH];
+    double *row = c->line;
+    for (int i = 0; i < MEASURED; i++) {
+        row[i] = isnan(measured[i]) ? c->setpoints[i] : measured[i];
+        c->lag[i] = row[i] - clip(rest[i], lowest[i], highest[i]);
+        if (!isnan(measured[i])) note_reading(c, i);
+    }
+    for (int round = 0; round < FIRST_ROUNDS; round++) nearer_steady(c, row);
+    memcpy(c->reference, row, STATES * sizeof(double));
+    memcpy(row + STATES, c->inputs, sizeof c->inputs);
+    for (int j = WIDTH; j < ROWS * WIDTH; j++)
+        if (j < START || j % WIDTH < STATES + ACTIONS) c->line[j] = c->line[j - WIDTH];
     memcpy(c->inputs, rest + STATES, ACTIONS * sizeof(double));
 }
 
@@ -60,10 +66,11 @@ static int correct(controller *c, const double *measured, const double *last)
 {
     static const int statuses[] = {
         [DOUBTFUL] = CONTROLLER_MODEL_MISMATCH, [MISSING] = CONTROLLER_BAD_INPUT, [WILD] = CONTROLLER_BAD_INPUT,
-        [DEAD] = CONTROLLER_BAD_INPUT | CONTROLLER_SENSOR_FAULT, [STUCK] = CONTROLLER_SENSOR_FAULT,
+        [DEAD] = CONTROLLER_BAD_INPUT | CONTROLLER_SENSOR_FAULT, [STUCK] = CONTROLLER_SENSOR_FAULT, [WAITING] = CONTROLLER_OK,
     };
-    double innovations[STATES] = {0}, change[STATES], travelled = 0;
-    int status = CONTROLLER_OK, saturated = 0, beyond_noise = 0;
+    double innovations[STATES] = {0}, change[FILTERED], travelled = 0;
+    int status = CONTROLLER_OK, saturated = 0, beyond_noise = 0, slow = 0, used[MEASURED] = {0};
+    for (int i = 0; i < MEASURED; i++) slow |= is_slow(c, i);
     for (int a = 0; a < ACTIONS; a++) saturated |= side(a, last[a]) != 0;
     for (int j = 0; j < READS; j++) c->point[j] = c->line[START - WIDTH + reads[j]];
     tangent(c);
@@ -78,17 +85,17 @@ static int correct(controller *c, const double *measured, const double *last)
             restart(c, i, measured[i], 0);
             status |= CONTROLLER_MODEL_MISMATCH;
         } else if (believed) {
+            used[i] = 1;
             innovations[i] = measured[i] - expected;
         }
         beyond_noise |= fabs(innovations[i]) > BAND * noise[i];
         c->verdict[i] = verdict;
         status |= statuses[verdict];
     }
-    for (int lag = 0; lag <= HISTORY; lag++) {
-        double *states = lag < HISTORY ? c->line + START - lag * WIDTH : c->bias;
-        for (int i = 0; i < STATES; i++) states[i] += change[i] = dot(STATES, correction + (lag * STATES + i) * STATES, innovations);
-    }
-    for (int a = 0; beyond_noise && a < ACTIONS; a++) travelled = fmax(travelled, fabs(dot(STATES, disturbance_gain + a * STATES, change)));
+    filter_change(c, innovations, used, slow, change);
+    for (int lag = 0; lag <= HISTORY; lag++)
+        add_times(STATES, 1, change + lag * STATES, lag < HISTORY ? c->line + START - lag * WIDTH : c->bias);
+    for (int a = 0; beyond_noise && a < ACTIONS; a++) travelled = fmax(travelled, fabs(dot(STATES, disturbance_gain + a * STATES, change + HISTORY * STATES)));
     c->travel[0] = fmin(c->travel[0] * (1 - 1.0 / HORIZON) + travelled, 2 * RESTLESS);
     return status;
 }
@@ -115,42 +122,82 @@ static int take(int size, int column, const double *given, double limit, double 
     return status;
 }
 
+/* Into the rows from now on, which lie `stride` apart.
+ * A value other than the one announced for now replaces all that were to follow. */
+static int announce(int size, int column, const double *now, const double *preview, int steps, double limit, double *rows, int stride)
+{
+    int status = CONTROLLER_OK;
+    for (int i = 0; i < size; i++) {
+        double value = rows[i];
+        if (column == 0 && !steered[i]) continue; /* a zone needs no target */
+        if (now) status |= take(1, column + i, now + i, limit, &value);
+        if (value == rows[i] && !preview) continue;
+        rows[i] = value;
+        for (int step = 0; step < HORIZON; step++) {
+            if (preview && step < steps) status |= take(1, column + i, preview + step * size + i, limit, &value);
+            rows[(step + 1) * stride + i] = value;
+        }
+    }
+    return status;
+}
+
+/* An angle is taken in the turn of the last estimate. So are its setpoints, unless limits forbid the shorter way. */
+static void unwrap(controller *c, double *measured)
+{
+    for (int i = 0; i < MEASURED; i++) {
+        double near = c->begun[0] ? c->line[START - WIDTH + i] : rest[i];
+        measured[i] = nearest_turn(measured[i], near, periods[i]);
+        for (int j = i; periods[i] > 0 && j < (HORIZON + 1) * MEASURED; j += MEASURED)
+            near = c->setpoints[j] = nearest_turn(c->setpoints[j], isinf(lowest[i]) && isinf(highest[i]) ? near : rest[i], periods[i]);
+    }
+}
+
 void controller_reset(controller *c)
 {
     memset(c, 0, sizeof *c);
-    memcpy(c->target, rest, sizeof c->target);
+    for (int j = 0; j < ROWS * WIDTH; j++) c->line[j] = rest[j % WIDTH];
+    for (int j = 0; j < (HORIZON + 1) * MEASURED; j++) c->setpoints[j] = rest[j % MEASURED];
     memcpy(c->inputs, rest + STATES, sizeof c->inputs);
-    for (int i = 0; i < STATES; i++) c->anchor[i] = c->last_reading[i] = c->innovation[i] = NAN;
+    for (int i = 0; i < MEASURED; i++) c->anchor[i] = c->last_reading[i] = c->innovation[i] = NAN;
 }
 
 int controller_step(controller *c, const double *observation, const double *target, const double *disturbance,
                     const double *applied, double *action)
 {
-    double measured[STATES], last[ACTIONS], low[ACTIONS], high[ACTIONS], *now = c->line + START + STATES;
+    return controller_step_ahead(c, observation, target, disturbance, applied, NULL, 0, NULL, 0, action);
+}
+
+int controller_step_ahead(controller *c, const double *observation, const double *target, const double *disturbance,
+                          const double *applied, const double *target_preview, int target_steps,
+                          const double *disturbance_preview, int disturbance_steps, double *action)
+{
+    double measured[MEASURED], expected[MEASURED], last[ACTIONS], low[ACTIONS], high[ACTIONS], *now = c->line + START + STATES;
     int status;
-    for (int i = 0; i < STATES; i++) measured[i] = NAN;
-    status = take(MEASURED, 0, observation, ABSURD, measured) | take(MEASURED, 0, target, HUGE_VAL, c->target)
-             | take(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, FARTHEST_DISTURBANCE, c->inputs + ACTIONS);
-    for (int i = 0; i < STATES; i++) {
-        /* An angle is taken in the turn of the last estimate. So is its target, unless limits forbid the shorter way. */
-        const double near = c->begun[0] ? c->line[START + i] : rest[i];
-        measured[i] = nearest_turn(measured[i], near, periods[i]);
-        c->target[i] = nearest_turn(c->target[i], isinf(lowest[i]) && isinf(highest[i]) ? near : rest[i], periods[i]);
+    for (int j = 0; j < (ROWS - 1) * WIDTH; j++) c->line[j] = c->line[j + WIDTH];
+    for (int j = 0; j < HORIZON * MEASURED; j++) c->setpoints[j] = c->setpoints[j + MEASURED];
+    for (int i = 0; i < MEASURED; i++) {
+        measured[i] = NAN;
+        expected[i] = clip(c->setpoints[i], lowest[i], highest[i]);
     }
+    status = take(MEASURED, 0, observation, ABSURD, measured);
+    status |= announce(MEASURED, 0, target, target_preview, target_steps, HUGE_VAL, c->setpoints, MEASURED);
+    status |= announce(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, disturbance_preview, disturbance_steps,
+                       FARTHEST_DISTURBANCE, now + ACTIONS, WIDTH);
+    for (int j = ACTIONS; j < WIDTH - STATES; j++) c->inputs[j] = now[j];
+    unwrap(c, measured);
     if (!c->begun[0]) begin(c, measured);
-    memmove(c->line, c->line + WIDTH, (ROWS - 1) * WIDTH * sizeof(double));
-    for (int row = NOW; row < ROWS; row++)
-        for (int j = ACTIONS; j < WIDTH - STATES; j++) c->line[row * WIDTH + STATES + j] = c->inputs[j];
     for (int row = c->begun[0] ? NOW - 1 : 0; row < NOW; row++)
         status |= take(ACTIONS, STATES, applied, FARTHEST_APPLIED, c->line + row * WIDTH + STATES);
+#if !LINEAR
     memcpy(c->before, c->line, sizeof c->before);
+#endif
     for (int i = 0; i < ACTIONS; i++) last[i] = clip(now[i - WIDTH], lowest[STATES + i], highest[STATES + i]);
     if (c->begun[0]) status |= correct(c, measured, last);
     c->begun[0] = 1;
 
     for (int i = 0; i < MEASURED; i++) {
-        const double wanted = clip(c->target[i], lowest[i], highest[i]);
-        c->reference[i] = wanted + SETPOINT_POLE * (c->reference[i] - wanted);
+        c->lag[i] = SETPOINT_POLE * (c->lag[i] + expected[i] - clip(c->setpoints[i], lowest[i], highest[i]));
+        c->reference[i] = reference_at(c, 0, i);
     }
     if (WEIGHS_ACTIONS) nearer_steady(c, c->reference);
     for (int i = 0; i < ACTIONS; i++) {

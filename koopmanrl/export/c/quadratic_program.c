@@ -1,83 +1,89 @@
-/* Minimise x'Hx/2 + g'x with lower <= Ax <= upper, by a dual active-set method.
+/* Minimise x'Hx/2 + g'x with lower <= Ax <= upper, by a dual active-set method that starts from its last answer.
  *
- * With H = LL' and w = L'x + inverse(L) g, the task is to find the shortest w within the limits. */
+ * With H = LL' and v = L'x, the task is to find the v nearest to `unlimited`, which is -inverse(L) g.
+ * NORMALS are the rows of A inverse(L') over their LENGTHS, and `lower` and `upper` have been divided likewise. */
 
-/* The multipliers of the `count` active rows, dropping those that no longer press. Returns their count, or -1. */
-static int settle(controller *c, int count)
+/* Gram-Schmidt on the active rows from this one on. Their Gram matrix would lose twice the digits. */
+static void orthogonalise(controller *c, int from)
 {
-    for (;;) {
-        int blocking = -1;
-        double share = 1;
-        for (int a = 0; a < count; a++) {
-            const int row = c->active[a];
-            for (int b = 0; b <= a; b++)
-                c->gram[a * count + b] = c->sides[a] * c->sides[b]
-                                         * dot(UNKNOWNS, c->matrix + row * UNKNOWNS, c->matrix + c->active[b] * UNKNOWNS);
-            c->gram[a * count + a] += 1e-12; /* rows may depend on one another */
-            c->wanted[a] = c->sides[a] > 0 ? -c->upper[row] : c->lower[row];
+    for (int a = from; a < c->count[0]; a++) {
+        const double *normal = NORMALS + c->active[a] * UNKNOWNS;
+        const double limit = c->sides[a] > 0 ? c->upper[c->active[a]] : c->lower[c->active[a]];
+        double *axis = c->axes + a * UNKNOWNS, *row = c->triangle + a * MOST_ACTIVE;
+        for (int j = 0; j < UNKNOWNS; j++) axis[j] = c->sides[a] > 0 ? normal[j] : -normal[j];
+        c->depths[a] = dot(UNKNOWNS, axis, c->unlimited) - (c->sides[a] > 0 ? limit : -limit);
+        for (int b = 0; b < a; b++) {
+            row[b] = dot(UNKNOWNS, axis, c->axes + b * UNKNOWNS);
+            add_times(UNKNOWNS, -row[b], c->axes + b * UNKNOWNS, axis);
         }
-        if (!cholesky(count, c->gram)) return -1;
-        divide_by_factor(count, c->gram, c->wanted);
-        divide_by_transposed_factor(count, c->gram, c->wanted);
-        for (int a = 0; a < count; a++) {
-            if (c->wanted[a] < 0 && c->multipliers[a] / (c->multipliers[a] - c->wanted[a]) <= share) {
-                share = c->multipliers[a] / (c->multipliers[a] - c->wanted[a]);
-                blocking = a;
-            }
-        }
-        for (int a = 0; a < count; a++) c->multipliers[a] += share * (c->wanted[a] - c->multipliers[a]);
-        if (blocking < 0) return count;
-        count--;
-        c->active[blocking] = c->active[count];
-        c->sides[blocking] = c->sides[count];
-        c->multipliers[blocking] = c->multipliers[count];
+        row[a] = sqrt(dot(UNKNOWNS, axis, axis) + TOLERANCE * TOLERANCE); /* rows may depend on one another */
+        for (int j = 0; j < UNKNOWNS; j++) axis[j] /= row[a];
+        c->depths[a] = (c->depths[a] - dot(a, row, c->depths)) / row[a];
     }
 }
 
-/* From hessian, gradient, matrix, lower and upper, which it overwrites, to solution. Returns whether it was found. */
+/* Moves the multipliers towards those of the active rows. Returns the place of a row that has to go, or -1. */
+static int blocked(controller *c)
+{
+    const int count = c->count[0];
+    int blocking = -1;
+    double share = 1, wanted[MOST_ACTIVE];
+    for (int a = 0; a < count; a++) wanted[a] = c->depths[a];
+    for (int a = count - 1; a >= 0; a--) {
+        wanted[a] /= c->triangle[a * MOST_ACTIVE + a];
+        add_times(a, -wanted[a], c->triangle + a * MOST_ACTIVE, wanted);
+    }
+    for (int a = 0; a < count; a++) {
+        if (wanted[a] < 0 && c->multipliers[a] / (c->multipliers[a] - wanted[a]) <= share) {
+            share = c->multipliers[a] / (c->multipliers[a] - wanted[a]);
+            blocking = a;
+        }
+    }
+    for (int a = 0; a < count; a++) c->multipliers[a] += share * (wanted[a] - c->multipliers[a]);
+    return blocking;
+}
+
+/* Makes the row active that the solution passes most. Returns whether there is one. */
+static int add_worst(controller *c)
+{
+    const int count = c->count[0];
+    double excess = TOLERANCE * (1 + sqrt(dot(count, c->depths, c->depths)));
+    c->active[count] = -1;
+    for (int row = 0; row < LIMITS; row++) {
+        const double value = dot(UNKNOWNS, NORMALS + row * UNKNOWNS, c->solution);
+        const double above = value - c->upper[row], below = c->lower[row] - value;
+        int fresh = above > excess || below > excess;
+        for (int a = 0; fresh && a < count; a++) fresh = c->active[a] != row;
+        if (fresh) {
+            c->active[count] = row;
+            c->sides[count] = above > below ? 1 : -1;
+            excess = above > below ? above : below;
+        }
+    }
+    c->multipliers[count] = 0;
+    c->count[0] += c->active[count] >= 0;
+    return c->count[0] > count;
+}
+
+/* Leaves v in `solution`, and returns whether it was found. */
 static int solve_program(controller *c)
 {
-    double *w = c->solution;
-    int count = 0;
-    if (!cholesky(UNKNOWNS, c->hessian)) return 0;
-    divide_by_factor(UNKNOWNS, c->hessian, c->gradient);
-    for (int row = 0; row < LIMITS; row++) {
-        double *normal = c->matrix + row * UNKNOWNS, length, shift;
-        divide_by_factor(UNKNOWNS, c->hessian, normal);
-        length = sqrt(dot(UNKNOWNS, normal, normal));
-        shift = dot(UNKNOWNS, normal, c->gradient);
-        for (int j = 0; j < UNKNOWNS; j++) normal[j] /= length;
-        c->lower[row] = (c->lower[row] + shift) / length;
-        c->upper[row] = (c->upper[row] + shift) / length;
-    }
+    int changed = 0;
     for (int pass = 0; pass < MOST_PASSES; pass++) {
-        int worst = -1, side = 0;
-        double excess;
-        for (int j = 0; j < UNKNOWNS; j++) w[j] = 0;
-        for (int a = 0; a < count; a++)
-            add_times(UNKNOWNS, -c->sides[a] * c->multipliers[a], c->matrix + c->active[a] * UNKNOWNS, w);
-        excess = 1e-9 * (1 + sqrt(dot(UNKNOWNS, w, w)));
-        for (int row = 0; row < LIMITS; row++) {
-            const double value = dot(UNKNOWNS, c->matrix + row * UNKNOWNS, w);
-            const double above = value - c->upper[row], below = c->lower[row] - value;
-            int fresh = above > excess || below > excess;
-            for (int a = 0; fresh && a < count; a++) fresh = c->active[a] != row;
-            if (fresh) {
-                worst = row;
-                side = above > below ? 1 : -1;
-                excess = above > below ? above : below;
-            }
+        orthogonalise(c, changed);
+        if ((changed = blocked(c)) >= 0) {
+            const int last = --c->count[0];
+            c->active[changed] = c->active[last];
+            c->sides[changed] = c->sides[last];
+            c->multipliers[changed] = c->multipliers[last];
+            continue;
         }
-        if (worst < 0) {
-            add_times(UNKNOWNS, -1, c->gradient, w);
-            divide_by_transposed_factor(UNKNOWNS, c->hessian, w);
-            return isfinite(dot(UNKNOWNS, w, w));
-        }
-        if (count == MOST_ACTIVE) return 0;
-        c->active[count] = worst;
-        c->sides[count] = side;
-        c->multipliers[count] = 0;
-        if ((count = settle(c, count + 1)) < 0) return 0;
+        changed = c->count[0];
+        for (int j = 0; j < UNKNOWNS; j++) c->solution[j] = c->unlimited[j];
+        for (int a = 0; a < changed; a++) add_times(UNKNOWNS, -c->depths[a], c->axes + a * UNKNOWNS, c->solution);
+        if (changed == MOST_ACTIVE || !isfinite(dot(UNKNOWNS, c->solution, c->solution))) break;
+        if (!add_worst(c)) return 1;
     }
+    c->count[0] = 0;
     return 0;
 }

@@ -1,6 +1,31 @@
 /* Whether a reading is to be believed. It stands still from its anchor on, and what is trusted is from just before that. */
 
-enum { SOUND, DOUBTFUL, BACK, MISSING, WILD, DEAD, STUCK };
+enum { SOUND, DOUBTFUL, BACK, MISSING, WILD, DEAD, STUCK, WAITING };
+
+static double most_missing(const controller *c, int i)
+{
+    return clip(OVERDUE * c->interval[i], MOST_MISSING, HUGE_VAL);
+}
+
+static int is_dead(const controller *c, int i)
+{
+    return (double)c->missing[i] >= most_missing(c, i);
+}
+
+static int is_slow(const controller *c, int i)
+{
+    return c->interval[i] >= SLOW && !is_dead(c, i);
+}
+
+/* The usual interval follows those between the readings. An outage counts as no more than a late one. */
+static void note_reading(controller *c, int i)
+{
+    double interval = (double)(c->missing[i] + 1);
+    if (c->readings[i] > 1) interval = c->interval[i] + PACE_RATE * (clip(interval, 1, most_missing(c, i)) - c->interval[i]);
+    c->interval[i] = c->readings[i] ? clip(interval, 1, LONGEST_INTERVAL) : FIRST_INTERVAL;
+    c->readings[i] += c->readings[i] < 2;
+    c->missing[i] = 0;
+}
 
 /* Of sensor i, whose forecast is `expected`.
  * `last` holds the actions of the last step, and `saturated` says whether one of them was on a bound. */
@@ -9,12 +34,13 @@ static int check(controller *c, int i, double reading, double expected, const do
     const double size = fabs(reading - expected) / jumps[i], before = c->innovation[i];
     const double change = fabs(reading - c->last_reading[i]), distance = fabs(reading - c->anchor[i]);
     const double scatter = c->scatter[i] + FORGETTING * (fmin(change, jumps[i]) - c->scatter[i]);
-    const int was_at_fault = WATCHED && (c->stuck[i] || c->missing[i] >= MOST_MISSING);
+    const int was_at_fault = WATCHED && (c->stuck[i] || is_dead(c, i));
     double *anchor_actions = c->anchor_actions + i * ACTIONS;
     c->innovation[i] = size;
     if (isnan(reading)) {
-        c->missing[i] += c->missing[i] < MOST_MISSING;
-        return c->missing[i] >= MOST_MISSING || c->stuck[i] ? DEAD : MISSING;
+        c->missing[i] += !is_dead(c, i);
+        if (is_dead(c, i) || c->stuck[i]) return DEAD;
+        return is_slow(c, i) && c->readings[i] > 1 ? WAITING : MISSING;
     }
     if (distance <= (c->jumped[i] ? fmax(BAND * noise[i], SCATTERS * c->scatter[i]) : 0)) {
         const int exact = !(c->lively[i] || c->jumped[i]) && isfinite(patience[i]);
@@ -42,7 +68,7 @@ static int check(controller *c, int i, double reading, double expected, const do
         c->stuck[i] = c->away[i] = 0;
     }
     c->last_reading[i] = reading;
-    c->missing[i] = 0;
+    note_reading(c, i);
     if (c->stuck[i]) return STUCK;
     if (before < CALM && size > 1) return WILD;
     if (was_at_fault && size > 1) return BACK;

@@ -115,4 +115,4 @@ def _misses(design: Design, row: Array, setpoint: Array) -> bool:
     """Whether a state that counts is clearly off its setpoint."""
     n = len(setpoint)
     off = np.abs(row[:n] - setpoint) > np.maximum(_NOISES * design.noise[:n], _NEAR)
-    return off[design.state_weights[:n] >= _HELD * design.state_weights.max()].any()
+    return off[design.state_weights[:n] > _HELD * design.state_weights.max()].any()

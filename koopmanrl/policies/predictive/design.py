@@ -6,6 +6,8 @@ import numpy as np
 
 from koopmanrl.core.arrays import Array
 
+USUAL_MOVES = 12
+
 
 @dataclass(frozen=True)
 class Design:
@@ -29,6 +31,10 @@ class Design:
     safe_action: Array | None = None  # (m,), for as long as a sensor is at fault
     periods: Array | None = None  # (n,): of each state that is an angle and wraps, and else 0
     setpoint_lag: float = 0.0  # steps: the mean delay of a first-order filter on the setpoint
+    # For slow sensors. (3, s, s): the filter's transition matrix, its process noise and the steady covariance of its
+    # forecast, where s is the size of `correction`'s first two axes. Without them the gain is always that one.
+    filter: Array | None = None
+    variances: Array | None = None  # (sensors,): of their noise, in the units of those
 
     @property
     def setpoint_pole(self) -> float:
@@ -37,6 +43,11 @@ class Design:
     @property
     def state_weights(self) -> Array:
         return np.square(self.stage[:, : len(self.noise)]).sum(axis=0)
+
+    @property
+    def floats(self) -> bool:
+        """Whether it only keeps states within their zones."""
+        return not self.state_weights.any()
 
 
 def row_limits(limits: Array, row: Array) -> Array:

@@ -1,9 +1,12 @@
 """One running controller: its estimate, and its plan. All is in the predictor's units. `export` has a twin in C."""
 
+from itertools import compress
+
 import numpy as np
 from scipy.linalg.lapack import dgesv
 
 from koopmanrl.core.arrays import Array, clip, nearest_turn
+from koopmanrl.policies.predictive.kalman import KalmanFilter
 from koopmanrl.policies.predictive.program import Program
 from koopmanrl.policies.predictive.sensors import BAND, Sensor, Verdict
 from koopmanrl.policies.predictive.status import Status
@@ -46,16 +49,22 @@ class Loop:
         self._on_bounds = np.c_[self._low + ON_BOUND, self._high - ON_BOUND].tolist()
         self._state_limits = tuple(design.limits[:, :measured])
         self._rate_limits = np.outer([-INSIDE, INSIDE], design.rate)
-        self.setpoint, self.steady, self.disturbances = np.split(design.rest.copy(), [measured, actions.stop])
+        self.setpoints = np.tile(design.rest[:measured], (design.horizon + 1, 1))  # from now on
+        self.setpoint = self.setpoints[0]
+        self.steady = design.rest[self._free].copy()
         self.bias = np.zeros(n)
         self.status = Status.OK
-        self._filtered_setpoint: Array | None = None  # until the first step
+        self._lag: Array | None = None  # of the filtered setpoint behind the setpoint, from the first step on
+        self._previewed = False  # whether the setpoints have ever differed
+        self._filter = KalmanFilter(design)
 
         # The steady state is a row after the trajectory, so that one call linearises the model at all `_points`: those
         # of the step to the present, of each step of the plan, and of a step from the steady state.
         self._rows = np.zeros((program.rows + 1, program.width))
         self.trajectory = self._rows[:-1]
         self.present = self._rows[program.now]
+        self._rows[:] = design.rest
+        self.disturbances = self.present[actions.stop :]
         self._points = np.c_[
             program.reads[:, None] + program.starts - program.width, self.trajectory.size + predictor.columns
         ]
@@ -75,6 +84,8 @@ class Loop:
         target: Array | None = None,
         disturbance: Array | None = None,
         applied: Array | None = None,
+        target_preview: Array | None = None,
+        disturbance_preview: Array | None = None,
         wrapped: bool = False,
     ) -> Array:
         """As `PredictivePolicy.act`. NaN marks what is not known. Angles may be `wrapped` into any one turn."""
@@ -83,19 +94,22 @@ class Loop:
         actions = self._actions
         now = self._program.now
         self.status = Status.OK
-        self._take(target, self.setpoint)
-        self._take(disturbance, self.disturbances)
+        rows[:-1] = rows[1:]
+        self.setpoints[:-1] = self.setpoints[1:]
+        expected = clip(self.setpoint, *self._state_limits)
+        self._announce(target, target_preview, self.setpoints)
+        self._announce(disturbance, disturbance_preview, rows[now:, actions.stop :])
+        self._previewed |= target_preview is not None
         if wrapped:
             measured = self._unwrap(measured)
-        first = self._filtered_setpoint is None
-        if self._filtered_setpoint is None:
-            self._filtered_setpoint = self._begin(measured)
-        rows[:-1] = rows[1:]
-        rows[now:, actions.stop :] = self.disturbances
+        first = self._lag is None
+        if self._lag is None:
+            self._lag = self._begin(measured) - expected
         self._take(applied, rows[0 if first else now - 1 : now, actions])
         setpoint = clip(self.setpoint, *self._state_limits)
-        setpoint += design.setpoint_pole * (self._filtered_setpoint - setpoint)
-        self._filtered_setpoint = setpoint
+        preview = clip(self.setpoints, *self._state_limits) - setpoint if self._previewed else None
+        self._lag = design.setpoint_pole * (self._lag + expected - setpoint)  # only a surprise is smoothed
+        setpoint += self._lag
 
         self._rows[-1] = np.concatenate([setpoint, self.steady, self.disturbances])
         points = self._rows.ravel()[self._points]
@@ -112,7 +126,7 @@ class Loop:
         offsets = offsets[:, self._planned] + self.bias[:, None]
         jacobians = np.ascontiguousarray(jacobians[:, :, self._planned])
         reference = np.concatenate([setpoint, self.steady, self.steady[-len(last) :]])
-        if not self._program.solve(rows, offsets, jacobians, reference, bounds):
+        if not self._program.solve(rows, offsets, jacobians, reference, bounds, preview):
             self.status |= Status.SOLVER_FAILED
         if self._travel > RESTLESS or self._saturated_by_disturbance():
             self.status |= Status.MODEL_MISMATCH
@@ -129,14 +143,30 @@ class Loop:
             if any(missing):
                 self.status |= Status.BAD_INPUT
 
+    def _announce(self, now: Array | None, preview: Array | None, rows: Array) -> None:
+        """Into the rows from now on. A value other than the one announced for now replaces all that were to follow."""
+        if now is not None and now.tolist() != rows[0].tolist():
+            present = rows[0].copy()
+            self._take(now, present)
+            np.copyto(rows, present, where=present != rows[0])
+        if preview is not None:
+            given = np.vstack([rows[0], preview[: len(rows) - 1]])
+            sound = ~np.isnan(given)
+            if not sound.all():
+                self.status |= Status.BAD_INPUT
+            latest = np.maximum.accumulate(sound * np.arange(len(given))[:, None])
+            rows[:] = np.take_along_axis(given, latest, axis=0)[np.arange(len(rows)).clip(max=len(given) - 1)]
+
     def _unwrap(self, measured: Array) -> Array:
-        """Into the turn of the last estimate. So is the setpoint, unless limits forbid the shorter way round."""
+        """Into the turn of the last estimate. So are the setpoints, unless limits forbid the shorter way round."""
         design = self._design
         assert design.periods is not None
-        nominal = design.rest[: self._n]
-        near = nominal if self._filtered_setpoint is None else self.present[: self._n]
+        nominal = design.rest[: self._measured]
+        near = nominal if self._lag is None else self.trajectory[self._program.now - 1, : self._measured]
         unlimited = np.isinf(self._state_limits).all(axis=0)
-        self.setpoint = nearest_turn(self.setpoint, np.where(unlimited, near, nominal), design.periods)
+        steps = nearest_turn(np.diff(self.setpoints, axis=0, prepend=[near]), 0 * near, design.periods)
+        along = np.where(unlimited, near + steps.cumsum(axis=0), nominal)
+        self.setpoints[:] = nearest_turn(self.setpoints, along, design.periods)
         return nearest_turn(measured, near, design.periods)
 
     def _begin(self, measured: Array) -> Array:
@@ -149,7 +179,11 @@ class Loop:
             offsets, jacobians = self._predictor.tangents(points)
             self.steady = row[self._free] = self._nearer_steady(row, offsets, jacobians, points)
         self.steady[-self._program.m :] = self._design.rest[self._actions]
-        self.trajectory[:] = row
+        now = self._program.now
+        self.trajectory[:now] = row
+        self.trajectory[now:, : self._actions.stop] = row[: self._actions.stop]
+        for sensor in compress(self.sensors, ~np.isnan(measured)):
+            sensor.note_reading()
         return states
 
     def _correct(self, measured: Array, last: Array) -> None:
@@ -160,6 +194,8 @@ class Loop:
         actions = last.tolist()  # on so few numbers, plain floats are quicker
         saturated = any(self._sides(actions))
         beyond_noise = False
+        slow = any(sensor.slow for sensor in self.sensors)
+        used = []
         for i, sensor in enumerate(self.sensors):
             reading = measured.item(i)
             forecast = self.present.item(i)
@@ -173,12 +209,13 @@ class Loop:
                 self.bias[i] = 0.0
                 self.status |= Status.MODEL_MISMATCH
             elif believed:
+                used.append(i)
                 innovations[i] = reading - forecast
                 beyond_noise |= abs(reading - forecast) > BAND * design.noise.item(i)
             sensor.verdict = verdict
             if verdict in _STATUS:
                 self.status |= _STATUS[verdict]
-        change = design.correction @ innovations
+        change = self._filter.change(innovations, used, slow)
         past[1 - len(change) :] += change[-2::-1]
         self.bias += change[-1]
         self._travel *= 1 - 1 / design.horizon

@@ -1,6 +1,6 @@
 """A predictive controller as its user meets it: own units, and a loop for each row of a batch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,17 +72,23 @@ class PredictivePolicy(Policy):
         target: ArrayLike | None = None,
         disturbance: ArrayLike | None = None,
         applied: ArrayLike | None = None,
+        target_preview: ArrayLike | None = None,
+        disturbance_preview: ArrayLike | None = None,
     ) -> Array:
         """(n,) -> (m,), or (batch, n) -> (batch, m), once in each time step. It is always deterministic.
 
         A `target` and a `disturbance` hold until the next one, or until `reset`. `applied` is the action that the
         system really got in the last step, if that was not the one returned. What is NaN is left to the model.
+
+        A preview (steps, columns) has the values of the next steps, and its last row holds. It is followed until
+        another is given, or a `target` or a `disturbance` departs from it. Only a horizon's rows are read.
         """
         x = as_points("observations", self._flat(observations), self.state_size, finite=False)
-        if disturbance is not None and not len(self.disturbances.scale):
+        if (disturbance is not None or disturbance_preview is not None) and not len(self.disturbances.scale):
             raise InputError("this controller knows no disturbance. Name the log's columns with --disturbance.")
         with np.errstate(all="ignore"):
-            action = self._step(x, target=target, disturbance=disturbance, applied=applied)
+            previews = {"target_preview": target_preview, "disturbance_preview": disturbance_preview}
+            action = self._step(x, target=target, disturbance=disturbance, applied=applied, **previews)
             self._alarms.review(self._loops)
         return action
 
@@ -108,15 +114,29 @@ class PredictivePolicy(Policy):
 
     def _scaled(self, keyword: str, values: Any, x: Array) -> Array:
         """With a row for each row of x, and NaN for what is absurd. A single column may be a plain number."""
-        units, farthest, what, first = self._keywords[keyword]
+        units, farthest, what, first = self._keywords[keyword.removesuffix("_preview")]
         size = len(units.scale)
+        is_preview = keyword.endswith("_preview")
+        if is_preview and isinstance(values, Sized) and np.iterable(values) and not len(values):  # a plan's end
+            return np.empty((x.size // self.state_size, 0, size))
         array = np.atleast_1d(as_floats(keyword, values, finite=False))
-        if array.shape not in ((size,), (*x.shape[:-1], size)):
-            raise InputError(f"{keyword} must have shape ({size},), or a row for each observation, not {array.shape}.")
-        rows = np.full((*x.shape[:-1], size), units(array)).reshape(-1, size)
+        shape: tuple[int, ...] = (size,)
+        if is_preview:
+            array = array[:, None] if array.ndim == 1 and size == 1 else array
+            shape = (*array.shape[-2:-1], size)
+        if array.shape not in (shape, (*x.shape[:-1], *shape)) or len(shape) != 1 + is_preview:
+            wanted = f"(steps, {size})" if is_preview else f"({size},)"
+            raise InputError(f"{keyword} must have shape {wanted}, or one for each observation, not {array.shape}.")
+        if is_preview:
+            array = array[..., : self.design.horizon, :]
+            shape = array.shape[-2:]
+        rows = np.full((*x.shape[:-1], *shape), units(array)).reshape(x.size // self.state_size, *shape)
         absurd = ~(np.abs(rows) < farthest)
         rows[absurd] = np.nan
-        for i in absurd.nonzero()[1]:
+        if keyword.startswith("target"):
+            absurd &= self.design.state_weights[:size] > 0  # a zone needs none
+            rows = np.where(np.isnan(rows) & ~absurd, self.design.rest[:size], rows)
+        for i in absurd.nonzero()[-1]:
             name = self.names[first + i]
             self._alarms.once(
                 f"{what}{name!r} is missing or absurd. While it is, the controller keeps the value it had."

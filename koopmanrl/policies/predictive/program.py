@@ -63,8 +63,9 @@ class Program:
         self.state_limits = design.limits[sides, states]
         # A model errs most when things move fast, so of the room that is left before a limit, a plan keeps a share.
         self.shares = np.exp(-(ahead + 1) / _APPROACH)
-        self.stiffness = design.horizon / _SOFTNESS
+        self.stiffness = design.horizon / (1.0 if design.floats else _SOFTNESS)  # or noise would throw a state back
         self.unknowns = self.moves + len(limited_states)
+        self.limits = self.moves + len(self.rated) + len(self.limited)  # rows, with the bounds on the moves
 
         identity = np.eye(self.unknowns)
         self._matrix = np.vstack([identity[self.rated + m] - identity[self.rated], -identity[self.moves + self.slacks]])
@@ -73,23 +74,55 @@ class Program:
         self._lower = np.r_[low, -free, -self.rates, np.full(len(states), -_NO_LIMIT)]
         self._upper = np.r_[high, free, self.rates, np.zeros(len(states))]
 
-    def condense(self, given: Array, jacobians: Array, reference: Array) -> tuple[Array, Array, Array]:
+    def condense(
+        self, given: Array, jacobians: Array, reference: Array, preview: Array | None = None
+    ) -> tuple[Array, Array, Array]:
         """Eliminate the states, for a problem that is linear in k parameters p.
 
         `given` (rows, width, k) has the past and the disturbances, and for each future state the constant of its step.
         `reference` (n + 2·m, k) is (r, s, s). Returns the flat trajectory as a matrix on (moves, p), and the Hessian H
-        and the matrix G of the cost movesᵀ·H·moves/2 + movesᵀ·G·p.
+        and the matrix G of the cost movesᵀ·H·moves/2 + movesᵀ·G·p. A `preview` (horizon + 1, measured) has what
+        each step from now on adds to r.
         """
         prediction = np.concatenate([self._planned, given], axis=2)
         prediction[self.now :, self.actions, self.moves :] = 0
         prediction = prediction.reshape(self.rows * self.width, -1)
         _predict(prediction, jacobians, self.reads, self.starts)
         gram = np.zeros((self.moves, prediction.shape[1]))
-        _add_costs(gram, prediction, self.stage, reference, self.costed, self.starts[:-1])
-        _add_costs(gram, prediction, self.final, reference, self.costed, self.starts[-1:])
+        costed = prediction
+        if preview is not None:
+            costed = prediction.copy()
+            costed[self.starts[:, None] + np.arange(preview.shape[1]), self.moves :] -= preview[..., None]
+        _add_costs(gram, costed, self.stage, reference, self.costed, self.starts[:-1])
+        _add_costs(gram, costed, self.final, reference, self.costed, self.starts[-1:])
         return prediction, gram[:, : self.moves], gram[:, self.moves :]
 
-    def solve(self, trajectory: Array, offsets: Array, jacobians: Array, reference: Array, bounds: Array) -> bool:
+    def hessian(self, of_moves: Array) -> Array:
+        """Of all the unknowns."""
+        hessian = np.zeros((self.unknowns, self.unknowns))
+        hessian[: self.moves, : self.moves] = of_moves
+        diagonal = hessian.ravel()[:: self.unknowns + 1]
+        diagonal[: self.moves] += DAMPING * of_moves.trace() / self.moves
+        diagonal[self.moves :] = self.stiffness
+        return hessian
+
+    def constraints(self, forced: Array) -> Array:
+        """(limits, unknowns), given the trajectory as a matrix on the moves."""
+        self._take_effects(forced)
+        return np.vstack([np.eye(self.moves, self.unknowns), self._matrix])
+
+    def _take_effects(self, forced: Array) -> None:
+        self._matrix[len(self.rated) :, : self.moves] = self.signs[:, None] * forced[self.limited]
+
+    def solve(
+        self,
+        trajectory: Array,
+        offsets: Array,
+        jacobians: Array,
+        reference: Array,
+        bounds: Array,
+        preview: Array | None = None,
+    ) -> bool:
         """Write the best plan into the trajectory, which keeps the old one if the solver fails.
 
         `offsets` and `jacobians` linearise each step, or all alike. `bounds` (2, m) are those of the first move.
@@ -99,23 +132,18 @@ class Program:
         moves = self.moves
         given = trajectory.copy()
         given[self.now + 1 :, : self.n] = offsets.T
-        prediction, of_moves, of_given = self.condense(given[..., None], jacobians, reference[:, None])
+        prediction, of_moves, of_given = self.condense(given[..., None], jacobians, reference[:, None], preview)
         forced = prediction[:, :moves]
         free = prediction[:, moves]
-        hessian = np.zeros((self.unknowns, self.unknowns))
-        hessian[:moves, :moves] = of_moves
-        diagonal = hessian.ravel()[:: self.unknowns + 1]
-        size = of_moves.trace() / moves
-        diagonal[:moves] += DAMPING * size
-        diagonal[moves:] = self.stiffness
+        hessian = self.hessian(of_moves)
         gradient = np.zeros(self.unknowns)
         gradient[:moves] = of_given[:, 0]
         self._lower[: self.m], self._upper[: self.m] = bounds
         if count := len(self.limited):
-            self._matrix[-count:, :moves] = self.signs[:, None] * forced[self.limited]
+            self._take_effects(forced)
             room = np.maximum(self.signs * (self.state_limits - free[self.origins]), 0)
             self._upper[-count:] = self.signs * (self.state_limits - free[self.limited]) - self.shares * room
-        size = size or 1.0
+        size = of_moves.trace() / moves or 1.0
         solution, _, status, _ = daqp.solve(
             hessian / size, gradient / size, self._matrix, self._upper, self._lower, primal_tol=_TOLERANCE
         )

@@ -11,7 +11,13 @@ from koopmanrl.core.arrays import Array
 _JUMP = 20
 CALM = 0.1
 ABRUPT = 4.0  # times the innovation before. Those of a disturbance, or of a wrong gain, grow more slowly.
-DEAD = 5  # missing readings in a row
+DEAD = 5  # missing readings in a row, and at least...
+OVERDUE = 4.0  # ...so many of the sensor's usual intervals
+# That interval follows those between its readings, in steps. It is slow from about two on.
+FIRST_INTERVAL = 25.0
+LONGEST_INTERVAL = 100.0
+PACE_RATE = 0.2
+SLOW = 1.9
 # After a jump, a reading has not moved while it stays within so many deviations of the noise, or so many of its own
 # recent changes, since a loose wire picks up more. It has moved once so many in a row lie beyond that.
 BAND = 8.0
@@ -31,6 +37,7 @@ class Verdict(Enum):
     WILD = 4
     DEAD = 5
     STUCK = 6
+    WAITING = 7  # for the next reading of a slow sensor
 
 
 @dataclass
@@ -61,6 +68,27 @@ class Sensor:
         self._last = math.nan
         self._size = math.nan  # of the last innovation, in jumps
         self._missing = 0
+        self._readings = 0  # up to two
+        self._interval = 1.0
+
+    @property
+    def slow(self) -> bool:
+        return self._interval >= SLOW and not self._dead
+
+    @property
+    def _dead(self) -> bool:
+        return self._missing >= max(DEAD, OVERDUE * self._interval)
+
+    def note_reading(self) -> None:
+        """An outage lengthens the usual interval no more than a late reading does."""
+        interval = self._missing + 1.0
+        if self._readings > 1:
+            interval = self._interval + PACE_RATE * (
+                min(interval, max(DEAD, OVERDUE * self._interval)) - self._interval
+            )
+        self._interval = min(interval, LONGEST_INTERVAL) if self._readings else FIRST_INTERVAL
+        self._readings = min(self._readings + 1, 2)
+        self._missing = 0
 
     def check(self, reading: float, forecast: float, bias: float, actions: list[float], saturated: bool) -> Verdict:
         """`actions` are those of the last step, and `saturated` says whether one of them was on a bound."""
@@ -69,8 +97,10 @@ class Sensor:
         size = self._size = abs(reading - forecast) / self.jump
         if math.isnan(reading):
             self._missing += 1
-            return Verdict.DEAD if self._missing >= DEAD or still.stuck else Verdict.MISSING
-        was_at_fault = self._watched and (still.stuck or self._missing >= DEAD)
+            if self._dead or still.stuck:
+                return Verdict.DEAD
+            return Verdict.WAITING if self.slow and self._readings > 1 else Verdict.MISSING
+        was_at_fault = self._watched and (still.stuck or self._dead)
         change = abs(reading - self._last)
         band = max(BAND * self._noise, SCATTERS * still.scatter) if still.jumped else 0.0
         distance = abs(reading - still.anchor)
@@ -87,7 +117,7 @@ class Sensor:
         if self.still is still:
             still.scatter += FORGETTING * (min(change, self.jump) - still.scatter)
         self._last = reading
-        self._missing = 0
+        self.note_reading()
         if self.still.stuck:
             return Verdict.STUCK
         if before < CALM and size > 1:
