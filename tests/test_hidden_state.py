@@ -1,5 +1,7 @@
 """An observation that hides part of the state is noticed, and the policy keeps a history."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from test_onnx import assert_same_actions
 
 import koopmanrl
 from koopmanrl.data.delays import with_past
+from koopmanrl.data.segments import ages
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.models.hidden_state import needed_history
 from koopmanrl.training.online.collection import remembering
@@ -62,6 +65,17 @@ def random_steps(env):
 )
 def test_a_history_is_taken_only_where_a_state_is_hidden(env_id, kept, history):
     assert needed_history(*random_steps(seeing(env_id, kept))) == history
+
+
+def test_an_unrelated_sensor_and_a_clock_do_not_hide_that():
+    data, coding = random_steps(seeing("Pendulum-v1", [0, 1]))
+    rng, clock = np.random.default_rng(0), 0.01 * ages(data.first)
+    x = np.c_[data.x, np.float32(clock), noise := rng.normal(size=len(data))] + [0.02, 0.02, 0, 0] * rng.normal(
+        size=(500, 4)
+    )
+    x_next = np.c_[data.x_next, np.float32(clock + 0.01), np.roll(noise, -1)]
+    x_next[:-1][~data.first[1:]] = x[1:][~data.first[1:]]
+    assert needed_history(replace(data, x=x, x_next=x_next), coding) > 1
 
 
 def test_the_explorer_reads_the_states_that_are_learnt_from():

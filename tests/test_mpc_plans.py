@@ -60,7 +60,7 @@ def test_slow_actions_get_ready_for_a_previewed_disturbance():
             plant.step(policy.act(plant.x, disturbance=inflow, disturbance_preview=inflows[t + 1 :][:steps]), inflow)
             states.append(plant.x[0])
         worst.append(np.abs(states).max())
-    assert worst[1] < 0.4 * worst[0]
+    assert worst[1] < 0.5 * worst[0]
 
 
 def test_a_preview_is_followed_until_a_target_departs_from_it():

@@ -11,12 +11,12 @@ from test_online import freeze_the_critics
 
 import koopmanrl
 from koopmanrl.agents.settings import LogControlSettings
-from koopmanrl.data.logs.reading import read_logs
-from koopmanrl.data.logs.rewards import rewarded_transitions
+from koopmanrl.data.logs.rewards import read_rewarded
 
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 COLUMNS = {"state": ["x"], "action": ["u"], "reward": "r"}
-QUICK = {"trial_updates": 0.02, "hidden_size": 16, "batch_size": 64, "gamma": 0.8}
+BRIEF = {"trial_updates": 0.02, "gamma": 0.8}
+QUICK = BRIEF | {"hidden_size": 16, "batch_size": 64}
 POINTS = np.array([[-0.8], [0.8]])
 
 
@@ -34,9 +34,16 @@ def test_every_way_to_log_an_end_reads_alike(text, final_state, tmp_path):
     (tmp_path / "log.csv").write_text(text)
     episode = "episode" if "episode" in text else None
     settings = LogControlSettings(state=("x",), action=("u",), reward="r", terminated="end", episode=episode)
-    data = rewarded_transitions(read_logs(tmp_path / "log.csv", settings.columns), 1, True)
+    data = read_rewarded([str(tmp_path / "log.csv")], settings).steps
     steps = np.c_[data.x, data.u, -data.cost, data.x_next, data.terminated].tolist()
     assert steps == [[0, 1, 5, 1, 0], [1, 2, 6, final_state, 1], [10, 3, 7, 11, 0]]
+
+
+def test_episodes_of_one_step_are_kept(tmp_path):
+    (tmp_path / "log.csv").write_text("x,u,r,end\n0,1,5,1\n1,2,6,0\n3,1,7,1\n4,2,8,1\n5,1,9,1\n")
+    settings = LogControlSettings(state=("x",), action=("u",), reward="r", terminated="end")
+    data = read_rewarded([str(tmp_path / "log.csv")], settings).steps
+    assert (-data.cost).tolist() == [5, 6, 7, 8, 9] and data.terminated.tolist() == [1, 0, 1, 1, 1]
 
 
 def integrator(behaviour, episodes=60):
@@ -66,8 +73,9 @@ def test_random_steps_and_their_rewards_give_a_controller(cli, tmp_path, monkeyp
     for command in ("explain", "resume", "report"):
         assert (outcome := cli(command, "run"))[0] == 0, outcome
     assert cli("explain", "run", "--spectrum")[0] == 0
+    assert cli("sweep", "--algorithms", "sakc", "--seeds", 1, *flags.split(), "--output_dir", "s", "--dry_run")[0] == 0
     freeze_the_critics(monkeypatch)
-    frozen = koopmanrl.train("sakc", data="log.csv", truncated="timeout", **COLUMNS, **QUICK).policy
+    frozen = koopmanrl.train("skvi", data="log.csv", truncated="timeout", **COLUMNS, **BRIEF).policy
     assert np.abs(frozen.act(POINTS)).max() < 0.2
 
 
@@ -78,6 +86,32 @@ def test_the_policy_stays_near_a_behaviour_that_hardly_explored():
     assert held.act(POINTS) == pytest.approx(-0.3 * POINTS, abs=0.05)
     free = koopmanrl.train("sakc", data=log, without=["behaviour"], **given | QUICK).policy
     assert free.act(POINTS) != pytest.approx(-0.3 * POINTS, abs=0.15)
+
+
+def test_a_shuffled_buffer_needs_its_next_states_and_a_run_goes_on_from_another(tmp_path):
+    log = random_log().eval("y = x + u / 4").sample(frac=1, random_state=0)
+    hardly = {"trial_updates": 0.0005}
+    blind = koopmanrl.train("sakc", data=log, **COLUMNS, **QUICK | hardly, bad_rows="keep")
+    assert any("order of time" in warning for warning in blind.summary["warnings"])
+    first = koopmanrl.train("skvi", data=log, next_state="y", run_dir=tmp_path, **COLUMNS, **BRIEF).policy
+    more = koopmanrl.train("skvi", start_from=tmp_path, **hardly).policy
+    for policy in (first, more):
+        assert (policy.act(POINTS) * np.sign(POINTS) < -0.4).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "given", "discrete"),
+    [
+        ([0, 1, 3], {}, True),
+        ([-1, 1], {}, False),
+        ([-1, 1], {"discrete": True}, True),
+        ([0, 1], {"discrete": False}, False),
+    ],
+)
+def test_choices_are_told_from_test_signals(options, given, discrete):
+    log = integrator(lambda x, rng: rng.choice(options))
+    policy = koopmanrl.train("sakc", data=log, callback=lambda _: False, **COLUMNS, **QUICK, **given).policy
+    assert policy.discrete == discrete
 
 
 def test_a_stopped_run_resumes_to_the_same_bits(tmp_path):

@@ -1,11 +1,11 @@
 """The settings of the agents that learn in rounds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from koopmanrl.core.choices import DRIVERS, REGRESSORS
-from koopmanrl.core.fields import COLUMN, fields_of, setting
+from koopmanrl.core.fields import fields_of, setting
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.data.logs.settings import LogSettings, RewardSettings
 from koopmanrl.models.settings import DEAD_TIME, LATENT_STATES
 
 
@@ -107,7 +107,7 @@ class LogTaskSettings(LogSettings):
 
 
 @dataclass(frozen=True)
-class LogControlSettings(LogTaskSettings, RoundSettings):
+class LogControlSettings(LogTaskSettings, RewardSettings, RoundSettings):
     state_weights: tuple[float, ...] = setting((1.0,), "with data: the price of each squared error", least=0)
     action_weights: tuple[float, ...] = setting(
         (1.0,), "with data: the price of each action's squared departure", least=0
@@ -116,14 +116,8 @@ class LogControlSettings(LogTaskSettings, RoundSettings):
         False, "with data: price an action's departure from the one that holds the target, and not from zero"
     )
     episode_steps: int = setting(1000, "with data: steps over which the cost is predicted", least=2, most=10**7)
-    reward: str | None = setting(
-        None, "with data: the column of each step's reward, in place of a target (auto: none)", what=COLUMN
-    )
-    terminated: str | None = setting(
-        None, "with a reward: the column that marks a step which ended its episode (auto: none)", what=COLUMN
-    )
-    truncated: str | None = setting(
-        None, "with a reward: the one that marks a step after which time was up (auto: none)", what=COLUMN
+    discrete: bool | None = setting(
+        None, "with a reward: whether the actions are choices between whole numbers (auto: if the log looks so)"
     )
 
     @property
@@ -131,13 +125,8 @@ class LogControlSettings(LogTaskSettings, RoundSettings):
         return self.reward is not None
 
     @property
-    def outcomes(self) -> tuple[str, ...]:
-        return tuple(name for name in (self.reward, self.terminated, self.truncated) if name is not None)
-
-    @property
     def columns(self) -> LogSettings:
-        """What came of an action is read as the action is, so that a last row may lack both."""
-        return replace(self, action=self.action + self.outcomes) if self.action else self
+        return self.with_outcomes
 
 
 LIMITS = ("state_low", "state_high", "action_rate", "safe_action")
@@ -147,7 +136,7 @@ LOG_FIELDS = (
     "state_weights",
     "action_weights",
     "episode_steps",
-    *("reward", "terminated", "truncated"),
+    *("reward", "terminated", "truncated", "next_state", "discrete"),
     "jitter",
     "linear",
 )

@@ -81,15 +81,17 @@ class Linearisation:
                 act, step = _after_waiting(act, step, *subject.sizes)
             u = act(x)
             feedback = Feedback(policy, act, 0.0 - differentiate(act, x, _SMALL * std))
-        if step:
+        if step and tensor and isinstance(tensor.action_dictionary, Indicators):
+            u = u.round()
+            where += f", under the action {', '.join(f'{entry:g}' for entry in u)}"
+            a = differentiate(lambda rows: step(rows, np.tile(u, (len(rows), 1))), x, _SMALL * std)
+            b = np.empty((len(x), 0))
+        elif step:
             split = [len(x)]
             both = differentiate(
                 lambda rows: step(*np.hsplit(rows, split)), np.r_[x, u], _SMALL * np.r_[std, action_std]
             )
             a, b = np.hsplit(both, split)
-            if tensor and isinstance(tensor.action_dictionary, Indicators):
-                where += f", under the action {', '.join(f'{entry:g}' for entry in u)}"
-                b = b[:, :0]
         return cls(where, states, actions, x, u, std, feedback, a, b)
 
     def as_json(self, dt: float | None) -> dict[str, Any]:

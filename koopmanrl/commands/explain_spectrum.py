@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from koopmanrl.agents.settings import LogControlSettings
 from koopmanrl.commands.explain_settings import ExplainSettings
 from koopmanrl.commands.formulas import eigenvalue_table
 from koopmanrl.commands.subject import Subject, idle_action
@@ -14,8 +13,8 @@ from koopmanrl.core.fields import checked, fields_of
 from koopmanrl.core.files import read_json, write_text
 from koopmanrl.core.seeds import some, stream
 from koopmanrl.data.logs.reading import read_logs
-from koopmanrl.data.logs.rewards import rewarded_transitions
-from koopmanrl.data.logs.settings import LogSettings
+from koopmanrl.data.logs.rewards import read_rewarded
+from koopmanrl.data.logs.settings import LogSettings, RewardSettings
 from koopmanrl.data.simulator import Simulator
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.figures.spectrum import draw_spectrum
@@ -64,10 +63,9 @@ def _transitions(folder: Path, subject: Subject, simulator: Simulator | None) ->
         return data, "steps of the run"
     given = subject.settings
     if given.get("reward"):
-        names = fields_of(LogControlSettings).keys() & given.keys()
-        settings = LogControlSettings(**checked(LogControlSettings, {name: given[name] for name in names}))
-        log = read_logs(settings.data, settings.columns)
-        return rewarded_transitions(log, subject.sizes[1], settings.terminated is not None), "steps of the logs"
+        names = fields_of(RewardSettings).keys() & given.keys()
+        settings = RewardSettings(**checked(RewardSettings, {name: given[name] for name in names}))
+        return read_rewarded(given["data"], settings).steps, "steps of the logs"
     if subject.model is None or not given:
         raise InputError(
             f"residuals are measured on transitions, and {folder} names no environment or log to take them from. "

@@ -80,8 +80,10 @@ def _write_c(policy: Policy, place: Path, folder: Path, settings: ExportSettings
     from koopmanrl.runs.loading import load_stored
 
     model = load_stored(place / MODEL) if (place / MODEL).exists() else None
-    known = (model.action_names[: len(policy.low)], model.dt) if model else ((), None)
-    texts = c_files(policy, place.resolve().name, *known, Dialect(settings.name, settings.precision))
+    actions = model.action_names[: len(policy.low)] if model else ()
+    texts = c_files(
+        policy, place.resolve().name, actions, model and model.dt, Dialect(settings.name, settings.precision)
+    )
     header, code, example = (folder / name for name in texts)
     ours = header.is_file() and read_bytes(header).startswith(_MARK)
     if not ours and (taken := [file.name for file in (header, code) if file.exists()]):

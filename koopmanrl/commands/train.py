@@ -11,7 +11,17 @@ from koopmanrl.runs.cli import Parser, spelled
 from koopmanrl.runs.config import preset_values, resolve
 
 _OF_MPC = (*LIMITS, "disturbance", "move_weights")
-_OF_A_TASK = ("state", "action", "target", "reward", "terminated", "truncated", "action_low", "action_high")
+_OF_A_TASK = (
+    "state",
+    "action",
+    "target",
+    "reward",
+    "terminated",
+    "truncated",
+    "next_state",
+    "action_low",
+    "action_high",
+)
 
 
 def _flags_by_title(agent: Algorithm) -> dict[str, list[str]]:

@@ -43,10 +43,9 @@ class OneHot:
         return int(np.sum(self.high - self.low + 1))
 
     def __call__(self, u: Array) -> Array:
-        """A number between two options gets a share of each."""
         options = np.concatenate([np.arange(low, high + 1) for low, high in zip(self.low, self.high, strict=True)])
         repeated = np.repeat(u, (self.high - self.low + 1).astype(int), axis=-1)
-        return np.maximum(0.0, 1 - np.abs(repeated - options))
+        return (repeated == options).astype(float)
 
     def undo(self, scores: Array) -> Array:
         """The options with the highest scores."""

@@ -13,17 +13,22 @@ from koopmanrl.koopman_tensor.spectrum import Spectrum
 
 _FUNCTIONS = 4
 _CROWDED = 0.3  # eigenvalues within this distance of 1, as under a short time step, get a close-up
+_VANISHING = 0.05
 _EXACT = 1e-8  # of a residual
 _CONSTANT = 1e-6  # of an eigenfunction's standard deviation
 
 
 def draw_spectrum(spectrum: Spectrum, x: Array, names: Sequence[str], generator: bool, path: Path) -> None:
-    """The leading ones are those with the least residuals, without the constant, and one of each conjugate pair."""
+    """The leading ones are those with the least residuals, without the constant, and one of each conjugate pair.
+
+    Those that vanish in a step come last, since they only pass on a delayed value.
+    """
     values = spectrum.eigenvalues
     functions = spectrum.eigenfunctions(x)
     residuals = spectrum.residuals.clip(_EXACT)
     ranked = np.argsort(residuals, kind="stable")
-    leading = [i for i in ranked if values[i].imag >= 0 and functions[:, i].std() > _CONSTANT][:_FUNCTIONS]
+    lasting_first = sorted(ranked, key=lambda i: not generator and abs(values[i]) < _VANISHING)
+    leading = [i for i in lasting_first if values[i].imag >= 0 and functions[:, i].std() > _CONSTANT][:_FUNCTIONS]
     angles = np.linspace(0, 2 * np.pi, 2000)
     with drawing([path], 3.4) as figure:
         left, right = figure.subfigures(1, 2, squeeze=False)[0]

@@ -9,6 +9,7 @@ from koopmanrl.core.arrays import Array, as_floats, as_unit, root_mean_square
 from koopmanrl.core.errors import InputError
 from koopmanrl.data.transitions import Transitions
 from koopmanrl.koopman_tensor import KoopmanTensor
+from koopmanrl.koopman_tensor.dictionaries.module import is_module
 from koopmanrl.models.base import DynamicsModel, Noise
 from koopmanrl.models.model import Model
 from koopmanrl.models.noise import is_noisy
@@ -40,6 +41,8 @@ def as_model(given: object) -> DynamicsModel | None:
         return given
     if isinstance(given, KoopmanTensor):
         return StepFunction(given.predict)
+    if is_module(given):
+        raise InputError("model is called with NumPy arrays x and u. Wrap the torch module in such a function.")
     if callable(given) and not isinstance(given, type):
         return StepFunction(given)
     raise InputError(

@@ -38,7 +38,7 @@ def predicted_response(policy: PredictivePolicy) -> Response:
     end = policy.steady_state()
     start = policy.steady_state(end[:n] - np.where(end[:n] > 0, _STEP, -_STEP))
     state = np.argmax(np.abs(end - start)[:n] * np.sqrt(design.state_weights)).item()
-    wanted = (end[state], end[state])
+    wanted = end[[state, state]]
     if design.floats:
         state = np.isfinite(design.limits[:, :n]).any(axis=0).argmax().item()
         wanted = design.limits[:, state] + [-_PASSED, _PASSED]

@@ -35,7 +35,7 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
     model = summary.get("model")
     if model and "model" in summary.get("classes", ()):
         if (error := model["relative_error"]) > (_POOR_IN_NOISE if model["noisy"] else _POOR):
-            yield f"your model's error is {error:.0%} of a step. Check that its step returns the next state."
+            yield f"your model's error is {error:.0%} of a step. Check that it gives this system's next state."
     # A regulator of many states is linear on purpose, and need hold only near its target.
     elif model and ("trust" in model or "directions" not in model):
         yield from _of_the_model(model, data, online="trust" in model)
@@ -53,7 +53,13 @@ def diagnose(summary: dict[str, Any], policy: Policy, data: Transitions | None, 
 
 def _of_the_model(model: dict[str, Any], data: Transitions | None, online: bool) -> Iterator[str]:
     error = model.get("median_error", model["relative_error"]) or 0.0
-    if error <= (_POOR_ONLINE if online else _POOR) or (data is None and online):
+    if error <= (_POOR_ONLINE if online else _POOR):
+        return
+    if data is None and online:
+        yield (
+            f"the model's error is {error:.0%} of a step. Unless that is noise, check that the log's rows are in the "
+            "order of time, and that its episodes' ends are marked. Or name the columns of next_state."
+        )
         return
     if (
         data is not None
@@ -108,7 +114,8 @@ def _of_the_cost(
         verdict = "worse than" if cost > uncontrolled + 2 * margin else "no better than"
         yield (
             f"this policy does {verdict} no control: it costs {cost:.4g} against {uncontrolled:.4g}. Unless there is "
-            f"nothing to gain, it had too few steps or found a poor local optimum. {_MORE}"
+            f"nothing to gain, it had too few steps or found a poor local optimum. {_MORE} "
+            "If the observation is noisy or incomplete, sakc and skvi may need a longer history."
         )
     if (expected := trial["cost"] if trial else predicted) is None or evaluation["cut_at"]:
         return

@@ -22,7 +22,7 @@ from koopmanrl.training.warm_start import REPLAYED_PATHS, REPLAYED_STEPS, WarmSt
 
 _SYSTEM = ("env_kwargs", "system_seed")
 _GOAL = (
-    *("state", "action", "disturbance", "target", "action_low", "action_high", *LIMITS),
+    *("state", "action", "disturbance", "target", "reward", "terminated", "action_low", "action_high", *LIMITS),
     *("state_weights", "action_weights", "move_weights", "steady_action", "horizon", "moves"),
 )
 # What was learnt under other values of these has another shape or meaning.

@@ -25,8 +25,10 @@ from koopmanrl.training.user_code import UserCode
 def loop_on_logs(settings: LogControlSettings, code: UserCode, agent: Agent) -> TrainingLoop:
     if settings.offline:
         raise InputError("only sakc and skvi learn from a reward column. Give your agent a target or a cost.")
-    if settings.outcomes:
-        raise InputError("terminated and truncated go with a reward: name its column with --reward.")
+    if settings.outcomes or settings.next_state or settings.discrete is not None:
+        raise InputError(
+            "terminated, truncated, next_state and discrete go with a reward: name its column with --reward."
+        )
     return TrainingLoop(FixedFeatures(settings, LogSource(settings, code), agent), None)
 
 

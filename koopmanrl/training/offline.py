@@ -1,5 +1,6 @@
 """Offline RL: the online learner on a log with rewards, with its actor held near the policy that made the log."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 
@@ -9,15 +10,14 @@ from koopmanrl.agents.actor_critic import Hyperparameters, PolicyGradient
 from koopmanrl.agents.behaviour import Behaviour
 from koopmanrl.agents.settings import LogControlSettings
 from koopmanrl.core.arrays import Array
-from koopmanrl.core.checkpoint import checkpointed, rebuilt
+from koopmanrl.core.checkpoint import checkpointed, rebuilt, restore
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.seeds import stream
 from koopmanrl.core.storage import State
 from koopmanrl.data.actions import Coding, coded_size, coding_of
 from koopmanrl.data.decisions import action_repeat
 from koopmanrl.data.delays import with_past
-from koopmanrl.data.logs.reading import read_logs
-from koopmanrl.data.logs.rewards import rewarded_transitions
+from koopmanrl.data.logs.rewards import read_rewarded
 from koopmanrl.data.transitions import ScaledTransitions, Transitions
 from koopmanrl.models.pca import PrincipalComponents
 from koopmanrl.models.region import trusted_box
@@ -25,10 +25,11 @@ from koopmanrl.policies.base import Policy
 from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.log_goal import action_bounds
-from koopmanrl.training.online.learning import LearntFeatures
+from koopmanrl.training.online.learning import LEARNT, LearntFeatures
 from koopmanrl.training.online.schedule import SCHEDULE
 from koopmanrl.training.online.state import MOST_ACTIONS, MOST_STATES, chosen_state
 from koopmanrl.training.user_code import UserCode
+from koopmanrl.training.warm_start import WarmStart
 
 _ROUNDS = 25
 # The first round has this share of the steps, and the others come round by round. So the model and the behaviour are
@@ -89,9 +90,7 @@ class Offline(LearntFeatures):
 
     def _read(self, rng: np.random.Generator) -> None:
         settings = self._settings
-        log = read_logs(self._code.logs(settings.data), settings.columns, skip_copies=bool(settings.start_from))
-        names = log.action_names[: -len(settings.outcomes)]
-        data = rewarded_transitions(log, len(names), settings.terminated is not None)
+        data, states, names = read_rewarded(self._code.logs(settings.data), settings, bool(settings.start_from))
         low, high, discrete = _action_space(data.u, names, settings)
         coding = coding_of(low, high, discrete)
         _check_size(data, coding)
@@ -103,8 +102,19 @@ class Offline(LearntFeatures):
         summary = {"rows": len(data), "steps_used": len(steps), "history": self._history}
         steps = replace(steps, first=np.ones(len(steps), bool))
         covered = trusted_box(data.x, _MARGIN)
-        self._log = ShuffledLog(steps, low, high, discrete, covered, list(log.state_names), summary)
+        self._log = ShuffledLog(steps, low, high, discrete, covered, list(states), summary)
         self._build(steps.x.shape[1], components, repeat)
+        earlier = self._code.warm_start
+        if earlier and earlier.same_cost and earlier.learner.get("history") == self._history:
+            self._inherit(earlier)
+
+    def _inherit(self, earlier: WarmStart) -> None:
+        """The networks, unless more logs have changed the actions that they were made for."""
+        policy = earlier.policy
+        if policy.discrete == self._log.discrete and (
+            not policy.discrete or np.array_equal([policy.low, policy.high], self._bounds)
+        ):
+            restore(self, copy.deepcopy({name: earlier.learner[name] for name in LEARNT}))
 
     def _build(self, n: int, components: PrincipalComponents, repeat: int) -> None:
         """Actions were not held in the log, so the `repeat` only lengthens the horizon."""
@@ -135,7 +145,8 @@ class Offline(LearntFeatures):
         return Report(self.done, [], losses)
 
     def before_restore(self, state: State) -> None:
-        self._log = rebuilt(ShuffledLog, state["log"])
+        if "log" in state:
+            self._log = rebuilt(ShuffledLog, state["log"])
         self._build(self._log.steps.x.shape[1], PrincipalComponents(**state["components"]), state["first_repeat"])
 
 
@@ -152,8 +163,16 @@ def _action_space(u: Array, names: tuple[str, ...], settings: LogControlSettings
             f"{high[column]:g}. Log the actions as they were applied, or leave the bounds out."
         )
     whole = all((part == np.round(part)).all() for part in (u, low, high))
-    without_gaps = all(len(np.unique(column)) == 1 + np.ptp(column) for column in u.T)
-    return low, high, bool(whole and without_gaps and np.sum(high - low + 1) <= MOST_ACTIONS)
+    if settings.discrete is not None:
+        if settings.discrete and not whole:
+            raise InputError("discrete actions, and their bounds, must be whole numbers.")
+        return low, high, settings.discrete
+    return low, high, bool(whole and np.sum(high - low + 1) <= MOST_ACTIONS and _mostly_taken(u, low, high))
+
+
+def _mostly_taken(u: Array, low: Array, high: Array) -> bool:
+    """A test signal of ±1 or ±2 about zero is no choice between whole numbers."""
+    return all(len(np.unique(column)) > 0.7 * count for column, count in zip(u.T, high - low + 1, strict=True))
 
 
 def _check_size(data: Transitions, coding: Coding) -> None:

@@ -58,8 +58,8 @@ def draw_all(results: Results) -> list[Drawing]:
     if contents := _evaluation_panels(results):
         caption = (
             "Every agent's deterministic policy, after the same numbers of steps and from the same starts. Steps "
-            "include identification, and a run that has stopped keeps its last policy. The curves are interquartile "
-            f"means over runs, with 95% bootstrap bands.{chosen}"
+            "include identification, and a run that has stopped keeps its last policy, with no more markers. "
+            f"The curves are interquartile means over runs, with 95% bootstrap bands.{chosen}"
             + _cut(len(contents), _MOST_ENVIRONMENTS, "environments")
         )
         add("curves", "evaluation", caption, plots.curves, results, featured, contents[:_MOST_ENVIRONMENTS])
@@ -120,7 +120,7 @@ def _logged_panels(results: Results, environments: list[str]) -> list[plots.Curv
                 curves[variant] = curve
         if curves:
             measure = "deterministic return,\none episode" if monitored else "return in training"
-            contents.append(plots.CurvePanel(env_id, measure, curves))
+            contents.append(plots.CurvePanel(f"{env_id}, {'monitoring' if monitored else 'training'}", measure, curves))
     return contents
 
 

@@ -10,7 +10,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator, SymmetricalLogLocator
+from matplotlib.ticker import (
+    EngFormatter,
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    NullLocator,
+    SymmetricalLogLocator,
+)
 
 from koopmanrl.figures.style import COLOURS, GREY, label_with_scales, literal
 from koopmanrl_utils.report.results import Results
@@ -19,6 +27,9 @@ from koopmanrl_utils.report.statistics import Curve
 from koopmanrl_utils.report.tables import number, one_line, span
 
 _WIDE = 10  # a ratio of largest to smallest, from which an axis is logarithmic
+_DASHES = ("-", "--", ":", "-.")
+_MARKERS = "osD^vP<>X"
+_MOST_MARKERS = 20
 
 
 def label(text: object, width: int = 36) -> str:
@@ -57,7 +68,7 @@ def _colour(index: int) -> str:
 
 @dataclass(frozen=True)
 class CurvePanel:
-    env_id: str
+    title: str
     measure: str  # what is on its vertical axis
     curves: dict[Variant, Curve]
     spaced_by_ratios: bool = False  # its steps
@@ -66,17 +77,19 @@ class CurvePanel:
 def curves(figure: Figure, results: Results, variants: list[Variant], contents: list[CurvePanel]) -> None:
     seeds: dict[int, list[int]] = {}
     names = labels(results.named(variants), 28)
+    # Curves often coincide, so each has its own dashes and open marker.
     styles: list[dict[str, Any]] = [
-        {"color": _colour(i), "linestyle": "-" if i < len(COLOURS) else "--"} for i in range(len(variants))
+        {"color": _colour(i), "linestyle": _DASHES[i % len(_DASHES)], "marker": _MARKERS[i % len(_MARKERS)]}
+        | {"markersize": 4.5, "markerfacecolor": "none", "markeredgewidth": 0.8}
+        for i in range(len(variants))
     ]
-    axes = panels(figure, [content.env_id for content in contents], 2, 2.2, 0.3 * math.ceil(len(variants) / 3))
+    axes = panels(figure, [content.title for content in contents], 2, 2.2, 0.3 * math.ceil(len(variants) / 3))
     for panel, content in zip(axes, contents, strict=True):
         drawn = {variants.index(variant): curve for variant, curve in content.curves.items()}
         for index, curve in drawn.items():
-            few = len(curve.steps) <= 20
-            panel.plot(
-                curve.steps, curve.centre, marker="o" if few else "", markersize=2, zorder=2 + few, **styles[index]
-            )
+            measured = np.flatnonzero(curve.steps <= max(curve.last_step, curve.steps[0]))
+            stride = math.ceil(len(measured) / _MOST_MARKERS)
+            panel.plot(curve.steps, curve.centre, markevery=list(measured[index % stride :: stride]), **styles[index])
             if curve.band is not None:
                 panel.fill_between(curve.steps, *curve.band, color=_colour(index), alpha=0.18, linewidth=0)
             seeds.setdefault(index, []).append(curve.runs)
@@ -93,6 +106,8 @@ def curves(figure: Figure, results: Results, variants: list[Variant], contents: 
         starts = [curve.steps[0] for curve in drawn.values()]
         if min(starts) > 0 and (max(ends) > _WIDE / 2 * min(ends) or content.spaced_by_ratios):
             panel.set_xscale("log")
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if max(ends) < 1000 * min(starts) else (1,)))
+            panel.xaxis.set_minor_formatter(NullFormatter())
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value).replace("-", "−")))
         label_with_scales(panel, "simulator steps", content.measure)

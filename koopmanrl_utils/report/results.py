@@ -72,7 +72,7 @@ class Evaluated:
 
 
 def _place(settings: AgentSettings) -> str:
-    return f"{settings.place}, as predicted" if settings.logs else settings.place
+    return f"{settings.place}, as predicted" if settings.logs and not settings.offline else settings.place
 
 
 class Results:
@@ -113,11 +113,13 @@ class Results:
         return found
 
     def named(self, variants: list[Variant]) -> list[Variant]:
-        """Without the settings that had no effect in any of their runs, unless only those tell two apart."""
+        """Without a budget that all share, and the settings that had no effect, unless only those tell two apart."""
         short = []
         for variant in variants:
             runs = [run for run in self.runs if run.variant == variant and run.state == "finished"]
             changes = tuple(change for change in variant.changes if not all(change[0] in run.idle for run in runs))
+            budgets = {dict(other.changes).get("total_timesteps") for other in variants}
+            changes = tuple(change for change in changes if change[0] != "total_timesteps" or len(budgets) > 1)
             short.append(replace(variant, changes=changes))
         return [name if short.count(name) == 1 else variant for name, variant in zip(short, variants, strict=True)]
 

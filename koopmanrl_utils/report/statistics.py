@@ -21,6 +21,7 @@ class Curve:
     centre: Array
     band: Array | None  # (2, steps); one run has none
     runs: int
+    last_step: float = np.inf  # after which every run had stopped, and only keeps its policy
 
 
 def interquartile_mean(values: Array) -> Array:
@@ -81,7 +82,7 @@ def evaluation_curve(runs: Sequence[Mapping[int, Array]], steps: Sequence[int], 
         return None
     values = values[:, ~lost].clip(values[np.isfinite(values)].min())
     band = bootstrap_band(values) if len(values) > 1 else None
-    return Curve(np.array(shared)[~lost], interquartile_mean(values), band, len(values))
+    return Curve(np.array(shared)[~lost], interquartile_mean(values), band, len(values), max(map(max, runs)))
 
 
 def probability_of_improvement(pairs: Sequence[tuple[Array, Array]]) -> tuple[float, tuple[float, float] | None]:

@@ -11,7 +11,7 @@ from koopmanrl.agents.settings import LogTaskSettings
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import Field, fields_of
 from koopmanrl.core.settings import AgentSettings
-from koopmanrl.data.logs.settings import column_names
+from koopmanrl.data.logs.settings import RewardSettings, column_names
 from koopmanrl.environments import BENCHMARKS
 from koopmanrl.registry import find_algorithm
 from koopmanrl.runs.algorithm import Algorithm
@@ -76,6 +76,7 @@ def output_folder(given: str | None) -> Path:
 def require_runnable(runs: Iterable[tuple[Algorithm, AgentSettings]], here: bool) -> None:
     """Meet the mistakes that show before any training. `here` is false if the runs are for other machines."""
     from koopmanrl.data.logs.reading import read_logs
+    from koopmanrl.data.logs.rewards import read_rewarded
     from koopmanrl.runs.devices import numerical_state
     from koopmanrl.runs.training import simulator_for
     from koopmanrl.training.log_goal import action_bounds, per_column
@@ -87,7 +88,10 @@ def require_runnable(runs: Iterable[tuple[Algorithm, AgentSettings]], here: bool
             assert isinstance(settings, LogTaskSettings)
             if here and (files := (settings.logs, *column_names(settings))) not in seen:
                 seen.add(files)
-                log = read_logs(settings.logs, settings.columns)
+                if settings.offline and isinstance(settings, RewardSettings):
+                    read_rewarded(settings.logs, settings)
+                    continue
+                log = read_logs(settings.logs, settings)
                 per_column(settings, "target", log.state_names)
                 action_bounds(settings, log.action_names)
             continue

@@ -102,6 +102,10 @@ def _read_flags(argv: list[str]) -> tuple[Study, bool, _Search, Path]:
     if others:
         parser.error("a study is of one algorithm on one environment")
     agent, start = request.agent, unseeded(request.agent, request.env_id, request.given)
+    if start.offline:
+        raise InputError(
+            "a policy from logged rewards has no predicted cost to search by. Use sweep, and then evaluate."
+        )
     space = read_space(agent, given["space"]) if given["space"] else usual_space(agent, start.preset, fixed)
     for name in space:
         if name in fixed:

@@ -46,9 +46,8 @@ def read_logs(
         rows += len(log.states)
         check_size(f"{source} and the files before it", rows, len(column_names(settings)))
         _check_alike(sources[0], logs[0], source, log)
-    if settings.outcomes:  # the last row may hold a step that terminated
-        return with_actions_after_readings(_joined(logs), settings.action_timing or "after")
-    log = with_actions_after_readings(in_one_turn(_joined(logs)), settings.action_timing)
+    timing = settings.action_timing or ("after" if settings.outcomes else None)  # as Gymnasium's steps are
+    log = with_actions_after_readings(in_one_turn(_joined(logs)), timing)
     last = np.cumsum(log.lengths) - 1
     log.actions[last] = log.actions[last - 1]
     return log

@@ -33,6 +33,7 @@ def segments_of(table: Table) -> Log:
         rows.cut_at_blank_rows()
     settle_switches(rows.values)
     if settings.outcomes:
+        rows.settle_flags()
         rows.cut_at_ends()
     if settings.bad_rows == "drop":
         rows.drop_copies()
@@ -59,6 +60,14 @@ def segments_of(table: Table) -> Log:
         float(np.diff(rows.time)[rows.linked].mean()) if settings.time else None,
         periods=periods,
     )
+
+
+def independent_rows(table: Table) -> Array:
+    """Its states and actions, for a log whose rows do not follow from one another."""
+    rows = _Rows(table)
+    settle_switches(rows.values)
+    rows.settle_flags()
+    return rows.complete()
 
 
 class _Rows:
@@ -131,20 +140,54 @@ class _Rows:
             )
             self.first[after] = True
 
-    def cut_at_ends(self) -> None:
-        """After a flagged step, or after the row that follows it with the episode's final state."""
+    @property
+    def flags(self) -> Array:
+        """Those that end an episode."""
+        return self.cells[:, self.width - len(self.settings.outcomes) + 1 : self.width]
+
+    def settle_flags(self) -> None:
+        """An empty cell is no flag."""
         outcomes = self.settings.outcomes
         if self.settings.action[-len(outcomes) :] != outcomes:
             raise InputError(f"{self.table.source}: {' and '.join(map(repr, outcomes))} must have one value a step.")
-        first_flag = self.width - len(outcomes) + 1
-        flags = self.values[:, first_flag:]
-        if len(others := np.argwhere(~(np.isin(flags, (0, 1)) | np.isnan(flags)))):
-            raise self._fault(others[0, 0], first_flag + others[0, 1], "a flag: 1 or 0, true or false.")
+        flags = self.flags
         flags[np.isnan(flags)] = 0
-        flagged = flags.sum(axis=1) > 0
-        idle = np.isnan(self.signals[:, self.n :]).all(axis=1)
-        final_state = np.r_[False, flagged[:-1] & ~idle[:-1] & self.linked] & (idle | np.roll(self.first, -1))
-        self.first[1:] |= (flagged | final_state)[:-1] & ~final_state[1:]
+        if len(others := np.argwhere(~np.isin(flags, (0, 1)))):
+            row, column = others[0]
+            raise self._fault(row, self.width - flags.shape[1] + column, "a flag: 1 or 0, true or false.")
+
+    def cut_at_ends(self) -> None:
+        """After the row that follows a flagged step with its final state.
+
+        Many logs lack that row. No value is taken where an episode terminated, so there an extrapolated one will do.
+        """
+        flags = self.flags
+        idle = np.isfinite(self.signals[:, self.n :]).sum(axis=1) == 0
+        on_the_state = np.flatnonzero(idle & ~self.first)
+        flags[on_the_state - 1] = np.maximum(flags[on_the_state - 1], flags[on_the_state])
+        flagged = (flags.sum(axis=1) > 0) & ~idle
+        final = np.r_[False, flagged[:-1] & self.linked] & (idle | np.roll(self.first, -1))
+        final[-1] &= idle[-1] or not flagged[-1] or bool(self.settings.episode)  # or it is an episode of one step
+        self.first[1:] |= (flagged | final)[:-1] & ~final[1:]
+        if vars(self.settings)["terminated"] is None:
+            return
+        lacking = np.flatnonzero((flags[:, 0] > 0) & flagged & ~final & ~np.roll(final, -1))
+        added = self.cells[lacking]
+        added[:, : self.n] += np.nan_to_num(added - self.cells[lacking - 1])[:, : self.n] * ~self.first[lacking, None]
+        added[:, self.n : self.width] = np.nan
+        if self.settings.time:
+            added[:, self.width] += np.nanmedian(np.diff(self.time)[self.linked]) if self.linked.any() else 1
+        self.cells = np.insert(self.cells, lacking + 1, added, axis=0)
+        self.order = np.insert(self.order, lacking + 1, self.order[lacking])
+        self.first = np.insert(self.first, lacking + 1, False)
+
+    def complete(self) -> Array:
+        """The values of the rows that lack none."""
+        self._take_words_as_gaps()
+        missing = np.isnan(self.values)
+        if self.refuses_gaps or missing.any(axis=1).all():
+            self._refuse(missing)
+        return self.values[~missing.any(axis=1)]
 
     def drop_copies(self) -> None:
         doubled = doubled_rows(self.values, self.n, self.time if self.settings.time else None, self.linked)
@@ -261,9 +304,7 @@ class _Rows:
 
     def cut_out_wild_values(self) -> None:
         cells = wild_cells(self.signals, self.n, self.linked)
-        if (
-            cells and self.settings.outcomes
-        ):  # an impact looks wild too, and a learnt model bears what is in range
+        if cells and self.settings.outcomes:  # an impact looks wild too, and a learnt model bears what is in range
             others = np.delete(self.signals, [row for row, _ in cells], axis=0)
             low, high = np.nanmin(others, axis=0), np.nanmax(others, axis=0)
             far = np.abs(self.signals - (low + high) / 2) > high - low

@@ -1,6 +1,6 @@
 """Which columns of a log mean what, and how its rows are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from koopmanrl.core.errors import InputError
 from koopmanrl.core.fields import COLUMN, SHEET, setting
@@ -44,6 +44,31 @@ class LogSettings:
     def outcomes(self) -> tuple[str, ...]:
         """The last columns of `action`, if they are a reward and then flags that end an episode."""
         return ()
+
+
+@dataclass(frozen=True)
+class RewardSettings(LogSettings):
+    reward: str | None = setting(
+        None, "with data: the column of each step's reward, in place of a target (auto: none)", what=COLUMN
+    )
+    terminated: str | None = setting(
+        None, "with a reward: the column that marks a step which ended its episode (auto: none)", what=COLUMN
+    )
+    truncated: str | None = setting(
+        None, "with a reward: the one that marks a step after which time was up (auto: none)", what=COLUMN
+    )
+    next_state: tuple[str, ...] = setting(
+        (), "with a reward: the columns of the state after each step, so that rows may be in any order", what=COLUMN
+    )
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.reward, self.terminated, self.truncated) if name is not None)
+
+    @property
+    def with_outcomes(self) -> LogSettings:
+        """What came of an action is read as the action is, so that a last row may lack both."""
+        return replace(self, action=self.action + self.next_state + self.outcomes) if self.action else self
 
 
 def column_names(settings: LogSettings) -> list[str]:

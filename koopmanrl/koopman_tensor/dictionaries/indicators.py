@@ -37,14 +37,14 @@ class Indicators(Dictionary):
     def size(self, n: int) -> int:
         return self._coding(n).size
 
-    def fit(self, x: Array) -> Dictionary:
-        if (strays := x != np.round(x).clip(self.low, self.high)).any():
-            raise InputError(f"Indicators is for whole numbers from low to high, but the data has {x[strays][0]}.")
-        return self
-
     def __call__(self, x: ArrayLike) -> Array:
         x = np.asarray(x)
-        return self._coding(x.shape[-1])(x)
+        coding = self._coding(x.shape[-1])
+        if (strays := x != np.round(x).clip(self.low, self.high)).any():
+            raise InputError(
+                f"the options are whole numbers from {self.low.tolist()} to {self.high.tolist()}, not {x[strays][0]:g}."
+            )
+        return coding(x)
 
     def for_print(self, variables: Sequence[str], spare: Iterator[Symbol], centred: bool) -> Printed:
         coding = self._coding(len(variables))

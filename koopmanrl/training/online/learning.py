@@ -28,6 +28,7 @@ from koopmanrl.training.online.schedule import SCHEDULE
 from koopmanrl.training.user_code import UserCode
 
 _RECENT_ROUNDS = 5
+LEARNT = ("components", "first_repeat", "history", "agent", "dynamics", "reward_model", "states")  # to inherit
 
 
 @checkpointed

@@ -21,7 +21,7 @@ from koopmanrl.policies.logged import LoggedPolicy
 from koopmanrl.tasks.environment_cost import OFFERED, offered_function
 from koopmanrl.training.learner import Episode, Report
 from koopmanrl.training.online.collection import collect_round, exploring, remembering
-from koopmanrl.training.online.learning import LearntFeatures
+from koopmanrl.training.online.learning import LEARNT, LearntFeatures
 from koopmanrl.training.online.rewards import novelty
 from koopmanrl.training.online.schedule import SCHEDULE
 from koopmanrl.training.online.state import chosen_state
@@ -30,7 +30,6 @@ from koopmanrl.training.shortfalls import shows_no_goal
 from koopmanrl.training.user_code import UserCode
 
 _RECENT_EPISODES = 3  # that the summary reports
-_LEARNT = ("components", "first_repeat", "history", "agent", "dynamics", "reward_model", "states", "learnt_rows")
 
 
 @checkpointed
@@ -80,7 +79,8 @@ class Online(LearntFeatures):
         replay = self._replay
         earlier = self._code.warm_start
         if earlier and earlier.data and earlier.same_cost and "first_repeat" in earlier.learner:
-            restore(self, copy.deepcopy({name: part for name, part in earlier.learner.items() if name in _LEARNT}))
+            kept = {name: part for name, part in earlier.learner.items() if name in (*LEARNT, "learnt_rows")}
+            restore(self, copy.deepcopy(kept))
             return []
         random_steps = np.clip(round(SCHEDULE.random_share * self.total), *SCHEDULE.random_steps)
         path_steps = SCHEDULE.short_paths[0] if self._has("short_paths") else self._episode_steps
