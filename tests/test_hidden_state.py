@@ -13,7 +13,9 @@ import koopmanrl
 from koopmanrl.data.delays import with_past
 from koopmanrl.data.segments import ages
 from koopmanrl.data.simulator import Simulator
+from koopmanrl.data.transitions import ScaledTransitions
 from koopmanrl.models.hidden_state import needed_history
+from koopmanrl.models.pca import PrincipalComponents
 from koopmanrl.training.online.collection import remembering
 from koopmanrl.training.replay import Replay
 
@@ -75,7 +77,10 @@ def test_an_unrelated_sensor_and_a_clock_do_not_hide_that():
     )
     x_next = np.c_[data.x_next, np.float32(clock + 0.01), np.roll(noise, -1)]
     x_next[:-1][~data.first[1:]] = x[1:][~data.first[1:]]
-    assert needed_history(replace(data, x=x, x_next=x_next), coding) > 1
+    data = replace(data, x=x, x_next=x_next)
+    assert needed_history(data, coding) > 1
+    differences = PrincipalComponents.differences(4, 1, 2).of(with_past(data, 2, np.zeros(1)))
+    assert np.abs(ScaledTransitions.of(differences, coding).x).max() < 25
 
 
 def test_the_explorer_reads_the_states_that_are_learnt_from():

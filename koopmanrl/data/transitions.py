@@ -62,9 +62,13 @@ class ScaledTransitions:
 
     @classmethod
     def of(cls, data: Transitions, actions: Coding) -> "ScaledTransitions":
-        """A state that is nearly always still, such as a contact force, gets a unit that suits its range."""
+        """A state that is nearly always still, such as a contact force, gets a unit that suits its range.
+
+        So does one that differs only where a path begins, such as the step of a clock.
+        """
         usual = Standardiser.of_std(data.x_next)
-        scale = np.maximum(usual.scale, np.ptp(data.x_next, axis=0) / _WIDEST_RANGE)
+        ranges = np.maximum(np.ptp(data.x_next, axis=0), np.ptp(data.x, axis=0) / 2)
+        scale = np.maximum(usual.scale, ranges / _WIDEST_RANGE)
         return cls(data, Standardiser(usual.centre, scale), actions)
 
     def __len__(self) -> int:
