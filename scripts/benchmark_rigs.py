@@ -20,35 +20,11 @@ import koopmanrl
 from koopmanrl.core.arrays import Array
 from koopmanrl.core.fields import setting
 from koopmanrl.core.threads import threads
-from koopmanrl.export.files import c_files
 from koopmanrl.runs.cli import Parser, run_command, settings_from
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 rigs = import_module("rigs")
 _PLANNED, _REACHES = 70, (0.15, 0.15, 0.15, 0.15, 0.1, 0.1, 0.1, 0.05, 0.03, 0.01)
-# Replays a file of inputs through the exported controller, and prints the seconds of a mean step and of the slowest.
-_TIMER = """#include <stdio.h>
-#include <time.h>
-#include "controller.h"
-int main(void) {
-    static controller c;
-    static double in[100000], u[CONTROLLER_ACTIONS];
-    int count = 0, steps = 0;
-    double total = 0, slowest = 0;
-    while (scanf("%lf", in + count) == 1) count++;
-    controller_reset(&c);
-    for (double *x = in; x < in + count; x += WIDTH, steps++) {
-        struct timespec a, b;
-        clock_gettime(CLOCK_MONOTONIC, &a);
-        controller_step(&c, ARGUMENTS, u);
-        clock_gettime(CLOCK_MONOTONIC, &b);
-        double seconds = (double)(b.tv_sec - a.tv_sec) + 1e-9 * (double)(b.tv_nsec - a.tv_nsec);
-        total += seconds;
-        if (seconds > slowest) slowest = seconds;
-    }
-    printf("%g %g", total / steps, slowest);
-}
-"""
 
 
 @dataclass(frozen=True)
@@ -107,18 +83,6 @@ def least_error(kind: Any) -> float:
     return total
 
 
-def c_seconds(policy: Any, inputs: Array, folder: Path) -> list[float]:
-    for name, text in (c_files(policy, "benchmark") | {"timer.c": _TIMER}).items():
-        (folder / name).write_text(text, encoding="utf-8")
-    arguments = "x, x + CONTROLLER_STATES, NULL, NULL" if inputs.shape[1] > policy.state_size else "x"
-    defined = ["-D_POSIX_C_SOURCE=199309L", f"-DWIDTH={inputs.shape[1]}", f"-DARGUMENTS={arguments}"]
-    subprocess.run(["cc", "-std=c99", "-O2", *defined, "-c", "timer.c"], cwd=folder, check=True)
-    subprocess.run(["cc", "-std=c99", "-O2", "timer.o", "controller.c", "-lm"], cwd=folder, check=True)
-    text = " ".join(map(str, inputs.ravel()))
-    runs = [subprocess.check_output([folder / "a.out"], input=text, text=True).split() for _ in range(5)]
-    return list(np.median(np.array(runs, float), axis=0))
-
-
 def predict_seconds() -> float:
     model = import_module("stable_baselines3").SAC("MlpPolicy", "LinearSystem-v0")
     with threads(1):
@@ -139,7 +103,6 @@ def measure(kind: Any, seed: int, folder: Path) -> dict[str, float]:
     policy.reset()
     n, unit = len(kind.rest), predict_seconds()
     python = timeit.timeit(lambda: [policy.act(row[:n], target=row[n:]) for row in inputs], number=1) / len(inputs)
-    mean, slowest = c_seconds(policy, np.array(inputs), folder)
     return {
         "Error over the PI's": ours["iae"] / pi["iae"],
         "Over the least possible": ours["iae"],
@@ -151,8 +114,6 @@ def measure(kind: Any, seed: int, folder: Path) -> dict[str, float]:
         "Beyond the limit": max(0.0, ours["highest"] - getattr(kind, "state_high", [np.inf])[0]) / kind.noise,
         "Command, s": seconds,
         "Step in Python": python / unit,
-        "Step in C": mean / unit,
-        "Slowest step in C": slowest / unit,
     }
 
 
@@ -168,13 +129,8 @@ def main(argv: list[str]) -> None:
                 values = np.array([run[label] for run in runs])
                 values /= least_error(rigs.RIGS[name]) if label == "Over the least possible" else 1
                 cells.setdefault(label, []).append(f"{np.median(values):.2f} ({values.max():.2f})")
-        policy, unit = koopmanrl.train("sakc", "Lorenz-v0").policy, predict_seconds()
-        seconds = c_seconds(policy, np.random.default_rng(0).normal(0, 10, (3000, 3)), Path(scratch))[0]
     rows = [["", *settings.rigs], ["---"] * (1 + len(settings.rigs)), *([label, *row] for label, row in cells.items())]
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    print(
-        f"\nA step of the default SAKC in C takes {seconds / unit:.4f} of `predict`, which takes {1e6 * unit:.0f} µs."
-    )
 
 
 if __name__ == "__main__":
