@@ -46,15 +46,15 @@ def test_every_stored_run_acts_alike_in_single_precision(name, cli, tmp_path):
 
 def test_two_controllers_share_one_program(cli, tmp_path):
     runs = FIXTURES / "format_3/runs/mpc_curved", FIXTURES / "format_1/runs/sakc_default"
-    assert cli("export", runs[0], "--output_dir", ".", "--name", "pump", "--precision", "single")[0] == 0
+    assert cli("export", runs[0], "--output_dir", ".", "--name", "axis", "--precision", "single")[0] == 0
     assert "example.c" in cli("export", runs[1], "--output_dir", ".", "--name", "Fan2")[1]
     (tmp_path / "both.c").write_text(
-        '#include <stddef.h>\n#include "pump.h"\n#include "Fan2.h"\nint main(void) {\n'
-        "static pump p; static Fan2 f; float y[PUMP_STATES] = {0}, u[PUMP_ACTIONS];\n"
-        "double x[FAN2_STATES] = {0}, v[FAN2_ACTIONS]; pump_reset(&p); Fan2_reset(&f);\n"
-        "return pump_step(&p, y, NULL, NULL, NULL, u) != PUMP_OK || Fan2_step(&f, x, v) != FAN2_OK; }\n"
+        '#include <stddef.h>\n#include "axis.h"\n#include "Fan2.h"\nint main(void) {\n'
+        "static axis p; static Fan2 f; float y[AXIS_STATES] = {0}, u[AXIS_ACTIONS];\n"
+        "double x[FAN2_STATES] = {0}, v[FAN2_ACTIONS]; axis_reset(&p); Fan2_reset(&f);\n"
+        "return axis_step(&p, y, NULL, NULL, NULL, u) != AXIS_OK || Fan2_step(&f, x, v) != FAN2_OK; }\n"
     )
-    subprocess.run(["cc", *STRICT, "both.c", "pump.c", "Fan2.c", "-lm"], check=True)
+    subprocess.run(["cc", *STRICT, "both.c", "axis.c", "Fan2.c", "-lm"], check=True)
     subprocess.run(["./a.out"], check=True)
     for name in ("plan", "int", "time", "2nd", "../pump", "example"):
         status, _, error = cli("export", runs[0], "--output_dir", "other", "--name", name)

@@ -13,6 +13,7 @@ import rigs
 from test_export import STRICT, compiled
 from test_mpc import Mixer, designed, from_log, mixer_policy
 from test_mpc_faults import heater, in_python, loop
+from test_true_models import turntable
 
 import koopmanrl
 from koopmanrl import InputError, Status
@@ -134,7 +135,7 @@ def test_one_state_floats_beside_one_that_is_held():
         plant = Mixer()
         policy.reset()
         for _ in range(200):
-            plant.step(policy.act(plant.x, target=[0.5, np.nan]) + np.array([0, load]))
+            plant.step(policy.act(plant.x, target=[0.5, 9 * load or np.nan]) + np.array([0, load]))
         assert plant.x[0] == pytest.approx(0.5, abs=1e-3) and lowest < plant.x[1] < highest
         assert policy.status == Status.OK
 
@@ -164,6 +165,44 @@ def test_one_reading_in_twenty_leaves_no_offset(tmp_path):
     steady_gain = policy_from_state(state | {"design": state["design"] | {"filter": None}})
     theirs = rigs.trial(rigs.Valve, now_and_then(lambda y, target: steady_gain.act(y, target=target), 20))
     assert ours["offset"] < 1.5 and theirs["offset"] > 4
+
+
+def test_a_declared_slow_sensor_may_begin_late_and_its_outliers_are_passed_over(tmp_path):
+    policy, lines = heater(sensor_interval=10), []
+    python = in_python(policy)
+
+    def act(y, target):
+        t = len(lines)
+        reading = np.nan if t % 10 != 7 else 0.0 if t == 107 else y
+        lines.append(f"{reading} {target}")
+        return python(reading, target)
+
+    temperatures, powers, statuses = loop(act, steps=140)
+    assert np.flatnonzero(statuses)[0] == 107 and np.abs(temperatures - 50).max() < 0.3
+    with compiled(policy, tmp_path):
+        c = subprocess.run([tmp_path / "a.out"], input="\n".join(lines), capture_output=True, text=True, check=True)
+    assert np.array(c.stdout.split(), float) == pytest.approx(powers, abs=1e-4) and c.stderr.count(
+        "status"
+    ) == np.count_nonzero(statuses)
+
+
+def test_a_plan_is_not_shortened_below_the_time_to_turn_an_action_round():
+    assert of_plant(plants.Level).design.horizon < 100 < of_plant(plants.Level, action_rate=0.5).design.horizon
+
+
+def test_an_axis_follows_a_preview_through_many_turns(tmp_path):
+    task = {"state": "a", "action": "u", "target": 0, "action_low": -1, "action_high": 1}
+    policy, angle, speed = koopmanrl.train("mpc", data=turntable(), **task).policy, 0.0, 0.0
+    plain = policy_from_state(policy.to_state())
+    targets = (8.0 * np.arange(200) + 180) % 360 - 180
+    with compiled(policy, tmp_path) as act:
+        for t in range(150):
+            y = [(angle + 180) % 360 - 180]
+            u = policy.act(y, target=targets[t], target_preview=None if t % 3 else targets[t + 1 :])
+            assert act(y, [targets[t]]) == pytest.approx(plain.act(y, target=targets[t]), abs=1e-5)
+            assert t < 30 or angle == pytest.approx(8 * t, abs=1)
+            speed = 0.8 * speed + 3 * u[0]
+            angle += speed
 
 
 def test_a_slow_sensor_is_at_fault_only_once_it_is_overdue():

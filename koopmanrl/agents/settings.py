@@ -129,7 +129,7 @@ class LogControlSettings(LogTaskSettings, RewardSettings, RoundSettings):
         return self.with_outcomes
 
 
-LIMITS = ("state_low", "state_high", "action_rate", "safe_action")
+LIMITS = ("state_low", "state_high", "action_rate", "safe_action", "sensor_interval")
 LOG_FIELDS = (
     *fields_of(LogTaskSettings),
     "disturbance",

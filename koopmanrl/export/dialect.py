@@ -10,12 +10,14 @@ from koopmanrl.core.errors import InputError
 _TOKEN = re.compile(r"/\*.*?\*/|(?P<word>[A-Za-z_]\w*)|(?P<number>\d+(\.\d*(e[-+]?\d+)?|e[-+]?\d+))|\d+", re.DOTALL)
 _OF_LIBM = ("sqrt", "fabs", "fmin", "fmax", "rint", "exp", "sin", "cos", "tanh")
 _SINGLE = {"double": "float", "HUGE_VAL": "HUGE_VALF", "strtod": "strtof"} | {name: f"{name}f" for name in _OF_LIBM}
-# Beside the words of the generated code: the other keywords of C and C++, and the likelier names of their libraries.
+_AT_FILE_SCOPE = re.compile(r"\b(\w+)\(|^static const \w+ (\w+)|\b([A-Z][A-Z_]+)\b", re.MULTILINE)
+# The keywords of C and C++, and the likelier names of their libraries.
 _RESERVED = (
-    "auto bool case catch class default delete do explicit false friend goto inline namespace new operator private "
-    "protected public register short signed switch template this throw true try union unsigned using virtual volatile "
-    "while abs acos asin atan div exit floor gamma index log pow rand random remove rename round system tan time "
-    "y0 y1 yn j0 j1 jn example"
+    "auto bool break case catch char class const continue default delete do double else enum explicit extern false for "
+    "friend goto if inline int long namespace new operator private protected public register restrict return short "
+    "signed sizeof static struct switch template this throw true try typedef union unsigned using virtual void "
+    "volatile while abs acos asin atan ceil div exit FILE floor fmod gamma index log pow rand random remove rename "
+    "round size_t stderr stdin stdout strlen system tan time y0 y1 yn j0 j1 jn example"
 )
 
 
@@ -33,8 +35,9 @@ class Dialect:
         return np.dtype(np.float32 if self.precision == "single" else np.float64)
 
     def require_free_name(self, code: str) -> None:
-        words = {token["word"] for token in _TOKEN.finditer(code) if token["word"]}
-        taken = {*words, *_SINGLE.values(), *_RESERVED.split()} - {"controller"}
+        words = {token["word"] for token in _TOKEN.finditer(code) if token["word"]} - {"controller"}
+        outer = {name for names in _AT_FILE_SCOPE.findall(code) for name in names} & words
+        taken = {*outer, *_SINGLE.values(), *_RESERVED.split()}
         if self.name in taken or len(set(map(self._word, words))) < len(words):
             raise InputError(f"the name {self.name!r} is taken, in C or in the generated code. Choose another.")
 

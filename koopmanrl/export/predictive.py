@@ -95,6 +95,7 @@ def _write_loop(source: Source, policy: PredictivePolicy, rounding: float) -> No
         periods=np.zeros(measured) if design.periods is None else design.periods,
         safe_action=np.zeros(m) if design.safe_action is None else design.safe_action,
         disturbance_gain=running.disturbance_gain,
+        declared=[sensor.declared for sensor in running.sensors],
         jumps=[sensor.jump for sensor in running.sensors],
         patience=np.transpose([sensor.patience for sensor in running.sensors]),
         **{name: getattr(program, name) for name in _OF_CONSTRAINTS},
@@ -181,8 +182,8 @@ def _write_solver(source: Source, program: Program, rounding: float) -> int:
     source.fields("int", active=active, sides=active, count=1)
     source.include("quadratic_program.c", "plan.c")
     # A pass adds a row or drops one, and no more can be dropped than were there.
-    adding = (program.limits + 3 * active) * unknowns + active**2
-    dropping = active**2 * (unknowns + 2)
+    adding = (program.limits + 5 * active) * unknowns + active**2
+    dropping = active**2 * (2 * unknowns + 2)
     return (passes + active) // 2 * (adding + dropping) if dropping > adding else passes * adding
 
 

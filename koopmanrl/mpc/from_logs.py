@@ -25,7 +25,7 @@ from koopmanrl.models.settings import Hints, ModelSettings
 from koopmanrl.models.uncertainty import with_deviations
 from koopmanrl.mpc.estimation import most_repeats, sensor_noise, steps_to_answer
 from koopmanrl.mpc.latent_plants import latent_plants
-from koopmanrl.mpc.limits import safe_action, scaled_limits
+from koopmanrl.mpc.limits import safe_action, scaled_limits, sensor_intervals
 from koopmanrl.mpc.refusal import refuse_design, require_effects, require_excitation
 from koopmanrl.mpc.response import describe, predicted_response, warn_of_response
 from koopmanrl.mpc.selection import Candidate, select
@@ -79,6 +79,7 @@ class LogMpc(Learner):
         bounds = action_bounds(settings, actions)
         spec = _spec(settings, log, actions, units, bounds, target)
         safe = safe_action(settings, actions, bounds)
+        intervals = sensor_intervals(settings, log.state_names)
         model_settings = self._model_settings(log, spec.m)
 
         require_excitation(log, bounds)
@@ -91,6 +92,7 @@ class LogMpc(Learner):
         if (zones := zones_of(settings, log.state_names)).any():
             held = (spec.state_weights.max() or 1.0) * default_weights(ensemble.plants[0], spec)
             spec.state_weights = np.where(zones, held, spec.state_weights)
+        spec.guards_limits = bool(np.isfinite(spec.limits[:, :n][:, ~zones]).any())
         chosen = None
         if plants := latent_plants(whole, ensemble.models[-1], model_settings, self._dictionary):
             chosen = _of_latent_plants(plants, spec)
@@ -110,6 +112,7 @@ class LogMpc(Learner):
             patience=np.array(
                 [list(map(most_repeats, log.states.T, noise)), steps_to_answer(predictor, chosen.design)]
             ),
+            intervals=intervals,
             periods=None if log.periods is None else log.periods / units.scale[:n],
             safe_action=None if safe is None else (safe - units.centre[of_actions]) / units.scale[of_actions],
         )

@@ -17,7 +17,7 @@ from koopmanrl.models.model import Model
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.region import trusted_box
 from koopmanrl.mpc.estimation import steps_to_answer
-from koopmanrl.mpc.limits import safe_action, scaled_limits
+from koopmanrl.mpc.limits import safe_action, scaled_limits, sensor_intervals
 from koopmanrl.mpc.settings import MpcSettings
 from koopmanrl.policies.base import Policy
 from koopmanrl.policies.predictive.design import USUAL_MOVES, Design, spread_knots
@@ -61,6 +61,7 @@ class Planner(Agent):
         self._names = [*(f"x{i}" for i in range(n)), *(f"u{i}" for i in range(m))]
         self._moves = per_column(settings, "move_weights", self._names[n:], 0.0)
         self._limits(Standardiser(np.zeros(n + m), np.ones(n + m)))  # so that a mistake costs no steps
+        self._intervals = sensor_intervals(settings, self._names[:n])
         self._safe_action = safe_action(settings, self._names[n:], np.array([simulator.low, simulator.high]))
 
     def _limits(self, units: Standardiser) -> tuple[Array, Array]:
@@ -116,6 +117,7 @@ class Planner(Agent):
             horizon=horizon,
             knots=spread_knots(self._settings.moves or USUAL_MOVES, horizon - 1),
             correction=np.array([np.eye(n), bias * np.eye(n)]),
+            intervals=self._intervals,
             safe_action=None if self._safe_action is None else env.actions(self._safe_action),
         )
         design = replace(design, patience=np.array([np.full(n, np.inf), steps_to_answer(predictor, design)]))

@@ -31,3 +31,7 @@ def safe_action(settings: MpcSettings, actions: Sequence[str], bounds: Array) ->
     if ((safe < low) | (safe > high)).any():
         raise InputError(f"safe_action must be within {low.tolist()} and {high.tolist()}, not {safe.tolist()}.")
     return safe
+
+
+def sensor_intervals(settings: MpcSettings, states: Sequence[str]) -> Array | None:
+    return per_column(settings, "sensor_interval", states) if settings.sensor_interval else None

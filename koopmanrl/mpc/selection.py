@@ -29,7 +29,7 @@ _DIVERGED = 5.0  # a mean error, in standard deviations of the logged states
 _SWINGS = 2  # so many from bound to bound, in the second half of the time at a setpoint, are a limit cycle
 _OF_A_CYCLE = 1e9  # its error
 _UNSTABLE = 0.07  # the share of the plausible plants with which a design may be unstable
-_SMALLER = (7, 3)  # of the first so many smaller plans, every third is simulated...
+_SMALLER = 3  # plans that are simulated, which are every other one of those suggested...
 _AS_GOOD = 0.015  # ...until one has no more than this share more error
 
 
@@ -112,7 +112,7 @@ class _Trials:
 
     def cheapest(self, best: Candidate) -> Candidate:
         """The linear loop suggests smaller plans. They are tried, since limits may need a longer look ahead."""
-        for size in islice(self._tuning.smaller(best.parameters), 0, _SMALLER[0], _SMALLER[1]):
+        for size in islice(self._tuning.smaller(best.parameters), 0, 2 * _SMALLER, 2):
             candidate = self._tried(best.parameters, best.design.setpoint_lag, size)
             if candidate.risk <= best.risk and candidate.errors.sum() < (1 + _AS_GOOD) * best.errors.sum():
                 return candidate

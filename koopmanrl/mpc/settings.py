@@ -18,6 +18,9 @@ class MpcSettings(LogTaskSettings, TensorSettings, AgentSettings):
     state_high: tuple[float, ...] = setting((), "a soft upper limit on each state, or inf", unbounded=True)
     action_rate: tuple[float, ...] = setting((), "the largest change of each action in a step", above=0, unbounded=True)
     safe_action: tuple[float, ...] = setting((), "the actions to give while a sensor is dead, unplugged or frozen")
+    sensor_interval: tuple[int, ...] = setting(
+        (), "for each state, the usual steps from one reading to the next, with NaN between", least=1, most=10**5
+    )
     state_weights: tuple[float, ...] | None = setting(
         None,
         "with data: the price of each squared error; at 0 a state floats within its limits "

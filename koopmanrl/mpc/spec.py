@@ -35,6 +35,7 @@ class MpcSpec:
     horizon: int | None
     moves: int | None
     jitter: float
+    guards_limits: bool = False  # whether a setpoint may drive a state at one of its limits
 
     def steady_state(self, plant: Predictor, near: Array) -> Array:
         """The row within the limits whose states are nearest to those of this row."""

@@ -133,7 +133,10 @@ class Tuning:
     def smaller(self, parameters: Parameters) -> Iterator[Size]:
         """The plans that are smaller and about as good, the least work first."""
         usual = self._size(parameters)
-        horizons = {self._spec.horizon or max(SHORTEST_HORIZON, round(share * usual.horizon)) for share in _SHORTER}
+        # To stop before a limit may take the whole horizon, and to turn an action round takes its range over its rate.
+        shortest = max(SHORTEST_HORIZON, np.max(self._spec.action_ranges / self._spec.rate))
+        shares = (1.0,) if self._spec.horizon or self._spec.guards_limits else _SHORTER
+        horizons = {min(usual.horizon, round(max(shortest, share * usual.horizon))) for share in shares}
         sizes = {Size(horizon, self._spec.moves or moves) for horizon in horizons for moves in _FEWER} - {usual}
         for size in sorted(sizes, key=lambda size: (size.horizon * (size.moves + _FEWER[-2]), size)):
             if self._score(parameters, size) < self._score(parameters) + _AS_GOOD and self._stable(parameters, size):

@@ -32,13 +32,15 @@ static void nearer_steady(controller *c, double *states)
 }
 
 /* As if the system had been held where it is. */
-static void begin(controller *c, const double *measured)
+static int begin(controller *c, const double *measured)
 {
     double *row = c->line;
+    int status = CONTROLLER_OK;
     for (int i = 0; i < MEASURED; i++) {
         row[i] = isnan(measured[i]) ? c->setpoints[i] : measured[i];
         c->lag[i] = row[i] - clip(rest[i], lowest[i], highest[i]);
         if (!isnan(measured[i])) note_reading(c, i);
+        else if (!is_slow(c, i)) status = CONTROLLER_BAD_INPUT;
     }
     for (int round = 0; round < FIRST_ROUNDS; round++) nearer_steady(c, row);
     memcpy(c->reference, row, STATES * sizeof(double));
@@ -46,6 +48,7 @@ static void begin(controller *c, const double *measured)
     for (int j = WIDTH; j < ROWS * WIDTH; j++)
         if (j < START || j % WIDTH < STATES + ACTIONS) c->line[j] = c->line[j - WIDTH];
     memcpy(c->inputs, rest + STATES, ACTIONS * sizeof(double));
+    return status;
 }
 
 /* -1 for action a on its lower bound, 1 on its upper, and 0 between. */
@@ -105,7 +108,7 @@ static int saturated_by_disturbance(const controller *c)
 {
     for (int a = 0; a < ACTIONS; a++) {
         const int first = side(a, c->line[START + STATES + a]), end = side(a, c->line[(ROWS - 1) * WIDTH + STATES + a]);
-        if (first == end && first * dot(STATES, disturbance_gain + a * STATES, c->bias) < -SATURATING) return 1;
+        if (first == end && (double)first * dot(STATES, disturbance_gain + a * STATES, c->bias) < -SATURATING) return 1;
     }
     return 0;
 }
@@ -131,6 +134,10 @@ static int announce(int size, int column, const double *now, const double *previ
         double value = rows[i];
         if (column == 0 && !steered[i]) continue; /* a zone needs no target */
         if (now) status |= take(1, column + i, now + i, limit, &value);
+        if (column == 0 && periods[i] > 0) {
+            const double off = nearest_turn(value, rows[i], periods[i]) - rows[i];
+            if (fabs(off) < ON_BOUND * periods[i]) value = rows[i];
+        }
         if (value == rows[i] && !preview) continue;
         rows[i] = value;
         for (int step = 0; step < HORIZON; step++) {
@@ -141,14 +148,35 @@ static int announce(int size, int column, const double *now, const double *previ
     return status;
 }
 
+/* An axis that keeps turning would use up its digits, so it is moved back. The bias makes up for that in the model. */
+static void turn_back(controller *c, int i, double turns)
+{
+    for (int j = i; j < ROWS * WIDTH; j += WIDTH) c->line[j] -= turns;
+    c->anchor[i] -= turns;
+    c->last_reading[i] -= turns;
+    c->trusted_state[i] -= turns;
+    for (int k = 0; k < STATES; k++) {
+        double effect = k == i ? -1 : 0;
+        for (int j = 0; j < READS; j++)
+            if (columns[j] == i) effect += c->jacobian[k * READS + j];
+        c->bias[k] += effect * turns;
+        if (k < MEASURED) c->trusted_bias[k] += effect * turns;
+    }
+}
+
 /* An angle is taken in the turn of the last estimate. So are its setpoints, unless limits forbid the shorter way. */
 static void unwrap(controller *c, double *measured)
 {
     for (int i = 0; i < MEASURED; i++) {
+        const int unlimited = isinf(lowest[i]) && isinf(highest[i]);
         double near = c->begun[0] ? c->line[START - WIDTH + i] : rest[i];
+        if (LINEAR && SETPOINT_POLE == 0 && unlimited && periods[i] > 0 && fabs(near - rest[i]) > periods[i]) {
+            turn_back(c, i, near - nearest_turn(near, rest[i], periods[i]));
+            near = c->line[START - WIDTH + i];
+        }
         measured[i] = nearest_turn(measured[i], near, periods[i]);
         for (int j = i; periods[i] > 0 && j < (HORIZON + 1) * MEASURED; j += MEASURED)
-            near = c->setpoints[j] = nearest_turn(c->setpoints[j], isinf(lowest[i]) && isinf(highest[i]) ? near : rest[i], periods[i]);
+            near = c->setpoints[j] = nearest_turn(c->setpoints[j], unlimited ? near : rest[i], periods[i]);
     }
 }
 
@@ -158,7 +186,11 @@ void controller_reset(controller *c)
     for (int j = 0; j < ROWS * WIDTH; j++) c->line[j] = rest[j % WIDTH];
     for (int j = 0; j < (HORIZON + 1) * MEASURED; j++) c->setpoints[j] = rest[j % MEASURED];
     memcpy(c->inputs, rest + STATES, sizeof c->inputs);
-    for (int i = 0; i < MEASURED; i++) c->anchor[i] = c->last_reading[i] = c->innovation[i] = NAN;
+    for (int i = 0; i < MEASURED; i++) {
+        c->anchor[i] = c->last_reading[i] = c->innovation[i] = NAN;
+        c->interval[i] = declared[i];
+        c->readings[i] = declared[i] > 1 ? 2 : 0;
+    }
 }
 
 int controller_step(controller *c, const double *observation, const double *target, const double *disturbance,
@@ -172,20 +204,20 @@ int controller_step_ahead(controller *c, const double *observation, const double
                           const double *disturbance_preview, int disturbance_steps, double *action)
 {
     double measured[MEASURED], expected[MEASURED], last[ACTIONS], low[ACTIONS], high[ACTIONS], *now = c->line + START + STATES;
-    int status;
+    int status = CONTROLLER_OK;
     for (int j = 0; j < (ROWS - 1) * WIDTH; j++) c->line[j] = c->line[j + WIDTH];
     for (int j = 0; j < HORIZON * MEASURED; j++) c->setpoints[j] = c->setpoints[j + MEASURED];
     for (int i = 0; i < MEASURED; i++) {
         measured[i] = NAN;
         expected[i] = clip(c->setpoints[i], lowest[i], highest[i]);
     }
-    status = take(MEASURED, 0, observation, ABSURD, measured);
+    take(MEASURED, 0, observation, ABSURD, measured); /* the sensors say what a missing reading means */
     status |= announce(MEASURED, 0, target, target_preview, target_steps, HUGE_VAL, c->setpoints, MEASURED);
     status |= announce(WIDTH - STATES - ACTIONS, STATES + ACTIONS, disturbance, disturbance_preview, disturbance_steps,
                        FARTHEST_DISTURBANCE, now + ACTIONS, WIDTH);
     for (int j = ACTIONS; j < WIDTH - STATES; j++) c->inputs[j] = now[j];
     unwrap(c, measured);
-    if (!c->begun[0]) begin(c, measured);
+    if (!c->begun[0]) status |= begin(c, measured);
     for (int row = c->begun[0] ? NOW - 1 : 0; row < NOW; row++)
         status |= take(ACTIONS, STATES, applied, FARTHEST_APPLIED, c->line + row * WIDTH + STATES);
 #if !LINEAR

@@ -27,15 +27,15 @@ static void forecast(controller *c)
 }
 
 /* Adds to the Hessian, and takes the gradient from `unlimited`. */
-static void add_costs(controller *c, int rank, int size, const double *factor, int step)
+static void add_costs(controller *c, int rank, int size, const double *weights, int step)
 {
-    for (; rank > 0; rank--, factor += size) {
+    for (; rank > 0; rank--, weights += size) {
         double value = 0, effect[MOVES] = {0};
         for (int j = 0; j < size; j++) {
             const int source = START + step * WIDTH + costed[j];
-            if (factor[j] == 0) continue;
-            value += factor[j] * (c->free[source] - reference_at(c, step, j));
-            if (source >= START) add_times(MOVES, factor[j], c->effects + (source - START) * MOVES, effect);
+            if (weights[j] == 0) continue;
+            value += weights[j] * (c->free[source] - reference_at(c, step, j));
+            if (source >= START) add_times(MOVES, weights[j], c->effects + (source - START) * MOVES, effect);
         }
         for (int a = 0; a < MOVES; a++) {
             if (effect[a] == 0) continue;

@@ -12,9 +12,13 @@ static void orthogonalise(controller *c, int from)
         double *axis = c->axes + a * UNKNOWNS, *row = c->triangle + a * MOST_ACTIVE;
         for (int j = 0; j < UNKNOWNS; j++) axis[j] = c->sides[a] > 0 ? normal[j] : -normal[j];
         c->depths[a] = dot(UNKNOWNS, axis, c->unlimited) - (c->sides[a] > 0 ? limit : -limit);
-        for (int b = 0; b < a; b++) {
-            row[b] = dot(UNKNOWNS, axis, c->axes + b * UNKNOWNS);
-            add_times(UNKNOWNS, -row[b], c->axes + b * UNKNOWNS, axis);
+        for (int b = 0; b < a; b++) row[b] = 0;
+        for (int sweep = 0; sweep < 2; sweep++) { /* the limits of successive steps are nearly parallel */
+            for (int b = 0; b < a; b++) {
+                const double along = dot(UNKNOWNS, axis, c->axes + b * UNKNOWNS);
+                add_times(UNKNOWNS, -along, c->axes + b * UNKNOWNS, axis);
+                row[b] += along;
+            }
         }
         row[a] = sqrt(dot(UNKNOWNS, axis, axis) + TOLERANCE * TOLERANCE); /* rows may depend on one another */
         for (int j = 0; j < UNKNOWNS; j++) axis[j] /= row[a];
@@ -47,7 +51,7 @@ static int blocked(controller *c)
 static int add_worst(controller *c)
 {
     const int count = c->count[0];
-    double excess = TOLERANCE * (1 + sqrt(dot(count, c->depths, c->depths)));
+    double excess = 8 * TOLERANCE * (1 + sqrt(dot(count, c->depths, c->depths)));
     c->active[count] = -1;
     for (int row = 0; row < LIMITS; row++) {
         const double value = dot(UNKNOWNS, NORMALS + row * UNKNOWNS, c->solution);

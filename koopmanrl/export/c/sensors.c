@@ -23,6 +23,7 @@ static void note_reading(controller *c, int i)
     double interval = (double)(c->missing[i] + 1);
     if (c->readings[i] > 1) interval = c->interval[i] + PACE_RATE * (clip(interval, 1, most_missing(c, i)) - c->interval[i]);
     c->interval[i] = c->readings[i] ? clip(interval, 1, LONGEST_INTERVAL) : FIRST_INTERVAL;
+    c->interval[i] = clip(c->interval[i], declared[i], HUGE_VAL);
     c->readings[i] += c->readings[i] < 2;
     c->missing[i] = 0;
 }
@@ -36,7 +37,7 @@ static int check(controller *c, int i, double reading, double expected, const do
     const double scatter = c->scatter[i] + FORGETTING * (fmin(change, jumps[i]) - c->scatter[i]);
     const int was_at_fault = WATCHED && (c->stuck[i] || is_dead(c, i));
     double *anchor_actions = c->anchor_actions + i * ACTIONS;
-    c->innovation[i] = size;
+    if (!(isnan(reading) && is_slow(c, i))) c->innovation[i] = size;
     if (isnan(reading)) {
         c->missing[i] += !is_dead(c, i);
         if (is_dead(c, i) || c->stuck[i]) return DEAD;
@@ -48,7 +49,7 @@ static int check(controller *c, int i, double reading, double expected, const do
         for (int a = 0; a < ACTIONS; a++) pushed |= fabs(last[a] - anchor_actions[a]) > (exact ? NUDGE : PUSH);
         c->away[i] = 0;
         c->repeats[i] = change > 0 ? 0 : c->repeats[i] + 1;
-        c->pushes[i] += pushed;
+        c->pushes[i] += (double)pushed;
         c->unanswered[i] += reading - expected;
         ignored = c->pushes[i] > patience[MEASURED + i];
         c->stuck[i] |= c->repeats[i] >= (c->jumped[i] ? 1 : patience[i]) && (c->lively[i] || ignored);

@@ -35,6 +35,7 @@ class Design:
     # forecast, where s is the size of `correction`'s first two axes. Without them the gain is always that one.
     filter: Array | None = None
     variances: Array | None = None  # (sensors,): of their noise, in the units of those
+    intervals: Array | None = None  # (sensors,): the steps from one reading to the next, where the user has said
 
     @property
     def setpoint_pole(self) -> float:

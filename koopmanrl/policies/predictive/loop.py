@@ -1,7 +1,5 @@
 """One running controller: its estimate, and its plan. All is in the predictor's units. `export` has a twin in C."""
 
-from itertools import compress
-
 import numpy as np
 from scipy.linalg.lapack import dgesv
 
@@ -72,7 +70,8 @@ class Loop:
         self._of_free = np.eye(program.width)[predictor.columns, self._free]
         self._own = np.eye(n, program.width)[:, self._free]
         patience = [None] * measured if design.patience is None else design.patience.T
-        self.sensors = list(map(Sensor, design.noise.tolist(), patience))
+        intervals = np.ones(measured) if design.intervals is None else design.intervals
+        self.sensors = list(map(Sensor, design.noise.tolist(), patience, intervals.tolist()))
         # (m, n): from a bias to the input disturbance that would do the same, in shares of the actions' ranges
         effect = predictor.steady_jacobian(design.rest)[:, actions] * (self._high - self._low)
         self.disturbance_gain = np.linalg.pinv(effect, rcond=np.sqrt(WEAK))
@@ -97,6 +96,8 @@ class Loop:
         rows[:-1] = rows[1:]
         self.setpoints[:-1] = self.setpoints[1:]
         expected = clip(self.setpoint, *self._state_limits)
+        if wrapped and target is not None:
+            target = self._as_announced(target)
         self._announce(target, target_preview, self.setpoints)
         self._announce(disturbance, disturbance_preview, rows[now:, actions.stop :])
         self._previewed |= target_preview is not None
@@ -157,6 +158,13 @@ class Loop:
             latest = np.maximum.accumulate(sound * np.arange(len(given))[:, None])
             rows[:] = np.take_along_axis(given, latest, axis=0)[np.arange(len(rows)).clip(max=len(given) - 1)]
 
+    def _as_announced(self, target: Array) -> Array:
+        """An angle that differs from the setpoint only by whole turns is that setpoint."""
+        periods = self._design.periods
+        assert periods is not None
+        off = nearest_turn(target, self.setpoint, periods) - self.setpoint
+        return np.where(np.abs(off) < ON_BOUND * periods, self.setpoint, target)
+
     def _unwrap(self, measured: Array) -> Array:
         """Into the turn of the last estimate. So are the setpoints, unless limits forbid the shorter way round."""
         design = self._design
@@ -173,7 +181,12 @@ class Loop:
         """As if the system had been held where it is. Returns those states."""
         row = np.concatenate([self.setpoint, self.steady, self.disturbances])
         states = row[: self._measured]
-        self._take(measured, states)
+        for i, sensor in enumerate(self.sensors):
+            if not np.isnan(measured[i]):
+                states[i] = measured[i]
+                sensor.note_reading()
+            elif not sensor.slow:
+                self.status |= Status.BAD_INPUT
         for _ in range(FIRST_ROUNDS):
             points = row[self._predictor.columns, None]
             offsets, jacobians = self._predictor.tangents(points)
@@ -182,8 +195,6 @@ class Loop:
         now = self._program.now
         self.trajectory[:now] = row
         self.trajectory[now:, : self._actions.stop] = row[: self._actions.stop]
-        for sensor in compress(self.sensors, ~np.isnan(measured)):
-            sensor.note_reading()
         return states
 
     def _correct(self, measured: Array, last: Array) -> None:

@@ -1,6 +1,6 @@
 """A predictive controller as its user meets it: own units, and a loop for each row of a batch."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,10 @@ from koopmanrl.policies.predictive.program import Program
 from koopmanrl.policies.predictive.status import Status
 
 FAR = 100.0  # units: a disturbance beyond that is left to the feedback, and so is an action so far past its bounds
+
+
+def _is_empty(values: Any) -> bool:
+    return getattr(values, "size", None) == 0 or (isinstance(values, list | tuple) and not values)
 
 
 @dataclass(eq=False, repr=False)
@@ -117,7 +121,7 @@ class PredictivePolicy(Policy):
         units, farthest, what, first = self._keywords[keyword.removesuffix("_preview")]
         size = len(units.scale)
         is_preview = keyword.endswith("_preview")
-        if is_preview and isinstance(values, Sized) and np.iterable(values) and not len(values):  # a plan's end
+        if is_preview and _is_empty(values):  # a plan's end
             return np.empty((x.size // self.state_size, 0, size))
         array = np.atleast_1d(as_floats(keyword, values, finite=False))
         shape: tuple[int, ...] = (size,)
@@ -131,11 +135,10 @@ class PredictivePolicy(Policy):
             array = array[..., : self.design.horizon, :]
             shape = array.shape[-2:]
         rows = np.full((*x.shape[:-1], *shape), units(array)).reshape(x.size // self.state_size, *shape)
+        if keyword.startswith("target"):  # that of a zone is not read
+            rows = np.where(self.design.state_weights[:size] > 0, rows, self.design.rest[:size])
         absurd = ~(np.abs(rows) < farthest)
         rows[absurd] = np.nan
-        if keyword.startswith("target"):
-            absurd &= self.design.state_weights[:size] > 0  # a zone needs none
-            rows = np.where(np.isnan(rows) & ~absurd, self.design.rest[:size], rows)
         for i in absurd.nonzero()[-1]:
             name = self.names[first + i]
             self._alarms.once(

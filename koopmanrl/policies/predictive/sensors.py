@@ -58,7 +58,9 @@ class _Standstill:
 
 
 class Sensor:
-    def __init__(self, noise: float, patience: Array | None) -> None:
+    def __init__(self, noise: float, patience: Array | None, declared: float = 1.0) -> None:
+        """Its usual interval is at least the `declared` one."""
+        self.declared = declared
         self._noise = noise
         self.jump = max(1.0, _JUMP * noise)
         self._watched = patience is not None
@@ -68,8 +70,8 @@ class Sensor:
         self._last = math.nan
         self._size = math.nan  # of the last innovation, in jumps
         self._missing = 0
-        self._readings = 0  # up to two
-        self._interval = 1.0
+        self._readings = 2 if declared > 1 else 0  # up to two, from which on the interval is known
+        self._interval = declared
 
     @property
     def slow(self) -> bool:
@@ -86,7 +88,7 @@ class Sensor:
             interval = self._interval + PACE_RATE * (
                 min(interval, max(DEAD, OVERDUE * self._interval)) - self._interval
             )
-        self._interval = min(interval, LONGEST_INTERVAL) if self._readings else FIRST_INTERVAL
+        self._interval = max(self.declared, min(interval, LONGEST_INTERVAL) if self._readings else FIRST_INTERVAL)
         self._readings = min(self._readings + 1, 2)
         self._missing = 0
 
@@ -94,7 +96,9 @@ class Sensor:
         """`actions` are those of the last step, and `saturated` says whether one of them was on a bound."""
         still = self.still
         before = self._size
-        size = self._size = abs(reading - forecast) / self.jump
+        size = abs(reading - forecast) / self.jump
+        if not (math.isnan(reading) and self.slow):
+            self._size = size
         if math.isnan(reading):
             self._missing += 1
             if self._dead or still.stuck:
