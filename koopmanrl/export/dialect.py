@@ -18,6 +18,7 @@ _RESERVED = (
     "signed sizeof static struct switch template this throw true try typedef union unsigned using virtual void "
     "volatile while abs acos asin atan ceil div exit FILE floor fmod gamma index log pow rand random remove rename "
     "round size_t stderr stdin stdout strlen system tan time y0 y1 yn j0 j1 jn example"
+    " free malloc math stddef stdio stdlib string"
 )
 
 

@@ -12,6 +12,7 @@ from koopmanrl.models.latent.evidence import leaves_structure
 from koopmanrl.models.predictor import Predictor
 from koopmanrl.models.settings import Hints, ModelSettings, may_be_latent
 from koopmanrl.models.uncertainty import with_deviations
+from koopmanrl.mpc.spec import growth_time
 
 _EVIDENT = 0.05  # the share of the errors' variance that must show a structure
 _GAIN = 0.5  # of the forecasts' error. A fit of long forecasts can learn the feedback, so it must be far better.
@@ -26,6 +27,8 @@ def latent_plants(
         raise InputError("mpc cannot use latent states with an angle that wraps. Leave out --latent_states.")
     if log.periods is not None or not may_be_latent(settings, hints):
         return []
+    if growth_time(armax, np.zeros(armax.width)) and not settings.latent_states:
+        return []  # the long forecasts that a latent model is trained on would diverge
     moved = moved_later(log, tuple(armax.dead_time.tolist()))
     rival = with_deviations(armax.model, moved)
     if not (settings.latent_states or leaves_structure(rival, moved, _EVIDENT)):

@@ -111,6 +111,9 @@ class Online(LearntFeatures):
         # The search for a goal has its share of this run's own budget, whatever an earlier run has spent.
         if not self._has("novelty") or replay.spent >= SCHEDULE.novelty_share * replay.budget:
             return rewards
+        # Where the rewards lead the way and episodes can end, a bonus would pay for straying in place of ending.
+        if replay.data.terminated.any() and not shows_no_goal(replay.data, endings=replay.rows):
+            return rewards
         bonus = novelty(data)
         if shows_no_goal(replay.data, SCHEDULE.goals if replay.progress < SCHEDULE.goals_share else 1):
             return bonus / (np.abs(bonus).max() or 1)
