@@ -51,7 +51,7 @@ TASKS = {
 }
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 NAMES = {"sakc": "SAKC", "skvi": "SKVI", "sb3": "SB3's SAC", "sbx": "SBX's SAC"}
-NAMES |= {part: f"without `{part}`" for part in ONLINE_PARTS}
+NAMES |= {part: f"without `{part}`" for part in ONLINE_PARTS if part != "behaviour"}  # that is offline
 FRESH = 10**6  # the first reset seed of the evaluation
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 

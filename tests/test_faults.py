@@ -116,7 +116,7 @@ def test_the_uncounted_steps_stay_in_proportion(env_id, cli, bench):
 
 
 def test_eval_episodes_are_taken_as_given(cli):
-    cli(*command(eval_episodes=3))
+    cli(*command(eval_episodes=3, curve_episodes=0))
     assert summary()["evaluation"]["episodes"] == 3 and summary()["all_steps"] == summary()["env_steps"] + 60 * (
         summary()["episodes"] + 6
     )

@@ -81,7 +81,7 @@ def test_the_commands_take_a_run_by_trials(cli):
 @pytest.mark.parametrize(
     "flag",
     [{"hidden_size": 8}, {"policy_lr": 0.1}, {"alpha": 5.0}, {"batch_size": 16}, {"gamma": 0.5}, {"action_order": 2}]
-    + [{"without": part} for part in ONLINE_PARTS if part != "novelty"],
+    + [{"without": part} for part in ONLINE_PARTS if part not in ("novelty", "behaviour")],
 )
 def test_a_flag_acts_online(flag):
     assert not np.array_equal(brief_actions(), brief_actions(**flag))

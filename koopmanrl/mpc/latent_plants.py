@@ -1,8 +1,10 @@
 """Plausible plants with a latent state, where the prediction-error model leaves much unexplained."""
 
+import warnings
+
 import numpy as np
 
-from koopmanrl.core.errors import InputError
+from koopmanrl.core.errors import InputError, KoopmanWarning, noting
 from koopmanrl.data.logs.log import Log
 from koopmanrl.koopman_tensor import Dictionary
 from koopmanrl.models.armax.ensemble import MEMBERS
@@ -33,7 +35,8 @@ def latent_plants(
     rival = with_deviations(armax.model, moved)
     if not (settings.latent_states or leaves_structure(rival, moved, _EVIDENT)):
         return []
-    model = fit_model(log, settings, hints=hints)
+    with noting([]), warnings.catch_warnings(action="ignore", category=KoopmanWarning):  # of `fit`'s other models
+        model = fit_model(log, settings, hints=hints)
     ratio = np.exp(np.log(model.std(settings.horizon) / rival.std(settings.horizon))[-1].mean())
     if model.replicates is None or not (settings.latent_states or ratio < _GAIN):
         return []
