@@ -15,8 +15,8 @@ from koopmanrl.data.logs.rewards import read_rewarded
 
 pytestmark = pytest.mark.filterwarnings("ignore::koopmanrl.KoopmanWarning")
 COLUMNS = {"state": ["x"], "action": ["u"], "reward": "r"}
-BRIEF = {"trial_updates": 0.02, "gamma": 0.8}
-QUICK = BRIEF | {"hidden_size": 16, "batch_size": 64}
+BRIEF = {"trial_updates": 0.1, "gamma": 0.8}
+QUICK = BRIEF | {"trial_updates": 0.02, "hidden_size": 16, "batch_size": 64}
 POINTS = np.array([[-0.8], [0.8]])
 
 
@@ -64,7 +64,7 @@ def random_log():
 
 def test_random_steps_and_their_rewards_give_a_controller(cli, tmp_path, monkeypatch):
     random_log().to_csv("log.csv")
-    flags = "--data log.csv --state x --action u --reward r --truncated timeout --trial_updates 0.02 --gamma 0.8"
+    flags = "--data log.csv --state x --action u --reward r --truncated timeout --trial_updates 0.1 --gamma 0.8"
     status, output, _ = cli("skvi", *flags.split(), "--run_dir", "run")
     policy = koopmanrl.load("run")
     assert status == 0 and "offline" in output and (policy.act(POINTS) * np.sign(POINTS) < -0.4).all()
