@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 from functools import cache
+from itertools import accumulate
 from unittest.mock import patch
 
 import numpy as np
+import plants
 import pytest
+import rigs
 from scipy.signal import lfilter
 from test_export import compiled
 from test_onnx import assert_same_actions
@@ -149,6 +153,30 @@ def test_noise_is_no_reason_to_try_it(kind, seed):
     y = lfilter([0, 0.1, 0.1], [1, -1.5, 0.7], u + inside) + 0.1 * rng.standard_normal(2000)
     model = koopmanrl.fit({"y": y, "u": u}, **COLUMNS, linear=True, history=6)
     assert not leaves_structure(model, Log(y[:, None], u[:, None], np.array([2000]), (), ()))
+
+
+def backlash(seed, rows=3000):
+    """A play of ±0.3 before two lags. It remembers the last reversal, however long ago that was."""
+    rng = np.random.default_rng(seed)
+    u = lfilter([0.3], [1, -0.9], rng.standard_normal(rows))
+    play = list(accumulate(u, lambda held, pushed: np.clip(held, pushed - 0.3, pushed + 0.3)))
+    return {"y": lfilter([0, 0.1, 0.05], [1, -1.4, 0.55], play) + 0.02 * rng.standard_normal(rows), "u": u}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_backlash_is_a_reason_to_try_it(seed):
+    log = backlash(seed)
+    model = koopmanrl.fit(log, **COLUMNS, history=3, state_order=3)
+    assert leaves_structure(model, Log(log["y"][:, None], log["u"][:, None], np.array([3000]), (), ()))
+
+
+@pytest.mark.parametrize(("kind", "seed"), [(rigs.FourTanks, 2), (plants.Exothermic, 1)], ids=["explained", "unstable"])
+def test_it_is_not_tried_where_it_cannot_win(kind, seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("koopmanrl.models.search._HISTORIES", (1, 8, 12))
+    monkeypatch.setattr("koopmanrl.models.search.EXTRA_FEATURES", ("sines",))
+    monkeypatch.setattr(search.LatentSearch, "best", lambda *_: pytest.fail("minutes would be spent"))
+    sys.modules[kind.__module__].write_log(kind, tmp_path / "log.csv", seed=seed)
+    assert not koopmanrl.fit(tmp_path / "log.csv", state=kind.states, action=kind.actions).latent_states
 
 
 def ringing(seed, modes, rows=5000):

@@ -33,7 +33,8 @@ def latent_plants(
         return []  # the long forecasts that a latent model is trained on would diverge
     moved = moved_later(log, tuple(armax.dead_time.tolist()))
     rival = with_deviations(armax.model, moved)
-    if not (settings.latent_states or leaves_structure(rival, moved, _EVIDENT)):
+    # Friction and backlash are left to the integral action, which keeps the controller small.
+    if not (settings.latent_states or leaves_structure(rival, moved, _EVIDENT, hysteresis=False)):
         return []
     with noting([]), warnings.catch_warnings(action="ignore", category=KoopmanWarning):  # of `fit`'s other models
         model = fit_model(log, settings, hints=hints)

@@ -22,7 +22,10 @@ _FEATURES = 200
 _CLIPPED = 4.0  # standard deviations of the errors
 _BLOCKS = 10  # of the forecasts, each of which is held out in turn
 _PENALTIES = (1e-3, 1e-1)
-_EXPLAINED = 0.015  # of the variance
+_WIDTHS = (0.1, 0.3, 1.0)  # of the stop operators, in standard deviations of their signal
+_EXPLAINED = 0.015  # of the variance...
+_OF_HYSTERESIS = 0.04  # ...by stop operators...
+_OF_WHITE = 0.1  # ...and of errors that are as white as a sensor's noise, which they mostly are then
 _SIGNIFICANT = 2.8  # standard errors of that, over the blocks
 _MANY_DELAYS = 16  # of all states together
 _GROWN = 1.5  # times the error of one step, which is about the noise
@@ -41,11 +44,12 @@ def may_lack_modes(model: Model, log: Log) -> bool:
     return many and bool((_large(model, log) & (last > _GROWN * first)).any())
 
 
-def leaves_structure(model: Model, log: Log, share: float = _EXPLAINED) -> bool:
+def leaves_structure(model: Model, log: Log, share: float = _EXPLAINED, hysteresis: bool = True) -> bool:
     """Noise owes nothing to the forecast and the actions that came before it, or under feedback only linearly.
 
-    So the test is whether random nonlinear features of those explain any of the errors, or of their sizes. The errors
-    are first whitened, since a slow drift would hide that, or mimic it.
+    So the test is whether nonlinear features of those explain any of the errors, or of their sizes: random ones of the
+    last steps, or stop operators, whose memory has no limit. The errors are first whitened, since a slow drift would
+    hide that, or mimic it.
     """
     length = typical_length(log) - model.history
     large = _large(model, log)
@@ -53,17 +57,42 @@ def leaves_structure(model: Model, log: Log, share: float = _EXPLAINED) -> bool:
         return False
     paths, errors, actions = forecast_errors(model, log, _FORECASTS, min(_STEPS, length))
     signals = np.dstack([np.nan_to_num(paths).clip(log.states.min(axis=0), log.states.max(axis=0)), actions])
-    errors = _lagged(errors[..., large]).clip(-_CLIPPED, _CLIPPED)
-    earlier = errors[..., :-_AHEAD].reshape(len(errors), -1)
-    news = errors[..., -1] - earlier @ ridge_fit(earlier, errors[..., -1], _PENALTIES[0] ** 2)
-    news = standardise(news).clip(-_CLIPPED, _CLIPPED)
+    bound = _CLIPPED * model.std(errors.shape[1]).max(axis=0)  # or one forecast that diverges would hide the others
+    errors = _lagged(errors.clip(-bound, bound)[..., large]).clip(-_CLIPPED, _CLIPPED)
+    news = standardise(_news(errors, _AHEAD)).clip(-_CLIPPED, _CLIPPED)
     targets = standardise(np.hstack([news, np.abs(news)]))
+    share = max(share, _OF_WHITE * _news(errors, 1).var(axis=0).min())
 
-    z = standardise(np.linalg.svd(_lagged(signals).reshape(len(news), -1), full_matrices=False)[0][:, :_COMPONENTS])
+    linear = _lagged(signals).reshape(len(news), -1)
+    z = standardise(np.linalg.svd(linear, full_matrices=False)[0][:, :_COMPONENTS])
     rng = stream(0, "evidence")
     directions = rng.standard_normal((z.shape[1], _FEATURES)) / np.sqrt(z.shape[1])
-    features = standardise(np.tanh(z @ directions + rng.uniform(-1, 1, _FEATURES)))
-    gains = _unexplained(z, targets) - _unexplained(np.hstack([z, features]), targets)
+    if _explains(standardise(np.tanh(z @ directions + rng.uniform(-1, 1, _FEATURES))), z, targets, share):
+        return True
+    return hysteresis and _explains(
+        _lagged(_stops(signals)).reshape(len(news), -1), linear, targets, max(share, _OF_HYSTERESIS)
+    )
+
+
+def _news(errors: Array, ahead: int) -> Array:
+    """What is left of the last lag by a linear prediction over so many steps."""
+    earlier = errors[..., :-ahead].reshape(len(errors), -1)
+    return np.asarray(errors[..., -1] - earlier @ ridge_fit(earlier, errors[..., -1], _PENALTIES[0] ** 2))
+
+
+def _stops(signals: Array) -> Array:
+    """Of (forecasts, steps, columns), as in a Prandtl–Ishlinskii model: each follows a signal up to its width."""
+    moves = np.diff(signals, axis=1, prepend=signals[:, :1])[..., None]
+    widths = np.outer(signals.std(axis=(0, 1)), _WIDTHS)
+    stops = np.zeros((*signals.shape, len(_WIDTHS)))
+    for step in range(1, signals.shape[1]):
+        stops[:, step] = (stops[:, step - 1] + moves[:, step]).clip(-widths, widths)
+    return stops.reshape(*signals.shape[:2], -1)
+
+
+def _explains(features: Array, linear: Array, targets: Array, share: float) -> bool:
+    """Whether they explain so much of a target beyond the linear ones, and more than by chance."""
+    gains = _unexplained(linear, targets) - _unexplained(np.hstack([linear, features]), targets)
     chance = _SIGNIFICANT * gains.std(axis=0, ddof=1) / np.sqrt(_BLOCKS)
     return bool((gains.mean(axis=0) > np.maximum(share, chance)).any())
 

@@ -71,6 +71,9 @@ def latent_model(
             f"latent states need {_FEWEST_ROWS} rows, a history of {_SHORTEST_HISTORY} or more, and segments thrice "
             "as long as that."
         )
+    states = Standardiser.of_std(split.log.states)
+    if not asked and (fixed.std(split.horizon)[-1] > states.scale).all():
+        return None  # the plant is unstable or chaotic, so the forecasts that it is trained on would diverge
     curved = asked or leaves_structure(fixed, split.log)
     if not (curved or may_lack_modes(fixed, split.log)):
         return None
@@ -79,7 +82,6 @@ def latent_model(
     sooner = np.greater(found.dead_time, 0) & (settings.dead_time is None)
     log = replace(split.log, actions=np.where(sooner, np.roll(split.log.actions, -1, axis=0), split.log.actions))
     m = log.actions.shape[1]
-    states = Standardiser.of_std(log.states)
     psi = Monomials(found.chosen.structure.action_order, **vars(Standardiser.of_std(log.actions)))
     loads = indicators(log.disturbances, np.arange(len(log.states)))
     scaled = replace(log, states=states(log.states), actions=np.hstack([psi(log.actions), loads]))
