@@ -14,7 +14,7 @@ import pandas as pd
 import plant_batch
 import pytest
 import scipy.io
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 import koopmanrl
 from koopmanrl import InputError, KoopmanWarning
@@ -343,6 +343,14 @@ def test_a_smooth_test_signal_with_a_few_jumps_is_no_feedback(seed):
     u = np.fft.irfft(np.exp(2j * np.pi * rng.random((4, 200))), 1000).ravel()
     y = lfilter([0, 0.1], [1, -1.8, 0.98], u)
     assert not _states_drive_actions(read({"T": y + 0.01 * y.std() * rng.standard_normal(len(u)), "Q": u}))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_filtered_test_signal_is_no_feedback(seed):
+    rng = np.random.default_rng(seed)
+    u = lfilter(*butter(8, 0.5), rng.standard_normal(4000))
+    y = lfilter([0, 0.1, 0.08], [1, -1.6, 0.8], u)
+    assert not _states_drive_actions(read({"T": y + 1e-3 * y.std() * rng.standard_normal(len(u)), "Q": u}))
 
 
 def test_that_model_is_not_taken_at_its_highest_order(monkeypatch):

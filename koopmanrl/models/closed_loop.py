@@ -87,7 +87,8 @@ def _states_drive_actions(log: Log) -> bool:
     if len(rows) < _FEWEST_ROWS:
         return False
     z = standardise(delay_rows(log, rows, lags))
-    own = np.c_[z[:, lags * n :], np.ones(len(rows))]
+    # The oldest states stand for the actions before these lags, which still help to predict a filtered test signal.
+    own = np.c_[z[:, max(_LAGS, lags - _LAGS) * n :], np.ones(len(rows))]
     states = z[:, : _LAGS * n]
     for moves, share in product((log.actions[rows] - log.actions[rows - 1]).T, _CALM):
         calm = np.abs(moves) <= np.quantile(np.abs(moves), share)
