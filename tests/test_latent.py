@@ -55,8 +55,17 @@ class Sandwich:
         return self.y
 
 
-def record(seed, dead_time=0, rows=3000):
-    rng, plant = np.random.default_rng(seed), Sandwich(dead_time)
+class DeadZone(Sandwich):
+    """Its curve is nearly flat about 0, so no fixed gain suits both there and beyond."""
+
+    def step(self, u):
+        self.y = 0.8 * self.y + 0.2 * (self.inner - 0.9 * np.clip(self.inner, -0.4, 0.4))
+        self.inner = 0.8 * self.inner + 0.2 * float(np.ravel(u)[0])
+        return self.y
+
+
+def record(seed, dead_time=0, rows=3000, kind=Sandwich):
+    rng, plant = np.random.default_rng(seed), kind(dead_time)
     u = np.repeat(rng.uniform(-1.5, 1.5, rows // 5), 5)
     y = np.array([0, *map(plant.step, u[:-1])])
     return {"y": y + NOISE * rng.standard_normal(rows), "u": u}
@@ -235,11 +244,21 @@ def test_settings_that_contradict_it_are_refused(settings):
         koopmanrl.fit(record(0, rows=300), **COLUMNS, **{"latent_states": 2} | settings)
 
 
+@pytest.mark.parametrize(("kind", "seed", "most"), [(Sandwich, 1, 1.0), (DeadZone, 0, 0.7)])
+def test_mpc_takes_it_only_where_it_controls_better(kind, seed, most):
+    def error(**settings):
+        task = COLUMNS | {"target": [0.0], "action_low": [-1.5], "action_high": [1.5]}
+        policy, plant = koopmanrl.train("mpc", data=record(seed, kind=kind), **task, **settings).policy, kind()
+        return sum(abs(plant.step(policy.act([plant.y], target=[r])) - r) for r in np.repeat([0.2, -0.2, 0.05], 80))
+
+    assert error() <= most * error(latent_states=0)
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 @pytest.mark.parametrize(
     ("agent", "dead_time", "settings"),
     [
-        ("mpc", 0, {}),
+        ("mpc", 0, {"latent_states": 3}),
         ("skvi", 6, {"action_weights": 0.01, "num_rounds": 1, "latent_states": 3}),
         ("mpc", 6, {"action_weights": 0.01, "latent_states": 3}),
         ("sakc", 0, {"action_weights": 0.01, "num_rounds": 1}),

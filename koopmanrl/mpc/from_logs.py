@@ -93,15 +93,14 @@ class LogMpc(Learner):
             held = (spec.state_weights.max() or 1.0) * default_weights(ensemble.plants[0], spec)
             spec.state_weights = np.where(zones, held, spec.state_weights)
         spec.guards_limits = bool(np.isfinite(spec.limits[:, :n][:, ~zones]).any())
-        chosen = None
-        if plants := latent_plants(whole, ensemble.models[-1], model_settings, self._dictionary):
-            chosen = _of_latent_plants(plants, spec)
-        if not (plants and chosen and chosen.sound):
-            if settings.latent_states:
-                warn("in simulation no design suits the model with latent states, so the default one is used.")
-            plants = ensemble.plants
-            spec.operating_point[n:] = spec.steady_state(plants[0], spec.operating_point)[n:]
-            chosen = self._selected(ensemble, log, spec, model_settings)
+        plants = ensemble.plants
+        spec.operating_point[n:] = spec.steady_state(plants[0], spec.operating_point)[n:]
+        chosen = self._selected(ensemble, log, spec, model_settings)
+        latent = latent_plants(whole, ensemble.models[-1], model_settings, self._dictionary)
+        if latent and (better := _of_latent_plants(latent, spec, chosen, bool(settings.latent_states))):
+            plants, chosen = latent, better
+        elif settings.latent_states:
+            warn("in simulation no design suits the model with latent states, so the default one is used.")
         if not (chosen and chosen.sound):
             refuse_design(log, bounds, ensemble, chosen, settings)
         predictor = chosen.model
@@ -181,11 +180,16 @@ class LogMpc(Learner):
         return self._facts
 
 
-def _of_latent_plants(plants: list[Predictor], spec: MpcSpec) -> Candidate | None:
+def _of_latent_plants(plants: list[Predictor], spec: MpcSpec, rival: Candidate | None, asked: bool) -> Candidate | None:
+    """A sound design that beats the rival on these plants, or is as safe if it was asked for.
+
+    A better forecast need not control better: with friction learnt, the linearisation at rest is that of a stuck plant.
+    """
     model = plants[0]
     spec = spec.with_latent_states(model.n - model.measured)
     spec.operating_point[model.measured :] = spec.steady_state(model, spec.operating_point)[model.measured :]
-    return select([model], plants, spec, OperatingRange(model, spec), _CLEARLY)
+    chosen = select([model], plants, spec, OperatingRange(model, spec), -np.inf if asked else _CLEARLY, rival)
+    return chosen if chosen and chosen.sound else None
 
 
 def _action_names(settings: MpcSettings, log: Log) -> Sequence[str]:

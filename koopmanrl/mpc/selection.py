@@ -64,11 +64,16 @@ class Candidate:
 
 
 def select(
-    models: list[Predictor], plants: list[Predictor], spec: MpcSpec, region: OperatingRange, margin: float
+    models: list[Predictor],
+    plants: list[Predictor],
+    spec: MpcSpec,
+    region: OperatingRange,
+    margin: float,
+    rival: Candidate | None = None,
 ) -> Candidate | None:
     """The first of the models that no later one beats by the margin, with the smallest plan that is about as good.
 
-    None if none can be made stable.
+    None if none can be made stable, or beats the `rival`, which was designed for other plants.
     """
     chosen = None
     for model in models:
@@ -76,7 +81,10 @@ def select(
         candidate = min(trials.ever_more_cautious(), key=lambda each: each.risk, default=None)
         if candidate and (chosen is None or candidate.beats(chosen[0], margin)):
             chosen = candidate, trials
-    return chosen and chosen[1].cheapest(chosen[0])
+    if chosen is None:
+        return None
+    best, trials = chosen
+    return trials.cheapest(best) if rival is None or best.beats(trials.again(rival), margin) else None
 
 
 class _Trials:
@@ -118,17 +126,27 @@ class _Trials:
                 return candidate
         return best
 
+    def again(self, rival: Candidate) -> Candidate:
+        """With the errors that it has on these plants."""
+        errors, fragility = self._simulated(rival.model, rival.design)
+        return replace(rival, errors=errors, fragility=fragility)
+
     def _tried(self, parameters: Parameters, lag: float, size: Size | None = None) -> Candidate:
         tuning = self._tuning
         loops = tuning.loops(parameters, size)
         unstable = 1 - np.concatenate([loop.stable(slice(1, None)) for loop in loops]).mean()
         design = replace(tuning.design(parameters, size), setpoint_lag=lag)
-        steps = 2 * tuning.dead_time + np.clip(tuning.response_time, *_WINDOW)
-        error = partial(_simulated_error, Program(self._model, design), self._spec, self._region, steps)
+        simulated = self._simulated(self._model, design)
+        return Candidate(self._model, parameters, design, tuning.jitter(loops), unstable, *simulated)
+
+    def _simulated(self, model: Predictor, design: Design) -> tuple[Array, float]:
+        """A candidate's errors and fragility."""
+        steps = 2 * self._tuning.dead_time + np.clip(self._tuning.response_time, *_WINDOW)
+        error = partial(_simulated_error, Program(model, design), self._spec, self._region, steps)
         errors = np.array([error(plant) for plant in self._plants[1 : 1 + _PLANTS]])
         stronger, *continued = (error(plant, _STRONGER, EXTRA_DELAY) for plant in self._stronger_plants)
         fragility = max([stronger / errors.min() / _OF_STRONGER, *np.divide(continued, stronger) / _OF_CONTINUED])
-        return Candidate(self._model, parameters, design, tuning.jitter(loops), unstable, errors, fragility)
+        return errors, fragility
 
 
 def _simulated_error(

@@ -23,12 +23,13 @@ def simulate(
     `delay` is a share of a step. Once the plant has run away, the remaining rows repeat.
     """
     loop = Loop(program)
-    n = program.n
+    n = plant.n  # its latent states need not be the controller's
+    actions = slice(n, n + program.m)
     measured = plant.measured
     lags = plant.lags.max()
     rows = np.tile(start, (lags + len(setpoints) + 1, 1))
     record = np.empty((len(setpoints), n + program.m))
-    steady = last = start[program.actions]
+    steady = last = start[actions]
     for t, setpoint in enumerate(setpoints):
         now = lags + t
         state = record[t, :n] = rows[now, :n]
@@ -37,7 +38,7 @@ def simulate(
             record[t:] = record[t]
             break
         delayed = action + delay * (last - action)
-        rows[now, program.actions] = steady + gain * (delayed - steady) + disturbances[t]
+        rows[now, actions] = steady + gain * (delayed - steady) + disturbances[t]
         rows[now + 1, :n] = plant.step(rows[now - plant.lags, plant.columns, None])[:, 0]
         last = action
     return record
