@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import flaky  # noqa: F401  (these two register their environments)
 import gymnasium as gym
 import numpy as np
 import pytest
+import systems  # noqa: F401
 from quick import words
 from test_export import assert_same_loop
 from test_onnx import assert_same_actions
@@ -48,9 +50,9 @@ class Slider(gym.Env):
 gym.register("Slider-v0", Slider, max_episode_steps=40)
 
 
-def random_steps(env):
+def random_steps(env, seed=0):
     replay = Replay(Simulator(env), 500)
-    replay.collect_random(500, 100, np.random.default_rng(0))
+    replay.collect_random(500, 100, np.random.default_rng(seed))
     return replay.data, replay.simulator.coding
 
 
@@ -67,6 +69,22 @@ def random_steps(env):
 )
 def test_a_history_is_taken_only_where_a_state_is_hidden(env_id, kept, history):
     assert needed_history(*random_steps(seeing(env_id, kept))) == history
+
+
+@pytest.mark.parametrize("env_id", ["Flaky-v0", "Upright-v0", "Chain-v0"])
+def test_a_smooth_nonlinearity_is_not_taken_for_a_hidden_state(env_id):
+    assert {needed_history(*random_steps(gym.make(env_id), seed)) for seed in range(40, 46)} == {1}
+
+
+def test_states_that_only_a_longer_past_shows_are_noticed():
+    data, coding = random_steps(gym.make("Slider-v0"))
+    rng, lags = np.random.default_rng(0), np.diag([0.9, -0.6, -0.6, 0.5]) + np.diag([0.5, 0.5, 0], 1)
+    states = []
+    for first, u in zip(data.first, data.u, strict=True):
+        x = rng.normal(size=4) if first else states[-1][1]
+        states.append((x, lags @ x + [0, 0, 1, 1] * u))
+    seen = np.array(states)[..., [0, 3]]  # the last of three lags in a row, and a fourth on its own
+    assert needed_history(replace(data, x=seen[:, 0], x_next=seen[:, 1]), coding) > 1
 
 
 def test_an_unrelated_sensor_and_a_clock_do_not_hide_that():

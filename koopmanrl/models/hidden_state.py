@@ -2,7 +2,8 @@
 
 The past improves any inexact model of a smooth system, so a smaller error alone shows nothing. Two signs do. Where
 only positions are seen, the past tells much about every step that can be predicted at all. Where just one
-velocity is missing, the past removes nearly all the error in its position.
+velocity is missing, the past removes nearly all the error in its position. Each further observation extrapolates a
+smooth error better, whatever its cause, so a longer past must leave less of it.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ _STEADY = 1e-3
 _LONGEST = 4  # observations
 _MUCH = 0.2  # of a step
 _NOISE = 0.6  # an error at which an observation counts as unpredictable
-_NEARLY_ALL = 0.96  # of an error, which must be at least...
+_LEFT = 0.04 / 5 ** np.arange(_LONGEST - 1)[:, None]  # of an error, by the past's length. It must have been...
 _NOTICEABLE = 0.04  # ...this share of a step
 _AS_GOOD = (1.1, 0.02)  # a shorter history will do if its error is within this factor and this share of a step
 _ROWS = 2500
@@ -51,7 +52,7 @@ def needed_history(data: Transitions, coding: Coding) -> int:
     gains = errors[0] - errors[1:].min(axis=0)
     predictable = errors.min(axis=0) < _NOISE
     only_positions = predictable.any() and gains[predictable].min() > _MUCH
-    if not only_positions and not np.any((gains > _NEARLY_ALL * errors[0]) & (errors[0] > _NOTICEABLE)):
+    if not only_positions and not np.any((errors[1:] < _LEFT * errors[0]) & (errors[0] > _NOTICEABLE)):
         return 1
     totals = errors[1:, gains > gains.max() / 2].max(axis=1)
     return 2 + int(np.argmax(totals <= _AS_GOOD[0] * totals.min() + _AS_GOOD[1]))
