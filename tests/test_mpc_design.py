@@ -33,11 +33,12 @@ def test_a_slice_of_the_random_plants():
         (plants.Maglev, 14),  # a step of the setpoint at once would throw the ball against the magnet
         (plants.Inverse, 0),
         (plants.Servo, 166),  # the likeliest plant alone would hide a limit cycle
+        (plants.Servo, 9009),  # a design on latent states looks safer than the default one, on its own model
         (plants.Exothermic, 1002),  # the margins alone would let it ring at a low gain
         (plants.Exothermic, 1011),  # the gain of some plausible plants turns over
     ],
 )
-@pytest.mark.slow(but="Servo|1002|Inverse")
+@pytest.mark.slow(but="166|1002|Inverse")
 def test_it_beats_the_baseline_and_outlasts_a_change_of_gain(kind, seed, tmp_path):
     plants.write_log(kind, tmp_path / "log.csv", seed=seed)
     task = {"state": kind.states, "action": kind.actions, "target": kind.rest}

@@ -127,9 +127,11 @@ class _Trials:
         return best
 
     def again(self, rival: Candidate) -> Candidate:
-        """With the errors that it has on these plants."""
-        errors, fragility = self._simulated(rival.model, rival.design)
-        return replace(rival, errors=errors, fragility=fragility)
+        """With the errors that it has on these plants.
+
+        It keeps its fragility. A stronger plant goes beyond the log, where a model flatters only its own design.
+        """
+        return replace(rival, errors=self._simulated(rival.model, rival.design)[0])
 
     def _tried(self, parameters: Parameters, lag: float, size: Size | None = None) -> Candidate:
         tuning = self._tuning
